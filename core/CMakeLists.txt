@@ -1,0 +1,14 @@
+isobatch_add_library(
+  core
+  src/array.cpp
+  src/buffer.cpp
+  src/column.cpp
+  src/dtype.cpp
+  src/machine.cpp
+  src/offsets.cpp
+  src/options.cpp
+  src/parallel.cpp
+  src/schema.cpp
+  src/table.cpp)
+target_link_libraries(isobatch_core PRIVATE TBB::tbb Threads::Threads
+                                            $<BUILD_INTERFACE:Eigen3::Eigen>)
