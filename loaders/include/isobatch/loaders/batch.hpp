@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "isobatch/core/array.hpp"
+#include "isobatch/core/schema.hpp"
+
+namespace isobatch {
+
+/// One array of a batch. S is the number of graph slots, padding graphs included.
+struct Output {
+  enum class Kind : std::uint8_t {
+    Field,       ///< The values of field `index`.
+    Increments,  ///< int64 [S], or S single rows: what each graph's field `index` was offset by.
+    Ptr,         ///< int64 [S + 1]: where each graph begins in dimension `index`.
+    Batch,       ///< int64: the graph of each row of dimension `index`.
+    Mask,        ///< bool: whether each row of dimension `index` is real.
+    GraphMask,   ///< bool [S]: whether each graph is real.
+  };
+
+  Kind kind = Kind::Field;
+  int index = 0;
+  std::string name{};
+};
+
+/// Every field under its own name; "<name>_batch" and "<name>_ptr" for each node dimension;
+/// "<name>_mask" for each dimension with a budget; and "graphs_mask".
+[[nodiscard]] std::vector<Output> default_outputs(const Schema& schema);
+
+/// What trimming took from a batch.
+struct Trimmed {
+  std::int64_t graphs = 0;
+  /// By dimension; empty if nothing was trimmed.
+  std::vector<std::int64_t> rows{};
+};
+
+/// Owns its arrays, and stays valid after the table and the collator are gone.
+struct Batch {
+  std::shared_ptr<const std::vector<Output>> outputs;
+  /// One for each of `outputs`.
+  std::vector<Array> arrays;
+  std::int64_t num_real_graphs = 0;
+  Trimmed trimmed;
+  /// The most padding edges of one type that meet at one padding node.
+  std::int64_t padding_degree = 0;
+
+  [[nodiscard]] const Array& operator[](std::string_view name) const;
+};
+
+}  // namespace isobatch

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "isobatch/core/buffer.hpp"
+#include "isobatch/core/options.hpp"
+#include "isobatch/core/table.hpp"
+#include "isobatch/loaders/batch.hpp"
+#include "isobatch/loaders/over_size.hpp"
+
+namespace isobatch {
+
+class BatchLayout;
+
+struct Padding {
+  FixedSizeOptions options;
+  /// Skipping is the sampler's job: here `Skip` acts as `Error`.
+  OverSizeStrategy over_size = OverSizeStrategy::Error;
+  /// Lets real graphs take the spare slot too, when no padding has to point at it.
+  bool allow_exact_fit = false;
+};
+
+/// Joins graphs into a batch in one pass: real rows in the order given, indices offset and
+/// checked, then padding. The result does not depend on the number of threads. Thread-safe.
+///
+/// Spare nodes are split evenly over the spare graph slots, later slots taking the remainder.
+/// Padding indices are spread evenly, in ascending order, over the spare rows that they index.
+class Collator {
+ public:
+  /// Without `padding`, a batch is as large as its graphs.
+  explicit Collator(const std::shared_ptr<const Schema>& schema,
+                    const std::optional<Padding>& padding = std::nullopt);
+  Collator(std::shared_ptr<const Schema> schema, const std::optional<Padding>& padding,
+           std::vector<Output> outputs);
+
+  /// Throws `InvalidGraphError` for an index outside its graph or its dtype, and `OverSizeError`.
+  [[nodiscard]] Batch collate(const GraphTable& table, std::span<const std::int64_t> graphs) const;
+
+  /// Whether `collate` would take these graphs as they are.
+  [[nodiscard]] bool fits(const GraphTable& table, std::span<const std::int64_t> graphs) const;
+  /// Roughly the size of a batch of `num_graphs` average graphs.
+  [[nodiscard]] std::int64_t typical_bytes(const GraphTable& table, std::int64_t num_graphs) const;
+
+ private:
+  void check_arguments(const GraphTable& table, std::span<const std::int64_t> graphs) const;
+  [[nodiscard]] bool fits(const BatchLayout& layout) const;
+  [[nodiscard]] Batch write(const GraphTable& table, std::span<const std::int64_t> graphs,
+                            BatchLayout& layout) const;
+
+  std::shared_ptr<const Schema> schema_;
+  std::shared_ptr<const std::vector<Output>> outputs_;
+  std::optional<Budget> budget_;
+  OverSizeStrategy over_size_ = OverSizeStrategy::Error;
+  bool allow_exact_fit_ = false;
+  BufferPool pool_;
+};
+
+}  // namespace isobatch

@@ -1,0 +1,91 @@
+// Compiled once for each instruction set. Call no inline function or template from outside this
+// file: the linker could pick that copy for a CPU that cannot run it.
+#include "collate_kernels.hpp"
+
+#include <cstring>
+
+namespace isobatch::ISOBATCH_ISA {
+namespace {
+
+constexpr std::int64_t kCacheLine = 64;
+// Shuffled graphs lie far apart, and are too short for the hardware prefetcher to catch on.
+constexpr std::int64_t kGraphsAhead = 2;
+constexpr std::int64_t kBytesAhead = 2048;
+
+const std::byte* source(const PlaneRun& run, std::int64_t graph) {
+  return run.pieces[graph].data + (run.plane * run.pieces[graph].plane_stride);
+}
+
+std::int64_t rows_of(const PlaneRun& run, std::int64_t graph) {
+  return run.starts[graph + 1] - run.starts[graph];
+}
+
+[[gnu::always_inline]] inline void prefetch(const PlaneRun& run, std::int64_t graph) {
+  if (graph >= run.count) return;
+  const std::byte* data = source(run, graph);
+  const std::int64_t bytes = rows_of(run, graph) * run.pieces[graph].row_stride;
+  for (std::int64_t at = 0; at < bytes && at < kBytesAhead; at += kCacheLine) {
+    __builtin_prefetch(data + at);
+  }
+}
+
+void copy(const PlaneRun& run) {
+  for (std::int64_t graph = 0; graph < run.count; ++graph) {
+    prefetch(run, graph + kGraphsAhead);
+    copy_rows(run.pieces[graph], run.plane, rows_of(run, graph), run.row_bytes,
+              run.out + (run.starts[graph] * run.row_bytes));
+  }
+}
+
+// The top bit of the result is set if a value was outside [0, last]. Unlike a comparison of
+// 64-bit integers, this vectorises on every instruction set.
+template <typename Unsigned>
+Unsigned add_base(const std::byte* in, std::int64_t count, Unsigned base, Unsigned last,
+                  Unsigned* __restrict out) {
+  Unsigned signs = 0;
+  for (std::int64_t i = 0; i < count; ++i) {
+    Unsigned value;
+    std::memcpy(&value, in + (i * sizeof value), sizeof value);
+    signs |= value | (last - value);
+    out[i] = value + base;
+  }
+  return signs;
+}
+
+template <typename Unsigned>
+bool offset(const PlaneRun& run, const std::int64_t* bases) {
+  const auto row_size = run.row_bytes / static_cast<std::int64_t>(sizeof(Unsigned));
+  Unsigned signs = 0;
+  for (std::int64_t graph = 0; graph < run.count; ++graph) {
+    prefetch(run, graph + kGraphsAhead);
+    const auto base = static_cast<Unsigned>(bases[graph]);
+    const auto last = static_cast<Unsigned>(bases[graph + 1] - bases[graph] - 1);
+    const std::byte* in = source(run, graph);
+    auto* out = reinterpret_cast<Unsigned*>(run.out) + (run.starts[graph] * row_size);
+    const std::int64_t rows = rows_of(run, graph);
+    const std::int64_t stride = run.pieces[graph].row_stride;
+    if (stride == run.row_bytes) {
+      signs |= add_base(in, rows * row_size, base, last, out);
+      continue;
+    }
+    for (std::int64_t row = 0; row < rows; ++row) {
+      signs |= add_base(in + (row * stride), row_size, base, last, out + (row * row_size));
+    }
+  }
+  return (signs >> ((8 * sizeof(Unsigned)) - 1)) == 0;
+}
+
+void number_rows(const std::int64_t* starts, std::int64_t begin, std::int64_t end,
+                 std::int64_t* out) {
+  for (std::int64_t graph = begin; graph < end; ++graph) {
+    const std::int64_t stop = starts[graph + 1];
+    for (std::int64_t row = starts[graph]; row < stop; ++row) out[row] = graph;
+  }
+}
+
+}  // namespace
+
+const CollateKernels kCollateKernels{copy, offset<std::uint32_t>, offset<std::uint64_t>,
+                                     number_rows};
+
+}  // namespace isobatch::ISOBATCH_ISA

@@ -1,0 +1,41 @@
+#include "isobatch/loaders/over_size.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "isobatch/core/error.hpp"
+
+namespace isobatch {
+namespace {
+
+std::string describe_graphs(const Excess& excess, std::int64_t total) {
+  const auto largest = std::ranges::max_element(excess.sizes) - excess.sizes.begin();
+  const std::string culprit =
+      message("graph ", excess.ids[largest], " has ", excess.sizes[largest]);
+  if (excess.ids.size() == 1) return message(culprit, " ", excess.dimension);
+  return message("a batch of ", excess.ids.size(), " graphs has ", total, " ", excess.dimension,
+                 " (", culprit, " of them)");
+}
+
+}  // namespace
+
+void fail_over_size(const Excess& excess, OverSizeStrategy strategy) {
+  const auto total = std::reduce(excess.sizes.begin(), excess.sizes.end());
+  const std::int64_t spare = excess.slots - excess.capacity;
+  const bool packing_helps = std::ranges::max(excess.sizes) <= excess.capacity;
+  fail<OverSizeError>(describe_graphs(excess, total), ", but the budget is ", excess.slots,
+                      spare > 0 ? message(", of which ", spare, " is kept for padding") : "",
+                      strategy == OverSizeStrategy::Error
+                          ? ""
+                          : ", and the over-size strategy cannot trim that far",
+                      ". Raise the budget to at least ", total + spare, ", ",
+                      packing_helps ? "pack with FixedSizeStrategy.StreamPack, " : "",
+                      "or choose another OverSizeStrategy, such as Skip");
+}
+
+void fail_too_many_graphs(std::int64_t count, std::int64_t max_graphs) {
+  fail<OverSizeError>("a batch has ", count, " graphs, but the budget is ", max_graphs + 1,
+                      ", of which 1 is kept for padding. Raise num_graphs to at least ", count + 1);
+}
+
+}  // namespace isobatch
