@@ -1,0 +1,32 @@
+find_package(pybind11 3.0 CONFIG REQUIRED)
+
+pybind11_add_module(
+  _native
+  NO_EXTRAS
+  src/bind_collation.cpp
+  src/bind_columns.cpp
+  src/bind_samplers.cpp
+  src/bind_tables.cpp
+  src/column_reader.cpp
+  src/module.cpp
+  src/tensor_bridge.cpp)
+isobatch_configure(_native)
+target_link_libraries(_native PRIVATE isobatch::loaders)
+target_compile_definitions(_native PRIVATE ISOBATCH_VERSION="${PROJECT_VERSION}")
+if(NOT APPLE)
+  target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
+endif()
+
+if(SKBUILD)
+  # The wheel carries its own oneTBB, with that library's licence, beside the module.
+  set_target_properties(_native PROPERTIES INSTALL_RPATH $<IF:$<BOOL:${APPLE}>,@loader_path,$ORIGIN>/lib)
+  install(TARGETS _native DESTINATION isobatch)
+  install(CODE "
+    file(REAL_PATH \"$<TARGET_FILE:TBB::tbb>\" library)
+    file(INSTALL \"\${library}\" DESTINATION \"\${CMAKE_INSTALL_PREFIX}/isobatch/lib\"
+         RENAME $<IF:$<BOOL:${APPLE}>,libtbb.12.dylib,libtbb.so.12>)")
+  file(GLOB licences ${TBB_DIR}/../../python*/site-packages/tbb-*.dist-info/LICENSE.txt
+       ${TBB_DIR}/../../../share/doc/tbb/licensing/*.txt ${TBB_DIR}/../../../share/doc/tbb/*.txt
+       ${onetbb_SOURCE_DIR}/LICENSE.txt)
+  install(FILES ${licences} DESTINATION isobatch/lib)
+endif()

@@ -1,0 +1,52 @@
+"""Checks on users' arguments."""
+
+import numbers
+import operator
+from collections.abc import Iterable
+from enum import Enum
+from typing import Any
+
+_INT64 = range(-(2**63), 2**63)
+
+
+def count(name: str, value: Any, least: int = 0) -> int:
+    try:
+        if isinstance(value, bool):
+            raise TypeError
+        result = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, not {value!r}") from None
+    if result < least:
+        raise ValueError(f"{name} must be at least {least}, not {result}")
+    if result not in _INT64:
+        raise ValueError(f"{name} is {result}, which is too large to allocate")
+    return result
+
+
+def graph_budget(name: str, value: Any) -> int:
+    result = count(name, value, least=-(2**63))
+    if result < 2:
+        raise ValueError(f"{name} counts the padding graph, so it must be at least 2, not {result}")
+    return result
+
+
+def pad_value(name: str, value: Any) -> int | float:
+    if getattr(value, "ndim", None) == 0:
+        value = value.item()
+    if not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, not {value!r}")
+    if isinstance(value, numbers.Integral) and int(value) in _INT64:
+        return int(value)
+    return float(value)
+
+
+def keys(name: str, value: Iterable[str] | None) -> frozenset[str]:
+    if isinstance(value, str):
+        raise TypeError(f"{name} takes a list of keys: write [{value!r}]")
+    return frozenset(() if value is None else value)
+
+
+def member(name: str, value: Any, enumeration: type[Enum]) -> None:
+    if not isinstance(value, enumeration):
+        choices = ", ".join(str(choice) for choice in enumeration)
+        raise TypeError(f"{name} must be one of {choices}, not {value!r}")

@@ -1,0 +1,1 @@
+"""From blocks to PyG batches, with or without padding."""

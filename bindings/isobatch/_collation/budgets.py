@@ -1,0 +1,104 @@
+"""Translates between `FixedSizeOptions` and the slots of a layout's dimensions."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from isobatch._collation.layout import BUDGETED, Dimension, Layout
+from isobatch._native import DimensionKind
+from isobatch._options import FixedSizeOptions
+from isobatch._reading.block import Block
+
+
+def field_key(dimension: Dimension, name: str) -> Any:
+    return name if dimension.store is None else (dimension.store, name)
+
+
+def options_from(
+    layouts: Sequence[Layout],
+    num_graphs: int,
+    slots_of: Callable[[int, int], int],
+) -> FixedSizeOptions:
+    """Options that give dimension d of layout i at least `slots_of(i, d)` slots."""
+    typed: dict[DimensionKind, dict[Any, int]] = {kind: {} for kind in BUDGETED}
+    for part, layout in enumerate(layouts):
+        for index, dimension in enumerate(layout.dimensions):
+            if dimension.kind not in BUDGETED:
+                continue
+            own = dimension.kind == DimensionKind.Own
+            for key in (
+                [field_key(dimension, k) for k in dimension.keys] if own else [dimension.store]
+            ):
+                budgets = typed[dimension.kind]
+                budgets[key] = max(budgets.get(key, 0), slots_of(part, index))
+    nodes, edges, fields = (typed[kind] for kind in BUDGETED)
+    if None not in nodes and any(layout.structure.is_hetero for layout in layouts):
+        return FixedSizeOptions(nodes, edges, num_graphs, field_budgets=fields)
+    largest = max(nodes.values(), default=1), max(edges.values(), default=1)
+    return FixedSizeOptions(*largest, num_graphs, field_budgets=fields)
+
+
+def padded_to_max(
+    layouts: Sequence[Layout], blocks: Sequence[Block], num_graphs: int
+) -> FixedSizeOptions:
+    def slots_of(part: int, dimension: int) -> int:
+        largest = layouts[part].dimensions[dimension].sizes(blocks[part]).largest
+        return largest * (num_graphs - 1) + 1
+
+    return options_from(layouts, num_graphs, slots_of)
+
+
+def typed_budget(budget: int | Mapping[Any, int], argument: str, dimension: Dimension) -> int:
+    if not isinstance(budget, Mapping):
+        return budget
+    if dimension.store is None:
+        raise ValueError(f"{argument} is given by type, but the graphs are homogeneous")
+    if dimension.store not in budget:
+        raise ValueError(
+            f"{argument} has no budget for the type {dimension.store!r}, only for {list(budget)}"
+        )
+    return budget[dimension.store]
+
+
+def stated_slots(options: FixedSizeOptions, dimension: Dimension) -> int | None:
+    stated = {
+        options.field_budgets[key]
+        for name in dimension.keys
+        for key in [
+            (dimension.store, name) if (dimension.store, name) in options.field_budgets else name
+        ]
+        if key in options.field_budgets
+    }
+    if len(stated) > 1:
+        raise ValueError(
+            f"{dimension.keys} have equal lengths in every graph, so they share one budget, but "
+            f"field_budgets gives them {sorted(stated)}"
+        )
+    if stated:
+        return stated.pop()
+    if dimension.kind == DimensionKind.Nodes:
+        return typed_budget(options.num_nodes, "num_nodes", dimension)
+    if dimension.kind == DimensionKind.Edges:
+        return typed_budget(options.num_edges, "num_edges", dimension)
+    return None
+
+
+def derived_slots(
+    options: FixedSizeOptions, layout: Layout, block: Block, dimension: Dimension, complete: bool
+) -> int:
+    """A budget for an own-length field that no batch within the other budgets exceeds.
+
+    Unless the block is the `complete` dataset, it is the more generous of two estimates.
+    """
+    lengths = dimension.sizes(block).sizes()
+    bounds = [int(lengths.max(initial=0)) * (options.num_graphs - 1)]
+    for other in (layout.nodes.get(dimension.store), layout.edges.get(dimension.store)):
+        if other is None:
+            continue
+        sizes = layout.dimensions[other].sizes(block).sizes()
+        slots = stated_slots(options, layout.dimensions[other])
+        if slots is not None and sizes.any() and not lengths[sizes == 0].any():
+            bounds.append(math.ceil((lengths[sizes > 0] / sizes[sizes > 0]).max() * slots))
+            if not complete:
+                break
+    return (min(bounds) if complete else max(bounds)) + 1

@@ -1,0 +1,68 @@
+"""Joins a layout to the native collator."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from isobatch import _native
+from isobatch._collation.assembler import Assembler, PaddingStyle
+from isobatch._collation.layout import Layout
+from isobatch._collation.recipe import Selection
+from isobatch._reading.block import Block, Indices
+from isobatch._reading.tensors import BRIDGE
+
+Collated = tuple[list[Any], int, int, tuple[int, list[int]] | None]
+"""The arrays, the number of real graphs, the padding degree, and what was trimmed."""
+
+
+class Engine:
+    """Collates blocks that have the layout's structure."""
+
+    def __init__(
+        self,
+        layout: Layout,
+        follow_batch: frozenset[str],
+        padding: tuple[_native.Padding, PaddingStyle] | None = None,
+        fills: Mapping[int, float] | None = None,
+    ) -> None:
+        self.layout = layout
+        self.schema = _native_schema(layout, fills or {})
+        native_padding, style = padding or (None, None)
+        self._assembler = Assembler(layout, follow_batch, style)
+        self.reads_selection = self._assembler.recipe.reads_selection
+        self.collator = _native.Collator(
+            self.schema, native_padding, self._assembler.recipe.outputs
+        )
+        self.build = self._assembler.build
+
+    def table(self, block: Block) -> _native.Table:
+        layout = self.layout
+        sizes = [dimension.sizes(block) for dimension in layout.dimensions]
+        for count, dimension in layout.matched_counts.items():
+            position = block.counts[count].first_difference(sizes[dimension])
+            if position is not None:
+                raise _native.InvalidGraphError(
+                    f"graph {block.id(position)}: __inc__ gives {block.counts[count].sizes()[position]} "
+                    f"for '{count[2][0]}', but in the graphs read first it gave the number of "
+                    f"{layout.dimensions[dimension].name}. Read all graphs with GraphTable.from_dataset"
+                )
+        columns = [block.values[index] for index in layout.placements]
+        return _native.Table(self.schema, block.size, sizes, columns, block.ids)
+
+    def run(self, table: _native.Table, graphs: Indices) -> Collated:
+        return self.collator.collate(BRIDGE, table, graphs)
+
+    def finish(self, collated: Collated, block: Block, graphs: Indices) -> Any:
+        arrays, num_real, _, trimmed = collated
+        chosen = Selection(block, graphs, trimmed is not None) if self.reads_selection else None
+        return self.build(arrays, num_real, chosen)
+
+
+def _native_schema(layout: Layout, fills: Mapping[int, float]) -> _native.Schema:
+    dimensions = [_native.Dimension(d.name, d.kind, d.rows_per_graph) for d in layout.dimensions]
+    fields = []
+    for index, (level, offset_by, check_range) in layout.placements.items():
+        spec = layout.structure.fields[index]
+        fields.append(
+            _native.Field(spec.label, spec.type, level, offset_by, check_range, fills.get(index))
+        )
+    return _native.Schema(dimensions, fields)

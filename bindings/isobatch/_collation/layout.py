@@ -1,0 +1,182 @@
+"""The schema of a block: its dimensions, and where each field lies among them."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from isobatch._field import Field, Fields
+from isobatch._native import DimensionKind, InvalidGraphError, Offsets
+from isobatch._reading import rules
+from isobatch._reading.block import (
+    TENSOR_FORMS,
+    Block,
+    CountKey,
+    FieldSpec,
+    StoreKey,
+    StoreSpec,
+    Structure,
+    type_name,
+)
+from isobatch._reading.tensors import OFFSET_DTYPES
+
+_NO_OVERRIDE = Field()
+_STRICT_LEVELS = {"x": "node", "edge_index": "edge", "edge_attr": "edge", "edge_weight": "edge"}
+BUDGETED = (DimensionKind.Nodes, DimensionKind.Edges, DimensionKind.Own)
+GRAPHS = 0
+"""The dimension with one row for each graph."""
+
+
+@dataclass(slots=True)
+class Dimension:
+    name: str
+    kind: DimensionKind
+    store: StoreKey
+    source: CountKey | int | None
+    """Where a block has the sizes: under this count, in this field, or nowhere (one row each)."""
+    rows_per_graph: int = 1
+    keys: list[str] = field(default_factory=list)
+    """The fields that have this length as their own. Empty for a store's nodes and edges."""
+
+    def sizes(self, block: Block) -> Offsets:
+        if self.source is None:
+            return Offsets.uniform(block.size, 1)
+        if isinstance(self.source, int):
+            return block.lengths(self.source)
+        return block.counts[self.source]
+
+
+class Placement(NamedTuple):
+    level: int
+    offset_by: tuple[int, ...] = ()
+    check_range: bool = False
+
+
+@dataclass(slots=True)
+class Layout:
+    structure: Structure
+    overrides: Fields
+    dimensions: list[Dimension] = field(default_factory=list)
+    placements: dict[int, Placement] = field(default_factory=dict)
+    """By field; only those that the native code collates."""
+    nodes: dict[StoreKey, int] = field(default_factory=dict)
+    edges: dict[StoreKey, int] = field(default_factory=dict)
+    matched_counts: dict[CountKey, int] = field(default_factory=dict)
+    """What `__inc__` returned, where that was the size of a dimension in every graph."""
+    notices: list[tuple[str, str]] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.add(Dimension("graphs", DimensionKind.Graphs, None, None))
+        for store in self.structure.stores:
+            if store.counted:
+                name = self._of_type(store.key, "nodes")
+                source = ("nodes", store.key)
+                self.nodes[store.key] = self.add(
+                    Dimension(name, DimensionKind.Nodes, store.key, source)
+                )
+            if store.guessed:
+                self.notices.append(
+                    (
+                        "guessed",
+                        "the graphs have no 'x', so their nodes are counted from the largest "
+                        "index in use, which misses isolated nodes. Set num_nodes on each graph",
+                    )
+                )
+
+    @staticmethod
+    def _of_type(store: StoreKey, noun: str) -> str:
+        return noun if store is None else f"'{type_name(store)}' {noun}"
+
+    def add(self, dimension: Dimension) -> int:
+        while any(known.name == dimension.name for known in self.dimensions):
+            dimension.name += "'"
+        self.dimensions.append(dimension)
+        return len(self.dimensions) - 1
+
+    def add_edges(self, store: StoreKey, index: int) -> None:
+        name = self._of_type(store, "edges")
+        self.edges[store] = self.add(Dimension(name, DimensionKind.Edges, store, index))
+
+    def add_own(self, index: int) -> int:
+        spec = self.structure.fields[index]
+        return self.add(Dimension(f"'{spec.label}' rows", DimensionKind.Own, spec.store, index))
+
+    def add_counter(self, count: CountKey, spec: FieldSpec) -> int:
+        for known, dimension in enumerate(self.dimensions):
+            if dimension.source == count:
+                return known
+        name = f"ids in '{spec.label}' (by __inc__)"
+        return self.add(Dimension(name, DimensionKind.Counter, spec.store, count))
+
+    def store(self, key: StoreKey) -> StoreSpec:
+        return next(store for store in self.structure.stores if store.key == key)
+
+    def override(self, spec: FieldSpec) -> Field:
+        for name in (spec.name, spec.path[0]):
+            for key in ((spec.store, name), name):
+                if key in self.overrides:
+                    return self.overrides[key]
+        return _NO_OVERRIDE
+
+    def tensor_fields(self) -> list[tuple[int, FieldSpec]]:
+        return [
+            entry for entry in enumerate(self.structure.fields) if entry[1].form in TENSOR_FORMS
+        ]
+
+    def offset_rule(self, spec: FieldSpec) -> tuple[tuple[CountKey, ...] | None, bool]:
+        """The counts that offset a field, or None if the native code cannot; and whether to check."""
+        wanted = self.override(spec).offset
+        if wanted is False:
+            return (), False
+        lanes, checked = spec.lanes, spec.checked and not spec.single
+        if wanted:
+            lanes, checked = lanes or rules.index_lanes(self.store(spec.store), spec.type), True
+        if not lanes:
+            return lanes, False
+        for count in lanes:
+            if count[0] == "nodes" and count[1] not in self.nodes:
+                owner = "the graphs" if count[1] is None else f"the node type '{count[1]}'"
+                raise InvalidGraphError(
+                    f"'{spec.label}' holds node indices, but the number of nodes is unknown. Set "
+                    f"x or num_nodes on {owner}, or pass {example(spec, offset=False)}"
+                )
+        is_integer = "int" in spec.type[0]
+        if wanted is None and spec.checked and (spec.single or not is_integer):
+            what = "one value for each graph" if spec.single else spec.type[0]
+            self.notices.append(
+                (
+                    f"offset {spec.label}",
+                    f"'{spec.label}' is {what}, yet by its name it is offset like a node index, as "
+                    f"in PyG. Pass {example(spec, offset=False)} to keep its values, or "
+                    "offset=True if that is intended",
+                )
+            )
+        return (lanes if spec.type[0] in OFFSET_DTYPES else None), checked
+
+
+def example(spec: FieldSpec, **arguments: object) -> str:
+    """The override to show in a message."""
+    key = f'"{spec.name}"' if spec.store is None else f'({spec.store!r}, "{spec.name}")'
+    written = ", ".join(f"{name}={value!r}" for name, value in arguments.items()).replace("'", '"')
+    return f"fields={{{key}: Field({written})}}"
+
+
+def unpadded_layout(structure: Structure, overrides: Fields) -> Layout:
+    """Without padding, levels matter only to catch features that would slip to the next graph."""
+    layout = Layout(structure, overrides)
+    for index, spec in layout.tensor_fields():
+        if spec.path == ("edge_index",) and spec.type[1:] == ((2,), ()):
+            layout.add_edges(spec.store, index)
+    for index, spec in layout.tensor_fields():
+        lanes, checked = layout.offset_rule(spec)
+        if lanes is None:
+            continue
+        level = None
+        if spec.form == "rows" and not structure.custom_axes and len(spec.path) == 1:
+            wanted = layout.override(spec).level or _STRICT_LEVELS.get(spec.path[0], "own")
+            level = {"node": layout.nodes, "edge": layout.edges}.get(wanted, {}).get(spec.store)
+        targets = tuple(
+            layout.nodes[count[1]] if count[0] == "nodes" else layout.add_counter(count, spec)
+            for count in lanes
+        )
+        level = layout.add_own(index) if level is None else level
+        layout.placements[index] = Placement(level, targets, checked)
+    return layout

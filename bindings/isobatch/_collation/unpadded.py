@@ -1,0 +1,120 @@
+"""Collation that gives what PyG's gives."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch_geometric.data import Batch
+from torch_geometric.data.data import BaseData
+from torch_geometric.loader.dataloader import Collater as PygCollater
+
+from isobatch._collation.engine import Engine
+from isobatch._collation.layout import Layout, unpadded_layout
+from isobatch._collation.settings import Settings
+from isobatch._native import InvalidGraphError
+from isobatch._reading.block import TENSOR_FORMS, Block, StoreKey, Structure
+from isobatch._reading.chunk import container_of, join_parts, split_parts
+from isobatch._reading.items import read_items
+
+_MAX_ENGINES = 64
+Attribute = tuple[StoreKey, str]
+
+
+class Collater:
+    """The `collate_fn` of `isobatch.DataLoader`."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self._engines: dict[Structure, tuple[Engine, list[Attribute]]] = {}
+        self._pyg = PygCollater(None, list(settings.follow_batch), list(settings.exclude))
+
+    def __reduce__(self) -> Any:
+        return Collater, (self.settings,)
+
+    def __call__(self, items: Sequence[Any], ids: Sequence[int] = ()) -> Any:
+        if len(items) == 0:
+            raise ValueError("cannot collate an empty list of graphs")
+        first = items[0]
+        if isinstance(first, BaseData) and not isinstance(first, Batch):
+            return self._collate_graphs(items, ids)
+        container = container_of(first)
+        if container is None:
+            if first is None:
+                raise InvalidGraphError(f"item {ids[0] if ids else 0} is None")
+            return self._pyg(items)
+        parts = split_parts(items, ids)
+        if container is not dict:
+            parts = {key: tuple(part) for key, part in parts.items()}  # type: ignore[misc]
+        return join_parts(container, {key: self(part, ids) for key, part in parts.items()})
+
+    def native_engine(self, block: Block) -> Engine | None:
+        """None if some attribute needs the items themselves."""
+        engine, left_to_pyg = self._engine(block)
+        return None if left_to_pyg else engine
+
+    def _engine(self, block: Block) -> tuple[Engine, list[Attribute]]:
+        entry = self._engines.get(block.structure)
+        if entry is None:
+            layout = unpadded_layout(block.structure, self.settings.fields)
+            self.settings.report([layout])
+            engine = Engine(layout, self.settings.follow_batch)
+            if len(self._engines) == _MAX_ENGINES:
+                self._engines.clear()
+            entry = self._engines[block.structure] = engine, _left_to_pyg(layout)
+        return entry
+
+    def _collate_graphs(self, items: Sequence[Any], ids: Sequence[int]) -> Any:
+        block = read_items(items, ids, self.settings.exclude, copy_from_devices=False)
+        engine, left_to_pyg = self._engine(block)
+        graphs = np.arange(block.size)
+        batch = engine.finish(engine.run(engine.table(block), graphs), block, graphs)
+        if left_to_pyg:
+            self._complete(batch, items, block.structure, left_to_pyg)
+        return batch
+
+    def _complete(
+        self, batch: Any, items: Sequence[Any], structure: Structure, attributes: list[Attribute]
+    ) -> None:
+        names = {name for _, name in attributes}
+        others = {spec.path[0] for spec in structure.fields} - names | self.settings.exclude
+        reference = Batch.from_data_list(
+            list(items), list(self.settings.follow_batch), list(others)
+        )
+        device = None
+        for key, name in attributes:
+            source, target = _store(reference, key), _store(batch, key)
+            followed = (
+                (f"{name}_batch", f"{name}_ptr") if name in self.settings.follow_batch else ()
+            )
+            target.update({part: source[part] for part in (name, *followed) if part in source})
+            for index in ("_slice_dict", "_inc_dict"):
+                theirs, ours = getattr(reference, index), getattr(batch, index)
+                (ours if key is None else ours[key])[name] = (
+                    theirs if key is None else theirs[key]
+                )[name]
+            if isinstance(source[name], torch.Tensor) and source[name].is_cuda:
+                device = source[name].device
+        if device is not None:
+            batch.to(device, "batch", "ptr")
+
+
+def _store(batch: Any, key: StoreKey) -> Any:
+    return batch.stores[0] if key is None else batch[key]
+
+
+def _left_to_pyg(layout: Layout) -> list[Attribute]:
+    """Sparse tensors and the like, and subclasses such as `EdgeIndex` for their metadata."""
+    attributes: dict[Attribute, None] = {}
+    for index, spec in enumerate(layout.structure.fields):
+        partial = layout.store(spec.store).partial
+        if spec.form == "foreign" or (spec.form in TENSOR_FORMS and index not in layout.placements):
+            if partial:
+                raise InvalidGraphError(
+                    f"'{spec.label}' is not a dense CPU tensor with plain offsets, so it cannot be "
+                    "filled in for the graphs that lack its type. Give all graphs that type"
+                )
+            attributes[spec.store, spec.path[0]] = None
+        elif spec.special and spec.special.cls is not torch.Tensor and not partial:
+            attributes[spec.store, spec.path[0]] = None
+    return list(attributes)

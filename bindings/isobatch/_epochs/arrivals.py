@@ -1,0 +1,182 @@
+"""Fixed-size batches from items that are fetched as the epoch runs."""
+
+from collections import deque
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from isobatch._collation.levels import is_evident
+from isobatch._collation.padder import Padder
+from isobatch._epochs.packing import Packer, record, warn_if_mostly_padding
+from isobatch._epochs.survey import SAMPLE_SIZE, Surveyor
+from isobatch._native import OverSizeError, Plan
+from isobatch._reading.block import Block
+from isobatch._reading.chunk import Chunk
+from isobatch._stats import Tally
+
+_BATCHES_TO_JUDGE_FILL = 32
+
+
+class PlannedArrivals:
+    """Each chunk is one batch of a plan, unless its graphs have outgrown their planned sizes."""
+
+    def __init__(
+        self, chunks: Iterator[Chunk], surveyor: Surveyor, packer: Packer, tally: Tally
+    ) -> None:
+        assert surveyor.padder is not None
+        self._chunks = chunks
+        self._surveyor = surveyor
+        self._padder = surveyor.padder
+        self._packer = packer
+        self._tally = tally
+        self._ready: deque[Any] = deque()
+
+    def __iter__(self) -> "PlannedArrivals":
+        return self
+
+    def __next__(self) -> Any:
+        padder = self._padder
+        while not self._ready:
+            chunk = padder.conform(next(self._chunks))
+            tables, items = padder.tables(chunk), np.arange(chunk.size)
+            if padder.fits(tables, items):
+                return padder.collate(chunk, tables, items, self._tally)
+            plan = self._replan(chunk)
+            self._ready.extend(
+                [padder.collate(chunk, tables, plan[i], self._tally) for i in range(len(plan))]
+            )
+        return self._ready.popleft()
+
+    def _replan(self, chunk: Chunk) -> Plan:
+        block, items = chunk.blocks[0], np.arange(chunk.size)
+        problem = self._padder.problem(self._padder.sizes(chunk), chunk.size, block.ids)
+        plan = self._packer.pack(problem, Plan.chunks(items, chunk.size))
+        self._tally.add_skipped(map(block.id, plan.skipped.tolist()))
+        if len(plan) != 1:
+            self._surveyor.forget_sizes()
+            self._surveyor.settings.notices.give(
+                "sizes changed",
+                f"graphs near {block.id(0)} have changed size since the epoch was planned, so it "
+                "will not have len(loader) batches. Set steps_per_epoch if the count must be known",
+            )
+        return plan
+
+
+class UnplannedArrivals:
+    """Measures and packs graphs as they come. An unfinished batch waits for the next chunk."""
+
+    def __init__(
+        self, chunks: Iterator[Chunk], surveyor: Surveyor, packer: Packer, tally: Tally
+    ) -> None:
+        self._chunks = chunks
+        self._surveyor = surveyor
+        self._packer = packer
+        self._tally = tally
+        self._sampled: deque[Chunk] = deque()
+        self._waiting: Chunk | None = None
+        self._ready: deque[Any] = deque()
+        self._ended = False
+        self._delivered = 0
+
+    def __iter__(self) -> "UnplannedArrivals":
+        return self
+
+    def __next__(self) -> Any:
+        while not self._ready:
+            if self._ended:
+                self._judge_fill()
+                raise StopIteration
+            self._advance()
+        self._delivered += 1
+        if self._delivered == _BATCHES_TO_JUDGE_FILL:
+            self._judge_fill()
+        return self._ready.popleft()
+
+    def _judge_fill(self) -> None:
+        if padder := self._surveyor.padder:
+            notices = self._surveyor.settings.notices
+            warn_if_mostly_padding(self._tally, padder, self._packer, notices)
+
+    def _settle_schema(self) -> Padder | None:
+        """Reads one chunk if that settles every field, and otherwise a fair sample."""
+        fields = self._surveyor.settings.fields
+        for chunk in self._chunks:
+            if not self._sampled and all(is_evident(block, fields) for block in chunk.blocks):
+                self._sampled.append(chunk)
+                break
+            self._sampled.append(chunk.compact())
+            if sum(sampled.size for sampled in self._sampled) >= SAMPLE_SIZE:
+                break
+        if not self._sampled:
+            return None
+        sample = Chunk.join([chunk.hollow() for chunk in self._sampled], hollow=True)
+        return self._surveyor.adopt(sample, complete=False)
+
+    def _advance(self) -> None:
+        padder = self._surveyor.padder or self._settle_schema()
+        chunk = self._sampled.popleft() if self._sampled else next(self._chunks, None)
+        self._ended = chunk is None
+        if padder is None or (chunk is None and self._waiting is None):
+            return
+        parts = [c for c in (self._waiting, chunk and padder.conform(chunk)) if c is not None]
+        by_leaf = zip(*(part.blocks for part in parts), strict=True)
+        self._pack(padder, Chunk(parts[0].tree, [Block.concat(blocks) for blocks in by_leaf]))
+
+    def _pack(self, padder: Padder, chunk: Chunk) -> None:
+        block = chunk.blocks[0]
+        tables = padder.tables(chunk)
+        problem = padder.problem(padder.sizes(chunk), chunk.size, block.ids)
+        plan = self._packer.pack(problem, Plan.chunks(np.arange(chunk.size), chunk.size))
+        self._tally.add_skipped(map(block.id, plan.skipped.tolist()))
+        self._waiting = None
+        if self._ended:
+            plan = self._packer.end_epoch(plan, padder)
+        elif self._packer.regroups and len(plan) > 0:
+            last = plan[len(plan) - 1]
+            if len(last) < padder.options.num_graphs - 1:
+                # Copied, because users' code runs before these graphs are collated.
+                self._waiting = chunk.take(last).compact()
+                plan = plan.resized(len(plan) - 1)
+        record(self._tally, padder, problem.totals(plan), len(plan.graphs), len(plan))
+        self._ready.extend(
+            [padder.collate(chunk, tables, plan[i], self._tally) for i in range(len(plan))]
+        )
+
+
+class PinnedSteps:
+    """Exactly `steps` batches: fully masked ones make up for any that are missing."""
+
+    def __init__(
+        self, batches: Iterator[Any], steps: int, surveyor: Surveyor, tally: Tally
+    ) -> None:
+        self._batches = batches
+        self._steps = self._left = steps
+        self._surveyor = surveyor
+        self._tally = tally
+
+    def __iter__(self) -> "PinnedSteps":
+        return self
+
+    def __next__(self) -> Any:
+        batch = next(self._batches, None)
+        if self._left == 0:
+            if batch is None:
+                raise StopIteration
+            self._batches = iter(())
+            raise too_few_steps(self._steps, "more")
+        self._left -= 1
+        if batch is not None:
+            return batch
+        padder = self._surveyor.padder
+        if padder is None:
+            raise ValueError("the dataset is empty, so steps_per_epoch has no shapes to fill with")
+        record(self._tally, padder, [0] * len(padder.limits), 0, 1)
+        return padder.empty_batch(self._tally)
+
+
+def too_few_steps(steps: int, needed: int | str) -> OverSizeError:
+    return OverSizeError(
+        f"steps_per_epoch is {steps}, but this epoch needs {needed} batches. Raise it: it adds "
+        "fully masked batches, and never drops graphs"
+    )

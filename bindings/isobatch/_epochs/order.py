@@ -1,0 +1,134 @@
+"""Draws the order of an epoch from a sampler."""
+
+from collections.abc import Callable, Iterable, Sized
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch.utils.data import (
+    BatchSampler,
+    DistributedSampler,
+    RandomSampler,
+    SequentialSampler,
+    SubsetRandomSampler,
+    WeightedRandomSampler,
+)
+
+from isobatch._epochs.randomness import ReseedWatch, draw_seed, draw_seeds, isolated_randomness
+from isobatch._native import Plan
+from isobatch._reading.block import Indices
+from isobatch._reading.datasets import as_indices
+
+MAX_PLANNED = 2**28
+"""A sampler of more indices than this is read as it goes, like one without a length."""
+_DRAW_ONCE = (SubsetRandomSampler, WeightedRandomSampler, DistributedSampler)
+
+
+class Draw(NamedTuple):
+    order: Indices
+    finish: Callable[[], object] | None = None
+    """What the sampler would do to its generator when asked for one index more."""
+
+
+def _is_plain_shuffle(sampler: Any) -> bool:
+    return (
+        type(sampler) is RandomSampler and not sampler.replacement and sampler._num_samples is None
+    )
+
+
+def covers_all(sampler: Any) -> bool:
+    return type(sampler) is SequentialSampler or _is_plain_shuffle(sampler)
+
+
+def can_plan(sampler: Any) -> bool:
+    if type(sampler) is BatchSampler:
+        sampler = sampler.sampler
+    try:
+        return isinstance(sampler, Sized) and len(sampler) <= MAX_PLANNED
+    except (TypeError, NotImplementedError):
+        return False
+
+
+def draws_at_once(sampler: Any) -> bool:
+    """Whether nobody can tell if all indices are taken with the first one."""
+    if type(sampler) is RandomSampler and sampler.generator is None:
+        return can_plan(sampler)
+    return _is_plain_shuffle(sampler) or type(sampler) in (SequentialSampler, range, *_DRAW_ONCE)
+
+
+def draw(sampler: Iterable[Any], size: int) -> Draw:
+    """The sampler's indices into `size` graphs, drawn as iterating over it would draw them."""
+    if type(sampler) is SequentialSampler:
+        return Draw(as_indices(range(len(sampler)), size))
+    if not _is_plain_shuffle(sampler):
+        return Draw(as_indices(list(iter(sampler)), size))
+    shuffle: Any = sampler
+    count, generator = len(shuffle), shuffle.generator
+    if generator is None:
+        private = torch.Generator().manual_seed(draw_seed())
+        return Draw(as_indices(torch.randperm(count, generator=private), size))
+    order = as_indices(torch.randperm(count, generator=generator), size)
+    return Draw(order, lambda: torch.randperm(count, generator=generator))
+
+
+def draw_groups(batch_sampler: Any, size: int, *, regroup: bool) -> Plan:
+    """A whole epoch of a batch sampler. With `regroup`, only the order of the graphs matters."""
+    if type(batch_sampler) is not BatchSampler:
+        groups = [list(group) for group in batch_sampler]
+        starts = np.cumsum([0, *map(len, groups)])
+        return Plan(as_indices(list(chain.from_iterable(groups)), size), starts)
+    order, finish = draw(batch_sampler.sampler, size)
+    if finish is not None:
+        finish()
+    plan = Plan.chunks(order, batch_sampler.batch_size)
+    drops = batch_sampler.drop_last and not regroup
+    return plan.resized(len(order) // batch_sampler.batch_size) if drops else plan
+
+
+class UpcomingOrder:
+    """The order of the next epoch, known before it starts, so that `len()` can be exact.
+
+    The sampler runs once for each epoch, on random generators seeded when the epoch before it
+    began. Looking ahead therefore changes neither the order nor the global random state.
+    """
+
+    def __init__(self, batch_sampler: Any, *, regroup: bool) -> None:
+        self._batch_sampler = batch_sampler
+        self._regroup = regroup
+        self._sampler = getattr(batch_sampler, "sampler", batch_sampler)
+        stock = type(batch_sampler) is BatchSampler
+        self._fixed = stock and type(self._sampler) is SequentialSampler
+        self._stock = stock and type(self._sampler) in (RandomSampler, *_DRAW_ONCE)
+        generator = getattr(self._sampler, "generator", None)
+        self._own_generator = self._stock and generator not in (None, torch.default_generator)
+        self._watch = ReseedWatch(generator if self._own_generator else None)
+        self._drawn: tuple[Any, Plan] | None = None
+        self._draw_seeds()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_drawn": None}
+
+    def _draw_seeds(self) -> None:
+        needed = not (self._fixed or self._own_generator)
+        self._seeds = draw_seeds(beyond_torch=not self._stock) if needed else None
+
+    def peek(self, size: int) -> Plan:
+        if self._fixed:
+            return draw_groups(self._batch_sampler, size, regroup=self._regroup)
+        seed = self._watch.new_seed()
+        if seed is not None and self._seeds is not None:
+            self._seeds = self._seeds._replace(torch=seed)
+        elif seed is not None:
+            self._drawn = None
+        key = (self._seeds, size, len(self._sampler), getattr(self._sampler, "epoch", None))
+        if self._drawn is None or self._drawn[0] != key:
+            with isolated_randomness(self._seeds):
+                self._drawn = key, draw_groups(self._batch_sampler, size, regroup=self._regroup)
+        return self._drawn[1]
+
+    def take(self, size: int) -> Plan:
+        groups = self.peek(size)
+        self._drawn = None
+        self._draw_seeds()
+        return groups

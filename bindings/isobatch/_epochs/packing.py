@@ -1,0 +1,64 @@
+"""Applies a loader's strategies to the sizes of graphs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from isobatch._collation.padder import Padder
+from isobatch._native import DimensionKind, PackingProblem, Plan
+from isobatch._notices import Notices
+from isobatch._stats import Tally
+from isobatch._strategies import FixedSizeStrategy
+
+
+@dataclass(frozen=True, slots=True)
+class Packer:
+    strategy: FixedSizeStrategy
+    drop_last: bool
+
+    @property
+    def regroups(self) -> bool:
+        """Whether batches ignore how the batch sampler grouped the graphs."""
+        return self.strategy is not FixedSizeStrategy.PadToMax
+
+    def pack(self, problem: PackingProblem, groups: Plan) -> Plan:
+        return problem.stream_pack(groups.graphs) if self.regroups else problem.pad_to_max(groups)
+
+    def end_epoch(self, plan: Plan, padder: Padder) -> Plan:
+        """Applies `drop_last` to packed batches; a batch sampler applies it to its own."""
+        if self.regroups and self.drop_last and len(plan) > 0:
+            is_full = len(plan[len(plan) - 1]) == padder.options.num_graphs - 1
+            return plan if is_full else plan.resized(len(plan) - 1)
+        return plan
+
+
+def record(
+    tally: Tally, padder: Padder, totals: Sequence[int], num_graphs: int, num_batches: int
+) -> None:
+    real = {limit.name: total for limit, total in zip(padder.limits, totals, strict=True)}
+    tally.add_batches(num_batches, {**real, "graphs": num_graphs}, padder.slots)
+
+
+def warn_if_mostly_padding(tally: Tally, padder: Padder, packer: Packer, notices: Notices) -> None:
+    fill = tally.stats().fill
+    fills = [
+        (fill[limit.name], limit)
+        for limit in padder.limits
+        if limit.dimension.kind != DimensionKind.Own and fill.get(limit.name, 0) > 0
+    ]
+    for kind in (DimensionKind.Nodes, DimensionKind.Edges):
+        slots = sum(limit.slots for _, limit in fills if limit.dimension.kind == kind)
+        real = sum(share * limit.slots for share, limit in fills if limit.dimension.kind == kind)
+        if real >= slots / 2:
+            continue
+        argument = f"num_{kind.name.lower()}"
+        remedy = (
+            f"Lower {argument}, or raise whichever budget fills first (see loader.stats)"
+            if packer.regroups
+            else "Pass fixed_size_strategy=FixedSizeStrategy.StreamPack, with a budget near the "
+            "mean graph's size times the graphs that you want in a batch"
+        )
+        notices.give(
+            "padding",
+            f"these batches are mostly padding: only {real / slots:.0%} of the slots for "
+            f"{kind.name.lower()} are real, and padding costs as much as data. {remedy}",
+        )

@@ -1,0 +1,60 @@
+"""Runs users' code outside an epoch without disturbing the global random generators."""
+
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+
+class Seeds(NamedTuple):
+    torch: int
+    numpy: int
+    python: int
+
+
+def draw_seed(generator: torch.Generator | None = None) -> int:
+    """One draw, the same as PyTorch's loaders and samplers make."""
+    return int(torch.empty((), dtype=torch.int64).random_(generator=generator).item())
+
+
+def draw_seeds(*, beyond_torch: bool) -> Seeds:
+    if not beyond_torch:
+        return Seeds(draw_seed(), 0, 0)
+    return Seeds(draw_seed(), int(np.random.randint(2**31)), random.getrandbits(63))
+
+
+@contextmanager
+def isolated_randomness(seeds: Seeds | None = None) -> Iterator[None]:
+    """Restores the generators of PyTorch's CPU, NumPy and Python afterwards."""
+    states = torch.get_rng_state(), np.random.get_state(), random.getstate()
+    try:
+        if seeds is not None:
+            torch.default_generator.manual_seed(seeds.torch)
+            np.random.seed(seeds.numpy)
+            random.seed(seeds.python)
+        yield
+    finally:
+        torch.set_rng_state(states[0])
+        np.random.set_state(states[1])
+        random.setstate(states[2])
+
+
+class ReseedWatch:
+    """Notices `manual_seed` on a generator: a new seed, or the old one with no draw since."""
+
+    def __init__(self, generator: torch.Generator | None) -> None:
+        self._generator = generator
+        self._seed = self._watched().initial_seed()
+
+    def _watched(self) -> torch.Generator:
+        return torch.default_generator if self._generator is None else self._generator
+
+    def new_seed(self) -> int | None:
+        generator = self._watched()
+        seed, earlier = generator.initial_seed(), self._seed
+        self._seed = seed
+        fresh = torch.Generator(generator.device).manual_seed(seed).get_state()
+        return seed if seed != earlier or torch.equal(generator.get_state(), fresh) else None

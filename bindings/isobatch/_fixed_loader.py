@@ -1,0 +1,130 @@
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import torch.utils.data
+
+from isobatch import _arguments
+from isobatch._collation.budgets import padded_to_max
+from isobatch._collation.padder import PaddingRules
+from isobatch._collation.settings import Settings
+from isobatch._epochs.fixed import FixedEpochs
+from isobatch._epochs.iterator import check_common_arguments, follow_torch_threads
+from isobatch._epochs.order import can_plan
+from isobatch._epochs.packing import Packer
+from isobatch._epochs.randomness import isolated_randomness
+from isobatch._epochs.survey import Surveyor
+from isobatch._field import Fields
+from isobatch._fixed_collater import FixedSizeCollater, check_options
+from isobatch._options import FixedSizeOptions
+from isobatch._stats import LoaderStats
+from isobatch._strategies import FixedSizeStrategy, OverSizeStrategy
+
+
+class FixedSizeDataLoader(torch.utils.data.DataLoader[Any]):
+    """Gives PyG batches in which every tensor has the same shape every time.
+
+    Args:
+        dataset: Anything that PyG's loader takes.
+        batch_size: The graph slots of a batch, the padding graph included. It equals
+            `fixed_size_options.num_graphs`, which is its default; without options that is 2.
+        shuffle: Whether each epoch has a new order.
+        fixed_size_options: The budget. By default it is derived from the dataset.
+        fixed_size_strategy: How the graphs of each batch are chosen.
+        over_size_strategy: What happens to graphs that do not fit.
+        add_pad_masks: Whether batches get `nodes_mask`, `edges_mask` and `graphs_mask`.
+        follow_batch: Keys that get a `<key>_batch` and a `<key>_ptr` vector.
+        exclude_keys: Keys to leave out.
+        options: Reserved for the options of an IPU device.
+        fields: Overrides by key; see `Field`.
+        steps_per_epoch: Pins the length of an epoch, by adding fully masked batches.
+        **kwargs: Any argument of `torch.utils.data.DataLoader`.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        batch_size: int | None = None,
+        shuffle: bool = False,
+        fixed_size_options: FixedSizeOptions | None = None,
+        fixed_size_strategy: FixedSizeStrategy = FixedSizeStrategy.PadToMax,
+        over_size_strategy: OverSizeStrategy = OverSizeStrategy.Error,
+        add_pad_masks: bool = True,
+        follow_batch: list[str] | None = None,
+        exclude_keys: list[str] | None = None,
+        options: None = None,
+        *,
+        fields: Fields | None = None,
+        steps_per_epoch: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        check_common_arguments(options, kwargs.pop("collate_fn", None), FixedSizeCollater)
+        _arguments.member("fixed_size_strategy", fixed_size_strategy, FixedSizeStrategy)
+        _arguments.member("over_size_strategy", over_size_strategy, OverSizeStrategy)
+        if steps_per_epoch is not None:
+            steps_per_epoch = _arguments.count("steps_per_epoch", steps_per_epoch, 1)
+        batch_sampler = kwargs.get("batch_sampler")
+        num_graphs = _graph_budget(batch_size, fixed_size_options, batch_sampler)
+        self.fixed_size_strategy = fixed_size_strategy
+        self.over_size_strategy = over_size_strategy
+        self.add_pad_masks = add_pad_masks
+        self.follow_batch = follow_batch
+        self.exclude_keys = exclude_keys
+        self.options = options
+        self.fields = fields
+        self.steps_per_epoch = steps_per_epoch
+        super().__init__(dataset, num_graphs - 1 if batch_sampler is None else 1, shuffle, **kwargs)
+        vars(self)["batch_size"] = num_graphs
+
+        drop_last = getattr(self.batch_sampler, "drop_last", False)
+        packer = Packer(fixed_size_strategy, drop_last)
+        skips = over_size_strategy is OverSizeStrategy.Skip
+        self._surveyor = Surveyor(
+            self.dataset,
+            fixed_size_options or partial(padded_to_max, num_graphs=num_graphs),
+            PaddingRules(over_size_strategy, add_pad_masks),
+            Settings.of(follow_batch, exclude_keys, fields),
+            needs_sizes=packer.regroups or skips,
+        )
+        self._epochs = FixedEpochs(self, self._surveyor, packer, steps_per_epoch, skips)
+        self._epochs.check()
+        self.fixed_size_options = self._surveyor.options
+        self.collate_fn = FixedSizeCollater._sharing(self._surveyor)
+
+    @property
+    def stats(self) -> LoaderStats | None:
+        """The fill and the losses of the running or last epoch; None before the first."""
+        return None if self._epochs.tally is None else self._epochs.tally.stats()
+
+    def __len__(self) -> int:
+        """The batches of the running epoch, or else of the next one."""
+        return self._epochs.length(self)
+
+    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+        follow_torch_threads()
+        return self._epochs.start(self)
+
+
+def _graph_budget(batch_size: Any, options: FixedSizeOptions | None, batch_sampler: Any) -> int:
+    # Lightning passes batch_size=1 beside a batch sampler.
+    if batch_size is None or (batch_sampler is not None and batch_size == 1):
+        if options is not None:
+            return check_options(options).num_graphs
+        return 2 if batch_sampler is None else _largest_group(batch_sampler) + 1
+    num_graphs = _arguments.graph_budget("batch_size", batch_size)
+    if options is not None and check_options(options).num_graphs != num_graphs:
+        raise ValueError(
+            f"batch_size is {num_graphs}, but fixed_size_options.num_graphs is "
+            f"{options.num_graphs}. Both count the graph slots of a batch: leave batch_size out, "
+            "or make them equal"
+        )
+    return num_graphs
+
+
+def _largest_group(batch_sampler: Any) -> int:
+    if isinstance(getattr(batch_sampler, "batch_size", None), int):
+        return int(batch_sampler.batch_size)
+    if not can_plan(batch_sampler):
+        raise ValueError("a batch_sampler without a length needs batch_size or fixed_size_options")
+    with isolated_randomness():
+        return max((len(list(group)) for group in batch_sampler), default=1)

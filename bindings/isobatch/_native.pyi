@@ -1,0 +1,195 @@
+from collections.abc import Callable, Sequence
+from enum import Enum
+from typing import Any, TypeAlias, final
+
+import numpy as np
+from numpy.typing import NDArray
+
+_Indices: TypeAlias = NDArray[np.int64]
+_ValueType: TypeAlias = tuple[str, tuple[int, ...], tuple[int, ...]]
+_Collated: TypeAlias = tuple[list[Any], int, int, tuple[int, list[int]] | None]
+
+version: str
+
+class InvalidGraphError(ValueError): ...
+class OverSizeError(RuntimeError): ...
+
+def set_num_threads(count: int, /) -> None: ...
+def num_threads() -> int: ...
+def active_isa() -> str: ...
+def transpose(mappings: list[Any], /) -> dict[str, list[Any]] | None: ...
+
+@final
+class Offsets:
+    @staticmethod
+    def from_sizes(sizes: _Indices, /) -> Offsets: ...
+    @staticmethod
+    def uniform(num_graphs: int, size: int, /) -> Offsets: ...
+    @staticmethod
+    def view(bounds: _Indices, /) -> Offsets: ...
+    @staticmethod
+    def concat(parts: Sequence[Offsets], /) -> Offsets: ...
+    def __len__(self) -> int: ...
+    @property
+    def total(self) -> int: ...
+    @property
+    def largest(self) -> int: ...
+    def sizes(self) -> _Indices: ...
+    def take(self, graphs: _Indices, /) -> Offsets: ...
+    def first_difference(self, other: Offsets, /) -> int | None: ...
+
+@final
+class Column:
+    @staticmethod
+    def empty(value_type: _ValueType, num_graphs: int, /) -> Column: ...
+    @staticmethod
+    def concat(parts: Sequence[Column], /) -> Column: ...
+    @property
+    def type(self) -> _ValueType: ...
+    @property
+    def offsets(self) -> Offsets: ...
+    @property
+    def num_bytes(self) -> int: ...
+    def implied_sizes(self) -> Offsets: ...
+    def take(self, graphs: _Indices, /) -> Column: ...
+    def compact(self) -> Column: ...
+
+@final
+class TensorBridge:
+    def __init__(
+        self,
+        tensor_type: type,
+        to_dlpack: Callable[..., Any],
+        from_dlpack: Callable[..., Any],
+        exchange_api: object,
+    ) -> None: ...
+    def read_pieces(self, tensors: list[Any], axis: int | None, /) -> Column | None: ...
+    def read_flat(self, tensor: Any, axis: int, offsets: Offsets, /) -> Column | None: ...
+    def to_tensor(self, column: Column, /) -> Any: ...
+
+class DimensionKind(Enum):
+    Nodes = 0
+    Edges = 1
+    Own = 2
+    Graphs = 3
+    Counter = 4
+
+class OverSize(Enum):
+    Error = 0
+    Skip = 1
+    TrimNodes = 2
+    TrimEdges = 3
+    TrimNodesAndEdges = 4
+
+class OutputKind(Enum):
+    Field = 0
+    Increments = 1
+    Ptr = 2
+    Batch = 3
+    Mask = 4
+    GraphMask = 5
+
+@final
+class Dimension:
+    def __init__(self, name: str, kind: DimensionKind, rows_per_graph: int) -> None: ...
+
+@final
+class Field:
+    def __init__(
+        self,
+        name: str,
+        type: _ValueType,
+        level: int,
+        offset_by: Sequence[int],
+        check_range: bool,
+        fill: float | None,
+    ) -> None: ...
+
+@final
+class Schema:
+    def __init__(self, dimensions: Sequence[Dimension], fields: Sequence[Field], /) -> None: ...
+
+@final
+class Table:
+    def __init__(
+        self,
+        schema: Schema,
+        num_graphs: int,
+        sizes: Sequence[Offsets],
+        columns: Sequence[Column],
+        ids: Sequence[int],
+        /,
+    ) -> None: ...
+
+@final
+class Options:
+    def __init__(
+        self,
+        slots: dict[str, int],
+        num_graphs: int,
+        node_pad_value: float,
+        edge_pad_value: float,
+        graph_pad_value: float,
+    ) -> None: ...
+    def capacities(self, schema: Schema, /) -> list[int]: ...
+
+@final
+class Plan:
+    def __init__(self, graphs: _Indices, starts: _Indices, /) -> None: ...
+    @staticmethod
+    def chunks(order: _Indices, batch_size: int, /) -> Plan: ...
+    def __len__(self) -> int: ...
+    def __getitem__(self, index: int, /) -> _Indices: ...
+    def resized(self, count: int, /) -> Plan: ...
+    @property
+    def graphs(self) -> _Indices: ...
+    @property
+    def starts(self) -> _Indices: ...
+    @property
+    def skipped(self) -> _Indices: ...
+
+@final
+class Constraint:
+    def __init__(
+        self, name: str, kind: DimensionKind, sizes: Offsets, capacity: int, spare: int
+    ) -> None: ...
+
+@final
+class PackingProblem:
+    def __init__(
+        self,
+        num_graphs: int,
+        constraints: Sequence[Constraint],
+        max_graphs: int,
+        over_size: OverSize,
+        ids: Sequence[int],
+    ) -> None: ...
+    def totals(self, plan: Plan, /) -> list[int]: ...
+    def pad_to_max(self, groups: Plan, /) -> Plan: ...
+    def stream_pack(self, order: _Indices, /) -> Plan: ...
+
+@final
+class Padding:
+    def __init__(self, options: Options, over_size: OverSize, allow_exact_fit: bool) -> None: ...
+
+@final
+class Collator:
+    def __init__(
+        self, schema: Schema, padding: Padding | None, outputs: Sequence[tuple[OutputKind, int]], /
+    ) -> None: ...
+    def fits(self, table: Table, graphs: _Indices, /) -> bool: ...
+    def collate(self, bridge: TensorBridge, table: Table, graphs: _Indices, /) -> _Collated: ...
+
+@final
+class Prefetcher:
+    def __init__(
+        self,
+        collator: Collator,
+        bridge: TensorBridge,
+        table: Table,
+        plan: Plan,
+        depth: int | None,
+        /,
+    ) -> None: ...
+    def next(self) -> _Collated: ...
+    def stop(self) -> None: ...

@@ -1,0 +1,137 @@
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
+
+from isobatch import _arguments
+
+NodeType: TypeAlias = str
+EdgeType: TypeAlias = tuple[str, str, str]
+
+
+def _budget(name: str, value: Any, least: int) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _arguments.count(f"{name}[{key!r}]", n, least) for key, n in value.items()}
+    return _arguments.count(name, value, least)
+
+
+def _total(budget: int | Mapping[Any, int]) -> int:
+    return sum(budget.values()) if isinstance(budget, Mapping) else budget
+
+
+class FixedSizeOptions:
+    """The slots of a fixed-size batch, padding included, and the values that padding takes.
+
+    A loader keeps one node of each type and one graph for padding, so a batch holds up to
+    `num_nodes - 1` real nodes, `num_edges` real edges and `num_graphs - 1` real graphs.
+
+    Args:
+        num_nodes: An int, which then holds for each node type, or a dict by node type.
+        num_edges: The same for edges. The default is N(N - 1), for N nodes in all.
+        num_graphs: At least 2.
+        node_pad_value: The padding of node-level fields; 0 by default, like the next two.
+        edge_pad_value: The padding of edge-level fields.
+        graph_pad_value: The padding of graph-level fields.
+        pad_graph_defaults: By key, what padding graphs hold in fields that are not tensors. The
+            default is the value of the batch's first graph.
+        field_budgets: By key or (type, key), the slots of fields with a length of their own, such
+            as `face`. A loader derives those that are left out.
+    """
+
+    def __init__(
+        self,
+        num_nodes: int | Mapping[NodeType, int],
+        num_edges: int | Mapping[EdgeType, int] | None = None,
+        num_graphs: int = 2,
+        node_pad_value: float | None = None,
+        edge_pad_value: float | None = None,
+        graph_pad_value: float | None = None,
+        pad_graph_defaults: Mapping[str, Any] | None = None,
+        *,
+        field_budgets: Mapping[Any, int] | None = None,
+    ) -> None:
+        def pad(name: str, value: float | None) -> float:
+            return 0 if value is None else _arguments.pad_value(name, value)
+
+        self.num_nodes: int | dict[NodeType, int] = _budget("num_nodes", num_nodes, 1)
+        if num_edges is None:
+            num_edges = self.total_num_nodes * (self.total_num_nodes - 1)
+        self.num_edges: int | dict[EdgeType, int] = _budget("num_edges", num_edges, 0)
+        self.num_graphs = _arguments.graph_budget("num_graphs", num_graphs)
+        self.node_pad_value = pad("node_pad_value", node_pad_value)
+        self.edge_pad_value = pad("edge_pad_value", edge_pad_value)
+        self.graph_pad_value = pad("graph_pad_value", graph_pad_value)
+        self.pad_graph_defaults = dict(pad_graph_defaults or {})
+        self.field_budgets: dict[Any, int] = _budget("field_budgets", dict(field_budgets or {}), 0)
+
+    @classmethod
+    def from_dataset(
+        cls,
+        dataset: Any,
+        batch_size: int,
+        sample_limit: int | None = None,
+        progress_bar: bool | None = None,
+        *,
+        fields: Any = None,
+        exclude_keys: Iterable[str] | None = None,
+    ) -> "FixedSizeOptions":
+        """Room for any `batch_size - 1` graphs: the largest graph times that, plus one, per type.
+
+        Args:
+            dataset: Anything that a loader takes.
+            batch_size: Becomes `num_graphs`.
+            sample_limit: Reads only this many graphs, from the start.
+            progress_bar: By default a bar appears on a terminal, if the pass is long.
+            fields: As for the loaders.
+            exclude_keys: As for the loaders.
+        """
+        from isobatch._measure import measure_dataset
+
+        return measure_dataset(
+            dataset, batch_size, sample_limit, progress_bar, fields, exclude_keys
+        )
+
+    @classmethod
+    def from_loader(cls, loader: Iterable[Any], sample_limit: int = 1000) -> "FixedSizeOptions":
+        """The largest of `sample_limit` batches, plus one, for nodes, edges and graphs.
+
+        A shorter loader is run again, since shuffling or sampling gives it new batches.
+        """
+        from isobatch._measure import measure_loader
+
+        return measure_loader(loader, sample_limit)
+
+    def is_hetero(self) -> bool:
+        """Whether a budget is given by type."""
+        return isinstance(self.num_nodes, Mapping) or isinstance(self.num_edges, Mapping)
+
+    def to_hetero(
+        self, node_types: Iterable[NodeType], edge_types: Iterable[EdgeType]
+    ) -> "FixedSizeOptions":
+        """Gives each type the budget that was an int, in place, and returns the options."""
+        if not isinstance(self.num_nodes, Mapping):
+            self.num_nodes = dict.fromkeys(node_types, self.num_nodes)
+        if not isinstance(self.num_edges, Mapping):
+            self.num_edges = dict.fromkeys(edge_types, self.num_edges)
+        return self
+
+    @property
+    def total_num_nodes(self) -> int:
+        return _total(self.num_nodes)
+
+    @property
+    def total_num_edges(self) -> int:
+        return _total(self.num_edges)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, FixedSizeOptions):
+            return NotImplemented
+
+        def comparable(options: FixedSizeOptions) -> list[Any]:
+            return ["nan" if value != value else value for value in vars(options).values()]
+
+        return comparable(self) == comparable(other)
+
+    __hash__ = None  # type: ignore[assignment]
+
+    def __repr__(self) -> str:
+        shown = {k: v for k, v in vars(self).items() if v or k.startswith("num_")}
+        return f"FixedSizeOptions({', '.join(f'{k}={v!r}' for k, v in shown.items())})"

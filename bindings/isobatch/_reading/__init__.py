@@ -1,0 +1,1 @@
+"""From datasets and their items to blocks: the same graphs, by column."""

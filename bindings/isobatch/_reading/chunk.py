@@ -1,0 +1,134 @@
+"""Items by column, where an item is a graph or a tuple or dict of graphs and plain values."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from torch_geometric.data import Data
+from torch_geometric.data.data import BaseData
+
+from isobatch._native import InvalidGraphError
+from isobatch._reading import conform
+from isobatch._reading.block import Block, Indices
+from isobatch._reading.items import read_items
+
+GRAPH, VALUE = "graph", "value"
+Tree = Any
+"""GRAPH, VALUE, or (container type, keys, subtrees)."""
+
+
+class _Value(Data):
+    """Holds a value that stands beside the graphs of an item."""
+
+    def __cat_dim__(self, key: str, value: Any, *args: Any, **kwargs: Any) -> None:
+        return None
+
+
+def container_of(item: Any) -> type | None:
+    """The type that PyG collates items like this one into, part by part."""
+    if isinstance(item, BaseData | str | bytes):
+        return None
+    if isinstance(item, Mapping):
+        return dict
+    if isinstance(item, tuple) and hasattr(item, "_fields"):
+        return type(item)
+    return list if isinstance(item, Sequence) else None
+
+
+def split_parts(items: Sequence[Any], ids: Sequence[int]) -> dict[Any, list[Any]]:
+    """For each key or position of the items, that part of all of them."""
+
+    def keys_of(item: Any) -> Any:
+        container = container_of(item)
+        return None if container is None else item.keys() if container is dict else range(len(item))
+
+    keys = keys_of(items[0])
+    for position, item in enumerate(items):
+        if keys_of(item) != keys:
+            found = keys_of(item)
+            raise InvalidGraphError(
+                f"item {ids[position] if ids else position} has the parts {list(found or ())}, but "
+                f"item {ids[0] if ids else 0} has {list(keys)}. All must have the same parts"
+            )
+    return {key: [item[key] for item in items] for key in keys}
+
+
+def join_parts(container: type, parts: dict[Any, Any]) -> Any:
+    if container is dict:
+        return parts
+    return list(parts.values()) if container is list else container(*parts.values())
+
+
+def rebuild(tree: Tree, batches: Iterator[Any]) -> Any:
+    """Arranges one batch for each block as the items were arranged."""
+    if tree in (GRAPH, VALUE):
+        return next(batches) if tree == GRAPH else next(batches)["value"]
+    container, keys, subtrees = tree
+    parts = {key: rebuild(subtree, batches) for key, subtree in zip(keys, subtrees, strict=True)}
+    return join_parts(container, parts)
+
+
+@dataclass(slots=True)
+class Chunk:
+    """Some items, with a block for each leaf of their tree."""
+
+    tree: Tree
+    blocks: list[Block]
+
+    @property
+    def size(self) -> int:
+        return self.blocks[0].size
+
+    def take(self, items: Indices) -> "Chunk":
+        return Chunk(self.tree, [block.take(items) for block in self.blocks])
+
+    def hollow(self) -> "Chunk":
+        return Chunk(self.tree, [block.hollow() for block in self.blocks])
+
+    def compact(self) -> "Chunk":
+        return Chunk(self.tree, [block.compact() for block in self.blocks])
+
+    def require_tree(self, tree: Tree) -> None:
+        if self.tree != tree:
+            raise InvalidGraphError(
+                f"item {self.blocks[0].id(0)} does not have the same parts as the items read first"
+            )
+
+    @staticmethod
+    def join(chunks: Sequence["Chunk"], *, hollow: bool = False) -> "Chunk":
+        for chunk in chunks:
+            chunk.require_tree(chunks[0].tree)
+        by_leaf = zip(*(chunk.blocks for chunk in chunks), strict=True)
+        return Chunk(chunks[0].tree, [conform.join(blocks, hollow=hollow) for blocks in by_leaf])
+
+
+def read_chunk(items: Sequence[Any], ids: Sequence[int], exclude: frozenset[str]) -> Chunk:
+    if len(items) == 0:
+        raise ValueError("cannot collate an empty list of graphs")
+    blocks: list[Block] = []
+    tree = _read_tree(items, ids, exclude, blocks)
+    if not blocks:
+        raise TypeError(f"an item must hold a graph or a value, not {items[0]!r}")
+    return Chunk(tree, blocks)
+
+
+def _read_tree(
+    items: Sequence[Any], ids: Sequence[int], exclude: frozenset[str], blocks: list[Block]
+) -> Tree:
+    if isinstance(items[0], BaseData):
+        blocks.append(read_items(items, ids, exclude))
+        return GRAPH
+    container = container_of(items[0])
+    if container is None:
+        for position, item in enumerate(items):
+            if item is None or isinstance(item, BaseData):
+                odd = position if item is None else 0
+                raise InvalidGraphError(
+                    f"item {ids[odd] if ids else odd} holds a {type(items[odd]).__name__} where a "
+                    "graph or a value must be"
+                )
+        blocks.append(read_items([_Value(value=item) for item in items], ids, frozenset()))
+        return VALUE
+    parts = split_parts(items, ids)
+    subtrees = tuple(_read_tree(part, ids, exclude, blocks) for part in parts.values())
+    return container, tuple(parts), subtrees

@@ -1,0 +1,210 @@
+"""Reads a list of `Data` or `HeteroData` objects into a block, without copying their tensors."""
+
+import operator
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+from torch_geometric import EdgeIndex
+from torch_geometric.data import Batch, Data, HeteroData
+from torch_geometric.data.data import BaseData
+from torch_geometric.typing import TensorFrame
+
+from isobatch._native import InvalidGraphError, Offsets, transpose
+from isobatch._reading import rules
+from isobatch._reading.attributes import AttributeReader
+from isobatch._reading.block import Block, FieldSpec, StoreSpec, Structure
+from isobatch._reading.conform import fail_on_missing_key
+from isobatch._reading.tensors import BRIDGE
+
+_STORE = operator.attrgetter("_store")
+_MAPPING = operator.attrgetter("_mapping")
+_ARRAYS = (Tensor, np.ndarray, TensorFrame)
+_MAX_NODES = 2**40
+
+
+def read_items(
+    items: Sequence[Any],
+    ids: Sequence[int],
+    exclude: frozenset[str],
+    *,
+    copy_from_devices: bool = True,
+) -> Block:
+    """Without `copy_from_devices`, tensors that are not on the CPU are left to PyG."""
+    return _ItemReader(items, ids, exclude, copy_from_devices).read()
+
+
+class _ItemReader:
+    def __init__(
+        self,
+        items: Sequence[Any],
+        ids: Sequence[int],
+        exclude: frozenset[str],
+        copy_from_devices: bool,
+    ) -> None:
+        self.items = items
+        self.exclude = exclude
+        self.copy_from_devices = copy_from_devices
+        self.cls = type(items[0])
+        self.block = Block(Structure(self.cls, (), ()), len(items), [], {}, ids)
+        self.fields: list[FieldSpec] = []
+        self.stores: list[StoreSpec] = []
+        classes = set(map(type, items))
+        if len(classes) > 1 or self.cls not in (Data, HeteroData):
+            self._check_classes(classes)
+        self.custom_offsets = any(map(rules.has_custom_offsets, classes))
+
+    def _check_classes(self, classes: set[type]) -> None:
+        hetero = issubclass(self.cls, HeteroData)
+        for cls in classes:
+            if issubclass(cls, Batch):
+                raise TypeError("items that are batches already cannot be given a fixed shape")
+            if not issubclass(cls, BaseData) or issubclass(cls, HeteroData) != hetero:
+                position = list(map(type, self.items)).index(cls)
+                raise InvalidGraphError(
+                    f"item {self.block.id(position)} is a {cls.__name__}, but item "
+                    f"{self.block.id(0)} is a {self.cls.__name__}. All must be Data, or all "
+                    "HeteroData"
+                )
+
+    def read(self) -> Block:
+        if issubclass(self.cls, HeteroData):
+            self._read_hetero()
+        else:
+            stores = list(map(_STORE, self.items))
+            self._read_store(StoreSpec(None, "graph"), stores, range(len(stores)))
+        self.block.structure = self._structure()
+        return self.block
+
+    def _structure(self) -> Structure:
+        custom_axes = rules.has_custom_axes(self.cls)
+        return Structure(self.cls, tuple(self.stores), tuple(self.fields), custom_axes)
+
+    def _read_hetero(self) -> None:
+        stores = [item._global_store for item in self.items]
+        self._read_store(StoreSpec(None, "global"), stores, range(len(stores)))
+        role: Any
+        for role in ("node", "edge"):
+            by_type = list(map(operator.attrgetter(f"_{role}_store_dict"), self.items))
+            for key in dict.fromkeys(chain.from_iterable(by_type)):
+                stores = [types.get(key) for types in by_type]
+                present = [
+                    p for p, store in enumerate(stores) if store is not None and store._mapping
+                ]
+                spec = StoreSpec(key, role, partial=len(present) < len(stores))
+                if present:
+                    self._read_store(spec, stores, present)
+                else:
+                    self.stores.append(spec)
+
+    def _read_store(self, spec: StoreSpec, stores: list[Any], present: Sequence[int]) -> None:
+        columns = None if spec.partial else transpose(list(map(_MAPPING, stores)))
+        if columns is None:
+            columns = self._transpose_slowly(spec, stores, present)
+        reader = AttributeReader(
+            self.block,
+            self.fields,
+            self.items,
+            stores,
+            spec,
+            present,
+            self.custom_offsets,
+            self.copy_from_devices,
+        )
+        positions = {}
+        for key, values in columns.items():
+            if key in self.exclude or key == "ptr":
+                continue
+            positions[key] = len(self.fields)
+            if key == "num_nodes":
+                self.fields.append(FieldSpec(spec.key, (key,), "count"))
+                self.block.values.append(None)
+            else:
+                reader.read((key,), key, values)
+        has_nodes = spec.role in ("graph", "node")
+        if has_nodes or "num_nodes" in columns:
+            guessed = self._count_nodes(reader, columns, positions)
+            adds_batch = has_nodes and stores[present[0]].can_infer_num_nodes
+            if adds_batch and ("nodes", spec.key) not in self.block.counts:
+                self.block.counts["nodes", spec.key] = Offsets.uniform(len(stores), 0)
+            counted = ("nodes", spec.key) in self.block.counts
+            spec = StoreSpec(spec.key, spec.role, counted, adds_batch, guessed, spec.partial)
+        self.stores.append(spec)
+
+    def _transpose_slowly(
+        self, spec: StoreSpec, stores: list[Any], present: Sequence[int]
+    ) -> dict[str, list[Any]]:
+        mappings: list[dict[str, Any]] = [{}] * len(stores)
+        for position in present:
+            mappings[position] = stores[position]._mapping
+        columns = {}
+        for key in dict.fromkeys(chain.from_iterable(mappings)):
+            values = columns[key] = [mapping.get(key) for mapping in mappings]
+            lacking = [position for position in present if values[position] is None]
+            if not lacking or key == "num_nodes":
+                continue
+            having = next((p for p in present if values[p] is not None), None)
+            if having is not None and key not in self.exclude:
+                label = FieldSpec(spec.key, (key,), "object").label
+                fail_on_missing_key(label, self.block.id(lacking[0]), self.block.id(having))
+            del columns[key]
+        return columns
+
+    def _count_nodes(
+        self, reader: AttributeReader, columns: dict[str, list[Any]], positions: dict[str, int]
+    ) -> bool:
+        """Records the node counts that PyG would find, if any, and says if they are guesses."""
+        first = reader.present[0]
+        count_key = ("nodes", reader.spec.key)
+        if "num_nodes" in columns:
+            self.block.counts[count_key] = self._stated_counts(reader, columns["num_nodes"])
+            return False
+        key = rules.node_count_key(k for k, v in columns.items() if isinstance(v[first], _ARRAYS))
+        if key in positions and self.fields[positions[key]].form == "rows":
+            self.block.counts[count_key] = self.block.lengths(positions[key])
+            return False
+        if key is None and not self._sizes_are_stated(columns, first):
+            if reader.spec.role == "node":
+                return False
+            self.block.structure = self._structure()
+            if rules.guess_node_counts(self.block):
+                return True
+            if not columns.keys() & {"edge_index", "face"} and not self.exclude:
+                return False
+            if not reader.stores[first].can_infer_num_nodes:
+                return False
+        elif key is not None and not rules.has_custom_axes(self.cls) and "index" not in key:
+            column = BRIDGE.read_pieces(columns[key], 0)
+            if column is not None:
+                self.block.counts[count_key] = column.offsets
+                return False
+        self.block.counts[count_key] = self._stated_counts(reader, [None] * self.block.size)
+        return False
+
+    @staticmethod
+    def _sizes_are_stated(columns: dict[str, list[Any]], first: int) -> bool:
+        if "edge_index" in columns and isinstance(columns["edge_index"][first], EdgeIndex):
+            return True
+        return "adj" in columns or "adj_t" in columns
+
+    def _stated_counts(self, reader: AttributeReader, stated: list[Any]) -> Offsets:
+        """Takes `num_nodes` where a graph has it, and asks PyG elsewhere."""
+        if set(map(type, stated)) == {int} and 0 <= min(stated) <= max(stated) <= _MAX_NODES:
+            return Offsets.from_sizes(np.array(stated, dtype=np.int64))
+        sizes = np.zeros(self.block.size, dtype=np.int64)
+        for position in reader.present:
+            value = reader.stores[position].num_nodes
+            try:
+                size = 0 if value is None else operator.index(value)
+            except TypeError:
+                size = -1
+            if not 0 <= size <= _MAX_NODES:
+                label = FieldSpec(reader.spec.key, ("num_nodes",), "count").label
+                raise InvalidGraphError(
+                    f"graph {self.block.id(position)}: '{label}' is {value!r}, but it must be an "
+                    "integer from 0 to 2^40"
+                )
+            sizes[position] = size
+        return Offsets.from_sizes(sizes)

@@ -1,0 +1,93 @@
+"""PyG's rules for counting nodes and offsetting indices."""
+
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from math import prod
+from typing import Any
+
+import numpy as np
+from torch_geometric.data import Data, HeteroData
+from torch_geometric.data.storage import N_KEYS
+
+from isobatch._reading.block import Block, CountKey, FieldSpec, StoreSpec, ValueType
+
+
+@lru_cache(maxsize=256)
+def overrides(cls: type, *hooks: str) -> bool:
+    base = HeteroData if issubclass(cls, HeteroData) else Data
+    return any(getattr(cls, hook, None) is not getattr(base, hook) for hook in hooks)
+
+
+def has_custom_offsets(cls: type) -> bool:
+    return overrides(cls, "__inc__", "num_nodes")
+
+
+def has_custom_axes(cls: type) -> bool:
+    return overrides(cls, "__cat_dim__")
+
+
+def node_count_key(array_keys: Iterable[str]) -> str | None:
+    """The attribute whose length PyG takes as the number of nodes."""
+    fallback = None
+    for key in array_keys:
+        if key in N_KEYS:
+            return key
+        if fallback is None and "node" in key:
+            fallback = key
+    return fallback
+
+
+def guess_node_counts(block: Block) -> bool:
+    """Counts a homogeneous block's nodes by the largest index in use, as PyG's last resort does."""
+    for key in ("edge_index", "face"):
+        for spec, column in zip(block.structure.fields, block.values, strict=True):
+            if spec.path == (key,) and spec.type[0].startswith(("int", "uint")):
+                block.counts["nodes", None] = column.implied_sizes()
+                return True
+    return False
+
+
+def broadcast_lanes(
+    counts: Sequence[CountKey], shape: tuple[int, ...], value_type: ValueType
+) -> tuple[CountKey, ...] | None:
+    """The count that each element of a row is offset by, given increments of `shape`."""
+    _, before, after = value_type
+    row = (*before, 1, *after)
+    if len(counts) == 1 and len(shape) <= len(row):
+        return tuple(counts)
+    if shape == row:
+        return tuple(counts)
+    try:
+        lanes = np.broadcast_to(np.arange(len(counts)).reshape(shape), row)
+    except ValueError:
+        return None
+    return tuple(counts[lane] for lane in lanes.ravel().tolist())
+
+
+def index_lanes(store: StoreSpec, value_type: ValueType) -> tuple[CountKey, ...] | None:
+    """The offsets of a field of node indices."""
+    if isinstance(store.key, tuple):
+        ends = (("nodes", store.key[0]), ("nodes", store.key[2]))
+        return broadcast_lanes(ends, (2, 1), value_type)
+    return (("nodes", store.key),)
+
+
+def holds_indices(store: StoreSpec, key: str) -> bool:
+    if store.role == "graph":
+        return "index" in key or key == "face"
+    return store.role == "edge" and "index" in key
+
+
+def stock_spec(
+    store: StoreSpec, path: tuple[Any, ...], key: str, form: Any, column: Any
+) -> FieldSpec:
+    """The spec of a tensor field under PyG's own `__inc__`."""
+    value_type = column.type
+    if not holds_indices(store, key):
+        return FieldSpec(store.key, path, form, value_type)
+    single = prod(value_type[1] + value_type[2]) == 1 and (
+        column.offsets.largest == 1 and column.offsets.total == len(column.offsets)
+    )
+    return FieldSpec(
+        store.key, path, form, value_type, index_lanes(store, value_type), True, single
+    )

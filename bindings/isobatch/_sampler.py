@@ -1,0 +1,163 @@
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+from weakref import ref
+
+import numpy as np
+from torch.utils.data import BatchSampler, Sampler, SequentialSampler
+
+from isobatch import _arguments, _native
+from isobatch._collation.budgets import typed_budget
+from isobatch._collation.settings import Settings
+from isobatch._epochs.iterator import Epoch
+from isobatch._epochs.order import UpcomingOrder, can_plan
+from isobatch._measure import survey
+from isobatch._native import DimensionKind
+from isobatch._notices import warn
+from isobatch._reading.datasets import as_indices, holds_its_items, read_in_place
+from isobatch._stats import Tally
+
+_Capacity = int | Mapping[Any, int] | None
+_STREAMED_INDICES = 4096
+
+
+def _capacity(name: str, value: _Capacity) -> _Capacity:
+    if isinstance(value, Mapping):
+        return {key: _arguments.count(f"{name}[{key!r}]", n) for key, n in value.items()}
+    return None if value is None else _arguments.count(name, value)
+
+
+class StreamPackingSampler(Sampler[list[int]]):
+    """A batch sampler that adds graphs in order, and closes a batch when the next does not fit.
+
+    The limits are real capacities: no slot is held back for padding.
+
+    Args:
+        data_source: A dataset of graphs.
+        max_num_graphs: The most graphs in a batch.
+        max_num_nodes: The most nodes in a batch: an int for all types together, or a dict by type.
+        max_num_edges: The same for edges.
+        base_sampler: The order of the graphs; sequential by default.
+        allow_skip_data: Whether a graph that fits no batch is skipped, or an error.
+    """
+
+    def __init__(
+        self,
+        data_source: Any,
+        max_num_graphs: int,
+        max_num_nodes: _Capacity = None,
+        max_num_edges: _Capacity = None,
+        base_sampler: Iterable[int] | None = None,
+        allow_skip_data: bool = False,
+    ) -> None:
+        self.data_source = data_source
+        self.max_num_graphs = _arguments.count("max_num_graphs", max_num_graphs, 1)
+        self.max_num_nodes = _capacity("max_num_nodes", max_num_nodes)
+        self.max_num_edges = _capacity("max_num_edges", max_num_edges)
+        self.base_sampler = SequentialSampler(data_source) if base_sampler is None else base_sampler
+        self.allow_skip_data = allow_skip_data
+        self.skipped: tuple[int, ...] = ()
+        """The graphs left out of the running or last epoch."""
+        self._settings = Settings.of()
+        self._groups = BatchSampler(self.base_sampler, _STREAMED_INDICES, drop_last=False)
+        self._upcoming = (
+            UpcomingOrder(self._groups, regroup=True) if can_plan(self._groups) else None
+        )
+        self._lazy_sizes: list[tuple[Any, _native.Offsets]] | None = None
+        self._running: ref[Epoch] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_running": None}
+
+    def _sizes(self) -> list[tuple[Any, _native.Offsets]]:
+        dataset = self.data_source
+        if self._lazy_sizes is not None or len(dataset) == 0:
+            return self._lazy_sizes or []
+        outline, layouts = survey(dataset, self._settings)
+        sizes = [
+            ((part, dimension), dimension.sizes(block))
+            for part, (layout, block) in enumerate(zip(layouts, outline.blocks, strict=True))
+            for dimension in layout.dimensions
+        ]
+        if not holds_its_items(dataset) and read_in_place(dataset, frozenset()) is None:
+            self._lazy_sizes = sizes
+        return sizes
+
+    def _problem(self) -> _native.PackingProblem:
+        constraints = []
+        for kind, capacity in (
+            (DimensionKind.Nodes, self.max_num_nodes),
+            (DimensionKind.Edges, self.max_num_edges),
+        ):
+            if capacity is not None:
+                constraints += self._constraints(kind, capacity)
+        over_size = _native.OverSize.Skip if self.allow_skip_data else _native.OverSize.Error
+        return _native.PackingProblem(
+            len(self.data_source), constraints, self.max_num_graphs, over_size, ()
+        )
+
+    def _constraints(
+        self, kind: DimensionKind, capacity: int | Mapping[Any, int]
+    ) -> list[_native.Constraint]:
+        noun = kind.name.lower()
+        typed = [(part, d, sizes) for (part, d), sizes in self._sizes() if d.kind == kind]
+        if isinstance(capacity, Mapping):
+            limits = [
+                (d.name, s, typed_budget(capacity, f"max_num_{noun}", d)) for _, d, s in typed
+            ]
+        else:
+            totals: dict[int, Any] = {}
+            for part, _, sizes in typed:
+                totals[part] = totals.get(part, 0) + sizes.sizes()
+            limits = [(noun, _native.Offsets.from_sizes(t), capacity) for t in totals.values()]
+        return [
+            _native.Constraint(name, kind, sizes, min(n, 2**48), 0) for name, sizes, n in limits
+        ]
+
+    def _note_skipped(self, tally: Tally, plan: _native.Plan) -> None:
+        tally.add_skipped(plan.skipped.tolist())
+        self.skipped = tally.stats().skipped
+
+    def _pack_stream(self, problem: _native.PackingProblem, tally: Tally) -> Iterator[list[int]]:
+        waiting = np.empty(0, dtype=np.int64)
+        for group in self._groups:
+            order = np.concatenate([waiting, as_indices(group, len(self.data_source))])
+            plan = problem.stream_pack(order)
+            self._note_skipped(tally, plan)
+            yield from (plan[index].tolist() for index in range(len(plan) - 1))
+            waiting = plan[len(plan) - 1] if len(plan) else order[:0]
+        if len(waiting):
+            yield waiting.tolist()
+
+    def __iter__(self) -> Iterator[list[int]]:
+        problem, tally = self._problem(), Tally(self._settings.notices)
+        if self._upcoming is None:
+            return self._pack_stream(problem, tally)
+        upcoming, size = self._upcoming, len(self.data_source)
+        plan = problem.stream_pack(upcoming.peek(size).graphs)
+
+        # PyTorch starts a sampler twice for its workers, so only the first batch uses the order up.
+        def batches() -> Iterator[list[int]]:
+            upcoming.take(size)
+            self._note_skipped(tally, plan)
+            yield from (plan[index].tolist() for index in range(len(plan)))
+
+        epoch = Epoch(batches(), plan.__len__, pin=False)
+        self._running = ref(epoch)
+        return epoch
+
+    def __len__(self) -> int:
+        """The batches of the running epoch, or else of the next one."""
+        if self._upcoming is None:
+            raise TypeError("the base sampler has no len(), so neither has this sampler")
+        epoch = self._running() if self._running else None
+        if epoch is not None and epoch.running:
+            return len(epoch)
+        return len(self._problem().stream_pack(self._upcoming.peek(len(self.data_source)).graphs))
+
+
+class FixedBatchSampler(StreamPackingSampler):
+    """The deprecated former name of `StreamPackingSampler`."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        warn("FixedBatchSampler is now called StreamPackingSampler", DeprecationWarning)
+        super().__init__(*args, **kwargs)

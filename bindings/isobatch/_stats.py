@@ -1,0 +1,81 @@
+"""What an epoch of fixed-size batches held, and what it lost."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from isobatch._notices import Notices
+
+
+@dataclass(frozen=True)
+class LoaderStats:
+    """The figures of one epoch. Dimensions are named as in messages: "nodes", "'paper' nodes"."""
+
+    num_batches: int
+    num_graphs: int
+    """The real graphs in those batches."""
+    fill: Mapping[str, float]
+    """By dimension, "graphs" included: the share of slots that are real."""
+    skipped: tuple[int, ...]
+    """The dataset indices of the graphs left out."""
+    num_trimmed: int
+    """The graphs that lost something."""
+    trimmed: Mapping[str, int]
+    """By dimension: how much they lost."""
+
+    @property
+    def num_skipped(self) -> int:
+        return len(self.skipped)
+
+
+class Tally:
+    """Adds up an epoch as it is planned and collated, and warns of losses."""
+
+    def __init__(self, notices: Notices) -> None:
+        self._notices = notices
+        self._batches = 0
+        self._real: Counter[str] = Counter()
+        self._slots: Mapping[str, int] = {}
+        self._skipped: list[int] = []
+        self._trimmed_graphs = 0
+        self._trimmed: Counter[str] = Counter()
+
+    def add_batches(self, count: int, real: Mapping[str, int], slots: Mapping[str, int]) -> None:
+        self._batches += count
+        self._real.update(real)
+        self._slots = slots
+
+    def add_skipped(self, graphs: Iterable[int]) -> None:
+        self._skipped += graphs
+        if self._skipped:
+            self._notices.give(
+                "skipped",
+                f"{len(self._skipped)} graph(s) did not fit the budget and were skipped, starting "
+                f"with graph {self._skipped[0]}. loader.stats lists all. Raise the budget to keep them",
+            )
+
+    def add_trimmed(self, graphs: int, rows: Mapping[str, int]) -> None:
+        lost = {name: count for name, count in rows.items() if count}
+        self._trimmed_graphs += graphs
+        self._trimmed.update(lost)
+        self._notices.give(
+            "trimmed",
+            f"{graphs} graph(s) did not fit the budget, and lost "
+            f"{' and '.join(f'{count} {name}' for name, count in lost.items())}. Later losses are "
+            "only counted, in stats. Raise the budget to keep graphs whole",
+        )
+
+    def stats(self) -> LoaderStats:
+        fill = {
+            name: min((self._real[name] - self._trimmed[name]) / (slots * self._batches), 1.0)
+            for name, slots in self._slots.items()
+            if slots * self._batches > 0
+        }
+        return LoaderStats(
+            self._batches,
+            self._real["graphs"],
+            fill,
+            tuple(self._skipped),
+            self._trimmed_graphs,
+            dict(self._trimmed),
+        )

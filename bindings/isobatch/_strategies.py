@@ -1,0 +1,25 @@
+from enum import Enum
+
+
+class FixedSizeStrategy(Enum):
+    """How a loader chooses the graphs of each batch."""
+
+    PadToMax = 0
+    """`batch_size - 1` graphs in every batch."""
+    StreamPack = 1
+    """Graphs in sampler order, until the next one does not fit."""
+
+
+class OverSizeStrategy(Enum):
+    """What happens to a graph or a batch that does not fit the budget."""
+
+    Error = 0
+    """Raise `OverSizeError`."""
+    Skip = 1
+    """Leave out the graphs that do not fit."""
+    TrimNodes = 2
+    """Drop nodes, and the edges that touch them."""
+    TrimEdges = 3
+    """Drop edges."""
+    TrimNodesAndEdges = 4
+    """Drop nodes, then edges."""

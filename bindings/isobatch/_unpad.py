@@ -1,0 +1,130 @@
+import copy
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from torch import Tensor
+from torch_geometric.data import Batch
+from torch_geometric.data.data import BaseData
+
+from isobatch._reading.chunk import container_of, join_parts
+
+_MARKS = ("_num_real_graphs", "_mask_keys")
+
+
+def unpad(batch: Any) -> Any:
+    """The real graphs of a fixed-size batch, as an ordinary `Batch` without masks.
+
+    Its tensors may share memory with `batch`, which is left as it is. A tensor that was added
+    later, such as a model's output, is cut if it has a row for each node, edge or graph slot. In a
+    tuple or dict of batches every part is unpadded. A batch without padding is returned as it is.
+    """
+    padded = next(_padded_batches(batch), None)
+    if padded is not None:
+        return _unpad_part(batch, padded._num_real_graphs, padded.num_graphs)
+    if not isinstance(batch, BaseData) and container_of(batch) is None:
+        raise TypeError(f"unpad takes a batch, not a {type(batch).__name__}")
+    return batch
+
+
+def _parts(value: Any) -> dict[Any, Any]:
+    return dict(value.items() if isinstance(value, Mapping) else enumerate(value))
+
+
+def _padded_batches(value: Any) -> Iterator[Any]:
+    if isinstance(value, Batch) and _MARKS[0] in vars(value.stores[0]):
+        yield value
+    elif container_of(value) is not None:
+        for part in _parts(value).values():
+            yield from _padded_batches(part)
+
+
+def _holds_tensors(value: Any) -> bool:
+    return isinstance(value, Tensor | BaseData) or (
+        container_of(value) is not None and any(map(_holds_tensors, _parts(value).values()))
+    )
+
+
+def _unpad_part(value: Any, real: int, slots: int) -> Any:
+    if isinstance(value, BaseData):
+        return (
+            _unpad_batch(value, real) if next(_padded_batches(value), None) is not None else value
+        )
+    container = container_of(value)
+    if container is None or (
+        container is list and len(value) == slots and not _holds_tensors(value)
+    ):
+        return value[:real]
+    parts = {key: _unpad_part(part, real, slots) for key, part in _parts(value).items()}
+    return join_parts(container, parts)
+
+
+def _map_leaves(function: Any, slices: Any, value: Any, key: str) -> Any:
+    """Applies `function(slices, value, key)` to each leaf of a nested attribute."""
+    if isinstance(slices, Mapping):
+        return {k: _map_leaves(function, slices[k], value[k], str(k)) for k in slices}
+    if isinstance(slices, list):
+        return [_map_leaves(function, s, v, key) for s, v in zip(slices, value, strict=True)]
+    return function(slices, value, key)
+
+
+def _unpad_batch(batch: Any, real: int) -> Any:
+    result = copy.copy(batch)
+    slices, increments = batch._slice_dict, batch._inc_dict
+    for old, new in zip(batch.stores, result.stores, strict=True):
+        masks = {key for store, key in batch._mask_keys if store == old._key}
+        known = slices if old._key is None else slices.get(old._key, {})
+        _unpad_store(batch, old, new, known, masks, real)
+    result._slice_dict = _map_leaves(lambda s, *_: s[: real + 1], slices, slices, "")
+    result._inc_dict = _map_leaves(
+        lambda _, v, __: v if v is None else v[:real], slices, increments, ""
+    )
+    result._num_graphs = real
+    for mark in _MARKS:
+        del vars(result.stores[0])[mark]
+    return result
+
+
+def _unpad_store(
+    batch: Any, old: Any, new: Any, slices: Mapping[Any, Any], masks: set[str], real: int
+) -> None:
+    def cut(bounds: Tensor, value: Any, key: str) -> Any:
+        if not isinstance(value, Tensor):
+            return value[:real]
+        axis = batch.__cat_dim__(key, value, old) or 0
+        return value.narrow(axis, 0, int(bounds[real])).contiguous()
+
+    def cut_vector(bounds: Tensor, value: Tensor, _: str) -> Tensor:
+        return value[: int(bounds[real])]
+
+    for key, value in old.items():
+        stem, _, suffix = key.rpartition("_")
+        if key in masks:
+            del new[key]
+        elif key == "num_nodes" and "_num_nodes" in vars(old):
+            new._num_nodes = old._num_nodes[:real]
+            new.num_nodes = sum(new._num_nodes)
+        elif key == "ptr":
+            new[key] = value[: real + 1]
+        elif key == "batch" and "ptr" in old:
+            new[key] = cut_vector(old.ptr, value, key)
+        elif key in slices:
+            new[key] = _map_leaves(cut, slices[key], value, key)
+        elif stem in slices and suffix == "batch":
+            new[key] = _map_leaves(cut_vector, slices[stem], value, key)
+        elif stem in slices and suffix == "ptr":
+            new[key] = _map_leaves(lambda _, v, __: v[: real + 1], slices[stem], value, key)
+        elif isinstance(value, Tensor) and value.dim() > 0:
+            bounds = _bounds_of_added(batch, old, slices, key, value)
+            new[key] = value if bounds is None else cut(bounds, value, key)
+
+
+def _bounds_of_added(
+    batch: Any, store: Any, slices: Mapping[Any, Any], key: str, value: Tensor
+) -> Any:
+    axis = batch.__cat_dim__(key, value, store)
+    if not isinstance(axis, int):
+        return None
+    levels = [store.get("ptr"), slices.get("edge_index"), range(batch.num_graphs + 1)]
+    if "edge" in key:
+        levels.insert(0, levels.pop(1))
+    return next((b for b in levels if b is not None and int(b[-1]) == value.size(axis)), None)

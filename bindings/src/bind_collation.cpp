@@ -1,0 +1,120 @@
+#include <pybind11/native_enum.h>
+
+#include <memory>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "isobatch/loaders/prefetcher.hpp"
+#include "python_support.hpp"
+#include "tensor_bridge.hpp"
+
+namespace isobatch::python {
+namespace {
+
+using namespace py::literals;
+
+/// (tensors, real graphs, padding degree, None or (graphs trimmed, rows trimmed by dimension))
+py::tuple to_python(const TensorBridge& bridge, Batch batch) {
+  const py::list tensors(batch.arrays.size());
+  for (std::size_t i = 0; i < batch.arrays.size(); ++i) {
+    PyList_SET_ITEM(tensors.ptr(), i, bridge.wrap(std::move(batch.arrays[i])).release().ptr());
+  }
+  py::object trimmed = py::none();
+  if (batch.trimmed.graphs > 0) trimmed = py::make_tuple(batch.trimmed.graphs, batch.trimmed.rows);
+  return py::make_tuple(tensors, batch.num_real_graphs, batch.padding_degree, trimmed);
+}
+
+py::tuple collate(const Collator& collator, const TensorBridge& bridge, const GraphTable& table,
+                  const IndexArray& graphs) {
+  const auto chosen = as_span(graphs);
+  std::optional<py::gil_scoped_release> released(std::in_place);
+  Batch batch = collator.collate(table, chosen);
+  released.reset();
+  return to_python(bridge, std::move(batch));
+}
+
+class PythonPrefetcher {
+ public:
+  PythonPrefetcher(const py::object& collator, TensorBridge bridge, const py::object& table,
+                   const py::object& plan, std::optional<std::int64_t> depth)
+      : borrowed_(py::make_tuple(collator, table, plan)),
+        bridge_(std::move(bridge)),
+        prefetcher_(collator.cast<const Collator&>(), table.cast<const GraphTable&>(),
+                    plan.cast<const Plan&>(), depth) {}
+
+  py::tuple next() {
+    std::optional<Batch> batch;
+    {
+      const Exclusive exclusive(busy_);
+      // Giving the GIL up for a batch that is ready could mean a long wait to get it back.
+      std::optional<py::gil_scoped_release> released;
+      if (!prefetcher_.ready()) released.emplace();
+      batch = prefetcher_.next();
+    }
+    if (!batch) throw py::stop_iteration();
+    return to_python(bridge_, std::move(*batch));
+  }
+
+  // A thread that is inside `next` needs the queue. It will see the end of the epoch itself.
+  void stop() {
+    if (!busy_) prefetcher_.stop();
+  }
+
+ private:
+  class Exclusive {
+   public:
+    explicit Exclusive(bool& busy) : busy_(busy) {
+      if (busy) fail<std::runtime_error>("two threads are reading one iterator; give each its own");
+      busy = true;
+    }
+    ~Exclusive() { busy_ = false; }
+    Exclusive(const Exclusive&) = delete;
+    Exclusive& operator=(const Exclusive&) = delete;
+
+   private:
+    bool& busy_;
+  };
+
+  // Declared first, so that it is released after the thread is joined.
+  py::tuple borrowed_;
+  TensorBridge bridge_;
+  Prefetcher prefetcher_;
+  bool busy_ = false;
+};
+
+}  // namespace
+
+void bind_collation(py::module_& module) {
+  py::native_enum<Output::Kind>(module, "OutputKind", "enum.Enum")
+      .value("Field", Output::Kind::Field)
+      .value("Increments", Output::Kind::Increments)
+      .value("Ptr", Output::Kind::Ptr)
+      .value("Batch", Output::Kind::Batch)
+      .value("Mask", Output::Kind::Mask)
+      .value("GraphMask", Output::Kind::GraphMask)
+      .finalize();
+  py::class_<Padding>(module, "Padding")
+      .def(py::init<FixedSizeOptions, OverSizeStrategy, bool>(), "options"_a, "over_size"_a,
+           "allow_exact_fit"_a);
+
+  py::class_<Collator>(module, "Collator")
+      .def(py::init([](std::shared_ptr<Schema> schema, const std::optional<Padding>& padding,
+                       const std::vector<std::pair<Output::Kind, int>>& wanted) {
+        std::vector<Output> outputs;
+        outputs.reserve(wanted.size());
+        for (const auto& [kind, index] : wanted) outputs.push_back({kind, index});
+        return std::make_unique<Collator>(std::move(schema), padding, std::move(outputs));
+      }))
+      .def("fits", [](const Collator& self, const GraphTable& table,
+                      const IndexArray& graphs) { return self.fits(table, as_span(graphs)); })
+      .def("collate", collate);
+
+  py::class_<PythonPrefetcher>(module, "Prefetcher")
+      .def(py::init<const py::object&, TensorBridge, const py::object&, const py::object&,
+                    std::optional<std::int64_t>>())
+      .def("next", &PythonPrefetcher::next)
+      .def("stop", &PythonPrefetcher::stop);
+}
+
+}  // namespace isobatch::python

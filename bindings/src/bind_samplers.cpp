@@ -1,0 +1,87 @@
+#include <pybind11/native_enum.h>
+
+#include <string>
+#include <vector>
+
+#include "isobatch/loaders/samplers.hpp"
+#include "python_support.hpp"
+
+namespace isobatch::python {
+namespace {
+
+using namespace py::literals;
+
+std::vector<std::int64_t> to_vector(const IndexArray& array) {
+  const auto values = as_span(array);
+  return {values.begin(), values.end()};
+}
+
+template <std::vector<std::int64_t> Plan::* Member>
+IndexArray member_array(const py::object& plan) {
+  return as_array(plan.cast<const Plan&>().*Member, plan);
+}
+
+// A plan never changes once Python has it: arrays and prefetchers point into it.
+void bind_plan(py::module_& module) {
+  py::class_<Plan>(module, "Plan")
+      .def(py::init([](const IndexArray& graphs, const IndexArray& starts) {
+        if (starts.size() == 0) fail("a plan needs at least the start of its first batch");
+        return Plan{to_vector(graphs), to_vector(starts)};
+      }))
+      .def_static("chunks",
+                  [](const IndexArray& order, std::int64_t batch_size) {
+                    return Plan::chunks(as_span(order), batch_size);
+                  })
+      .def("__len__", &Plan::num_batches)
+      .def("__getitem__",
+           [](const py::object& self, std::int64_t index) {
+             return as_array(self.cast<const Plan&>().batch(index), self);
+           })
+      .def("resized",
+           [](Plan plan, std::int64_t count) {
+             plan.resize(count);
+             return plan;
+           })
+      .def_property_readonly("graphs", member_array<&Plan::graphs>)
+      .def_property_readonly("starts", member_array<&Plan::starts>)
+      .def_property_readonly("skipped", member_array<&Plan::skipped>);
+}
+
+std::vector<std::int64_t> totals(const PackingProblem& problem, const Plan& plan) {
+  std::vector<std::int64_t> result;
+  for (const Constraint& constraint : problem.constraints) {
+    check_graph_indices(plan.graphs, constraint.sizes.num_graphs());
+    std::int64_t& total = result.emplace_back();
+    for (const std::int64_t graph : plan.graphs) total += constraint.sizes.size(graph);
+  }
+  return result;
+}
+
+}  // namespace
+
+void bind_samplers(py::module_& module) {
+  py::native_enum<OverSizeStrategy>(module, "OverSize", "enum.Enum")
+      .value("Error", OverSizeStrategy::Error)
+      .value("Skip", OverSizeStrategy::Skip)
+      .value("TrimNodes", OverSizeStrategy::TrimNodes)
+      .value("TrimEdges", OverSizeStrategy::TrimEdges)
+      .value("TrimNodesAndEdges", OverSizeStrategy::TrimNodesAndEdges)
+      .finalize();
+  bind_plan(module);
+  py::class_<Constraint>(module, "Constraint")
+      .def(py::init<std::string, DimensionKind, Offsets, std::int64_t, std::int64_t>(), "name"_a,
+           "kind"_a, "sizes"_a, "capacity"_a, "spare"_a);
+  py::class_<PackingProblem>(module, "PackingProblem")
+      .def(py::init<std::int64_t, std::vector<Constraint>, std::int64_t, OverSizeStrategy,
+                    std::vector<std::int64_t>>(),
+           "num_graphs"_a, "constraints"_a, "max_graphs"_a, "over_size"_a, "ids"_a)
+      .def("totals", totals)
+      .def("pad_to_max", pad_to_max, py::call_guard<py::gil_scoped_release>())
+      .def("stream_pack", [](const PackingProblem& self, const IndexArray& order) {
+        const auto graphs = as_span(order);
+        const py::gil_scoped_release released;
+        return stream_pack(self, graphs);
+      });
+}
+
+}  // namespace isobatch::python

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <optional>
+
+#include "isobatch/core/column.hpp"
+#include "tensor_bridge.hpp"
+
+// These read the common case at native speed, in place. For anything else they return nothing, and
+// Python then converts the values or says what is wrong with them.
+namespace isobatch::python {
+
+/// From one dict for each graph to one list for each key. All must have the same keys in one order.
+std::optional<py::dict> transpose(const py::list& mappings);
+
+/// A column from one tensor for each graph, or None for no rows. The tensors are joined along
+/// `axis`, or stacked if there is none. The column holds on to the list, which must not change.
+std::optional<Column> read_pieces(const TensorBridge& bridge, const py::list& tensors,
+                                  std::optional<int> axis);
+
+/// A column from one tensor that holds the graphs end to end along `axis`.
+std::optional<Column> read_flat(const TensorBridge& bridge, const py::object& tensor, int axis,
+                                const Offsets& offsets);
+
+}  // namespace isobatch::python

@@ -1,0 +1,29 @@
+#include <string_view>
+
+#include "isobatch/core/machine.hpp"
+#include "isobatch/core/parallel.hpp"
+#include "python_support.hpp"
+
+PYBIND11_MODULE(_native, module) {
+  using namespace isobatch;
+  using namespace isobatch::python;
+
+  const auto publish = [](const py::object& error, const char* doc) {
+    error.attr("__module__") = "isobatch";
+    error.attr("__doc__") = doc;
+  };
+  publish(py::register_exception<InvalidGraphError>(module, "InvalidGraphError", PyExc_ValueError),
+          "A graph contradicts its own sizes, or the other graphs.");
+  publish(py::register_exception<OverSizeError>(module, "OverSizeError", PyExc_RuntimeError),
+          "A graph or a batch does not fit the budget.");
+
+  module.attr("version") = ISOBATCH_VERSION;
+  module.def("set_num_threads", set_num_threads);
+  module.def("num_threads", num_threads);
+  module.def("active_isa", [] { return name_of(active_isa()); });
+
+  bind_columns(module);
+  bind_tables(module);
+  bind_samplers(module);
+  bind_collation(module);
+}
