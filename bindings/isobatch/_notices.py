@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterable
 from typing import Any
 
+PROGRESS_DELAY = 1.0
 _PACKAGE = os.path.dirname(__file__) + os.sep
 
 
@@ -59,6 +60,6 @@ def progress(total: int | None, label: str, show: bool | None = None, unit: str 
         desc=label,
         unit=f" {unit}",
         disable=None if show is None else not show,
-        delay=0 if show else 1,
+        delay=0 if show else PROGRESS_DELAY,
         leave=bool(show),
     )

@@ -140,7 +140,8 @@ class _Inference:
         if spec.name == "y" and "graph" in fitting:
             return "graph"
         # Graphs that are all of one size, such as point clouds: PyG goes by that size.
-        if self.sizes_only or (rows != 1 and len(fitting) == 2 and "graph" in fitting):
+        by_size = len(fitting) == 2 and "graph" in fitting and (rows != 1 or spec.store is not None)
+        if by_size or self.sizes_only:
             return fitting[0]
         raise ValueError(
             f"'{spec.label}' could be a field of the {' or of the '.join(fitting)} level: its "
@@ -203,6 +204,7 @@ class _Inference:
             own = layout.dimensions[placement.level]
             if own.keys and spec.store not in layout.edges:
                 own.kind = DimensionKind.Edges
+            store = layout.store(spec.store)
             for target in (layout.dimensions[d] for d in placement.offset_by):
-                if target.keys and spec.store not in layout.nodes:
+                if target.keys and (store.guessed or not store.counted):
                     target.kind = DimensionKind.Nodes

@@ -64,7 +64,7 @@ class Recipe:
         if any(kind is list for kind, _ in tree):
             return self.step(lambda values, _: [values[slot] for slot in slots])
         if len(slots) < 2:
-            return self.step(lambda values, _: dict.fromkeys(keys, values[slots[0]]))
+            return self.step(lambda values, _: {keys[0]: values[slots[0]]} if keys else {})
         pick = itemgetter(*slots)
         return self.step(lambda values, _: dict(zip(keys, pick(values))))  # noqa: B905
 

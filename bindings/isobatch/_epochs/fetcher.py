@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+from torch import Generator
 from torch.utils.data import DataLoader, IterableDataset, MapDataPipe
 
 from isobatch._epochs.randomness import draw_seed
@@ -19,7 +20,6 @@ _WORKER_ARGUMENTS = (
     "timeout",
     "worker_init_fn",
     "multiprocessing_context",
-    "generator",
     "prefetch_factor",
     "persistent_workers",
     "in_order",
@@ -81,6 +81,7 @@ class Fetcher:
         self._requests = _Requests()
         self._inner: DataLoader[Any] | None = None
         self._started = False
+        self._base_seed = 0
 
     def __reduce__(self) -> Any:
         return Fetcher, (self._process, self._notices)
@@ -88,7 +89,7 @@ class Fetcher:
     def draw_base_seed(self, loader: DataLoader[Any]) -> None:
         """Makes the draw that PyTorch makes for its workers, whether or not there are any."""
         if not (loader.persistent_workers and self._started):
-            draw_seed(loader.generator)
+            self._base_seed = draw_seed(loader.generator)
         self._started = True
 
     def start_sampler(self, loader: DataLoader[Any], batch_sampler: Iterable[Any]) -> Iterator[Any]:
@@ -110,9 +111,12 @@ class Fetcher:
         return map(fetch, batches)
 
     def through_torch(
-        self, loader: DataLoader[Any], batches: Any, *, pin_memory: bool = False
+        self, loader: DataLoader[Any], batches: Any, *, pin_memory: bool = False, seeded: bool = False
     ) -> Iterator[Any]:
-        """For an iterable dataset, `batches` is the `BatchSampler` that says how to cut it."""
+        """For an iterable dataset, `batches` is the `BatchSampler` that says how to cut it.
+
+        `seeded` says that `draw_base_seed` has been called for this epoch.
+        """
         indexed = not isinstance(loader.dataset, IterableDataset)
         inner = self._inner
         if inner is None:
@@ -123,6 +127,7 @@ class Fetcher:
                 loader.dataset,
                 collate_fn=_Collate(self._process, self._notices, indexed, loader.num_workers > 0),
                 pin_memory=pin_memory,
+                generator=Generator().manual_seed(self._base_seed) if seeded else loader.generator,
                 **cutting,
                 **{name: getattr(loader, name) for name in _WORKER_ARGUMENTS},
             )

@@ -122,6 +122,7 @@ class FixedEpochs:
         through_torch = needs_torch(loader, in_place=survey.source is not None)
         if self._upcoming is not None:
             groups = self._upcoming.take(size)
+            self._fetcher.draw_base_seed(loader)
         else:
             self._fetcher.draw_base_seed(loader)
             groups = draw_groups(self._sampler, size, regroup=False)
@@ -138,7 +139,7 @@ class FixedEpochs:
             observe = partial(padder.observe, tally=tally)
             return PrefetchedBatches(reader, plan, prefetch_depth(loader), observe), len(plan)
         if through_torch:
-            chunks = self._fetcher.through_torch(loader, _PlannedRequests(plan))
+            chunks = self._fetcher.through_torch(loader, _PlannedRequests(plan), seeded=True)
         else:
             chunks = self._fetcher.here(loader.dataset, iter(_PlannedRequests(plan)))
         return PlannedArrivals(chunks, surveyor, self._packer, tally), len(plan)

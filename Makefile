@@ -1,0 +1,76 @@
+# Everything is installed into .venv and built in build/.
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+export PATH := $(BIN):$(PATH)
+
+CMAKE_FLAGS := -G Ninja -DISOBATCH_PYTHON_PREFIXES=ON -DPython_EXECUTABLE=$(BIN)/python
+CXX_SOURCES := $(shell find core loaders bindings tests benchmarks examples -name '*.[ch]pp')
+NATIVE_INPUTS := $(shell find core loaders bindings/src cmake -type f) CMakeLists.txt bindings/CMakeLists.txt
+
+.PHONY: setup demo test test-cpp test-python test-install bench lint tidy sanitize format clean
+
+setup: .venv/.isobatch
+
+.venv/.dependencies: pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet "pip>=25.1"
+	$(BIN)/python -m pip install --quiet --group build --group test
+	touch $@
+
+.venv/.isobatch: .venv/.dependencies $(NATIVE_INPUTS)
+	$(BIN)/python -m pip install --no-build-isolation -Cbuild-dir=build/python --editable .
+	touch $@
+
+.venv/.linters: .venv/.dependencies
+	$(BIN)/python -m pip install --quiet --group lint
+	touch $@
+
+build/release/build.ninja: .venv/.dependencies
+	$(BIN)/cmake -B build/release $(CMAKE_FLAGS)
+
+demo: setup
+	$(BIN)/python examples/demo.py $(if $(DATA),--data "$(DATA)")
+
+test: test-cpp test-python
+
+test-cpp: build/release/build.ninja
+	$(BIN)/cmake --build build/release
+	$(BIN)/ctest --test-dir build/release --output-on-failure
+
+test-python: setup
+	$(BIN)/python -m pytest
+
+test-install: .venv/.dependencies
+	$(BIN)/python tests/install/check_installs.py
+
+bench: setup
+	$(BIN)/cmake -B build/bench $(CMAKE_FLAGS) -DBUILD_TESTING=OFF -DISOBATCH_BUILD_BENCHMARKS=ON
+	$(BIN)/cmake --build build/bench
+	$(BIN)/python benchmarks/run.py --native build/bench/benchmarks/cpp/isobatch_benchmarks \
+	    $(if $(DATA),--data "$(DATA)")
+
+lint: setup .venv/.linters
+	$(BIN)/clang-format --dry-run --Werror $(CXX_SOURCES)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+tidy: .venv/.linters
+	$(BIN)/cmake -B build/tidy $(CMAKE_FLAGS) -DISOBATCH_BUILD_PYTHON=ON \
+	    -DISOBATCH_BUILD_BENCHMARKS=ON -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
+	printf '%s\n' $(filter %.cpp,$(CXX_SOURCES)) | \
+	    xargs -P $$(getconf _NPROCESSORS_ONLN) -n 1 $(BIN)/clang-tidy --quiet -p build/tidy
+
+sanitize: .venv/.dependencies
+	$(BIN)/cmake -B build/sanitize $(CMAKE_FLAGS) -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS=-O1 \
+	    -DISOBATCH_SANITIZE=address,undefined -DISOBATCH_WERROR=ON
+	$(BIN)/cmake --build build/sanitize
+	$(BIN)/ctest --test-dir build/sanitize --output-on-failure
+
+format: .venv/.linters
+	$(BIN)/clang-format -i $(CXX_SOURCES)
+	$(BIN)/ruff check --fix --quiet --select I .
+	$(BIN)/ruff format .
+
+clean:
+	rm -rf build .venv/.isobatch

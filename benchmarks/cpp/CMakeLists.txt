@@ -1,0 +1,12 @@
+find_package(benchmark 1.7 QUIET CONFIG)
+if(NOT benchmark_FOUND)
+  set(BENCHMARK_ENABLE_TESTING OFF CACHE BOOL "")
+  set(BENCHMARK_ENABLE_INSTALL OFF CACHE BOOL "")
+  FetchContent_Declare(
+    benchmark GIT_REPOSITORY https://github.com/google/benchmark.git GIT_TAG v1.9.1 GIT_SHALLOW ON)
+  FetchContent_MakeAvailable(benchmark)
+endif()
+
+add_executable(isobatch_benchmarks loaders_benchmark.cpp workload.cpp)
+isobatch_configure(isobatch_benchmarks)
+target_link_libraries(isobatch_benchmarks PRIVATE isobatch::loaders benchmark::benchmark_main)

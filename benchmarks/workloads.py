@@ -1,0 +1,78 @@
+"""The datasets that the benchmarks run on."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch_geometric.data import Data, Dataset, InMemoryDataset
+
+from isobatch.datasets import GeneratedMolecules
+
+MOLHIV_GRAPHS = 41_127
+
+
+class Molhiv(InMemoryDataset):
+    """An .npz of `num_nodes`, `num_edges`, `x`, `edge_index`, `edge_attr` and `y`, in OGB's dtypes."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        arrays = np.load(path)
+        wide = {k: torch.from_numpy(arrays[k]).long() for k in ("x", "edge_index", "edge_attr")}
+        self.data = Data(**wide, y=torch.from_numpy(arrays["y"]).float().view(-1, 1))
+        nodes, edges = (
+            torch.from_numpy(np.cumsum([0, *arrays[key].tolist()]))
+            for key in ("num_nodes", "num_edges")
+        )
+        graphs = torch.arange(len(nodes))
+        self.slices = {"x": nodes, "edge_index": edges, "edge_attr": edges, "y": graphs}
+
+
+def molecules(path: Path | None, count: int = MOLHIV_GRAPHS) -> InMemoryDataset:
+    return GeneratedMolecules(count) if path is None else Molhiv(path)
+
+
+def mean_sizes(dataset: InMemoryDataset) -> tuple[float, float]:
+    nodes, edges = (int(dataset.slices[key][-1]) / len(dataset) for key in ("x", "edge_index"))
+    return nodes, edges
+
+
+class Lazy(Dataset):
+    """Makes a new object for every access."""
+
+    def __init__(self, graphs: list[Data]) -> None:
+        super().__init__()
+        self.graphs = graphs
+
+    def len(self) -> int:
+        return len(self.graphs)
+
+    def get(self, index: int) -> Data:
+        return self.graphs[index].clone()
+
+
+def to_float(graph: Data) -> Data:
+    graph.x = graph.x.float()
+    return graph
+
+
+class Stopwatch:
+    """Adds up the time that this process spends inside `dataset[i]` of PyG datasets."""
+
+    def __init__(self) -> None:
+        self.seconds = 0.0
+        self._original = Dataset.__getitem__
+
+    def __enter__(self) -> "Stopwatch":
+        def timed(dataset: Dataset, index: Any) -> Any:
+            start = time.perf_counter()
+            item = self._original(dataset, index)
+            self.seconds += time.perf_counter() - start
+            return item
+
+        Dataset.__getitem__ = timed
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        Dataset.__getitem__ = self._original

@@ -1,0 +1,7 @@
+cmake_minimum_required(VERSION 3.24)
+project(pack_and_pad LANGUAGES CXX)
+
+find_package(isobatch REQUIRED)
+
+add_executable(pack_and_pad pack_and_pad.cpp)
+target_link_libraries(pack_and_pad PRIVATE isobatch::loaders)

@@ -1,0 +1,40 @@
+find_package(GTest 1.12 QUIET CONFIG)
+if(NOT GTest_FOUND)
+  set(INSTALL_GTEST OFF CACHE BOOL "")
+  FetchContent_Declare(
+    googletest GIT_REPOSITORY https://github.com/google/googletest.git GIT_TAG v1.15.2
+    GIT_SHALLOW ON)
+  FetchContent_MakeAvailable(googletest)
+endif()
+
+add_executable(
+  isobatch_tests
+  buffer_test.cpp
+  collator_test.cpp
+  column_test.cpp
+  dtype_test.cpp
+  options_test.cpp
+  prefetcher_test.cpp
+  samplers_test.cpp
+  trim_test.cpp)
+isobatch_configure(isobatch_tests)
+target_link_libraries(isobatch_tests PRIVATE isobatch::loaders GTest::gtest_main)
+
+include(GoogleTest)
+gtest_discover_tests(isobatch_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 120)
+
+if(NOT ISOBATCH_SANITIZE)
+  add_test(
+    NAME InstalledPackage.BuildsAndRunsTheExample
+    COMMAND
+      ${CMAKE_COMMAND} -DBUILD=${PROJECT_BINARY_DIR} -DEXAMPLE=${PROJECT_SOURCE_DIR}/examples/cpp
+      -DCOMPILER=${CMAKE_CXX_COMPILER} -DGENERATOR=${CMAKE_GENERATOR} -P
+      ${CMAKE_CURRENT_SOURCE_DIR}/installed_package.cmake)
+  set_tests_properties(InstalledPackage.BuildsAndRunsTheExample
+                       PROPERTIES PASS_REGULAR_EXPRESSION "batch 0 0 0 1 1 2 3 3")
+  foreach(isa IN LISTS ISOBATCH_ISAS)
+    add_test(NAME Kernels.ShareNoWeakSymbols.${isa}
+             COMMAND ${CMAKE_NM} --defined-only $<TARGET_OBJECTS:isobatch_loaders_${isa}>)
+    set_tests_properties(Kernels.ShareNoWeakSymbols.${isa} PROPERTIES FAIL_REGULAR_EXPRESSION " W ")
+  endforeach()
+endif()

@@ -1,0 +1,106 @@
+#include "isobatch/loaders/prefetcher.hpp"
+
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <thread>
+
+#include "support.hpp"
+
+namespace isobatch::testing {
+namespace {
+
+Batch numbered(std::int64_t index) {
+  Batch batch;
+  batch.num_real_graphs = index;
+  return batch;
+}
+
+std::int64_t next_number(Prefetcher& prefetcher) {
+  const auto batch = prefetcher.next();
+  return batch ? batch->num_real_graphs : -1;
+}
+
+Integers drain(Prefetcher& prefetcher) {
+  Integers numbers;
+  while (const auto batch = prefetcher.next()) numbers.push_back(batch->num_real_graphs);
+  return numbers;
+}
+
+TEST(Prefetcher, DeliversInOrderAtAnyDepth) {
+  for (const std::int64_t depth : {0, 1, 2, 7, 5000}) {
+    Prefetcher prefetcher(numbered, 2000, depth);
+    EXPECT_EQ(drain(prefetcher), range(2000));
+    EXPECT_FALSE(prefetcher.next());
+  }
+}
+
+TEST(Prefetcher, WorksAheadUnaskedButNoFurtherThanItsDepth) {
+  std::atomic<std::int64_t> made{0};
+  std::atomic<std::int64_t> asked_for{0};
+  std::atomic<bool> too_far{false};
+  const auto make = [&](std::int64_t index) {
+    if (index >= asked_for + 4) too_far = true;
+    ++made;
+    return numbered(index);
+  };
+  Prefetcher prefetcher(make, 500, 4);
+  while (made < 4) std::this_thread::yield();
+  EXPECT_TRUE(prefetcher.ready());
+  for (const std::int64_t index : range(500)) {
+    ++asked_for;
+    ASSERT_EQ(next_number(prefetcher), index);
+  }
+  EXPECT_FALSE(too_far);
+  EXPECT_EQ(made, 500);
+}
+
+TEST(Prefetcher, ThrowsInTurnAndCarriesOn) {
+  Prefetcher prefetcher(
+      [](std::int64_t index) {
+        if (index == 1) fail("batch ", index);
+        return numbered(index);
+      },
+      4, 4);
+  EXPECT_EQ(next_number(prefetcher), 0);
+  EXPECT_TRUE(throws<std::invalid_argument>([&] { return prefetcher.next(); }, "batch 1"));
+  EXPECT_EQ(drain(prefetcher), (Integers{2, 3}));
+}
+
+TEST(Prefetcher, CanBeStoppedOrAbandonedAnywhere) {
+  for (const std::int64_t taken : range(200)) {
+    Prefetcher prefetcher(numbered, 20, 3);
+    for (const std::int64_t index : range(taken % 20)) ASSERT_EQ(next_number(prefetcher), index);
+    if (taken % 2 == 0) continue;
+    prefetcher.stop();
+    ASSERT_EQ(next_number(prefetcher), taken % 20);
+  }
+}
+
+TEST(Prefetcher, CollatesAPlan) {
+  std::mt19937_64 random(0);
+  const GraphTable table = make_table(random_graphs(random, 100, 10));
+  const Plan plan = Plan::chunks(range(100), 7);
+  const Collator collator(table.schema());
+  Prefetcher prefetcher(collator, table, plan);
+  Integers labels;
+  while (const auto batch = prefetcher.next()) {
+    for (const std::int64_t label : integers((*batch)["y"])) labels.push_back(label);
+  }
+  EXPECT_EQ(labels, range(100));
+}
+
+TEST(Prefetcher, ContinuesInAForkedChild) {
+  Prefetcher prefetcher(numbered, 50, 4);
+  const pid_t child = fork();
+  const bool complete = drain(prefetcher) == range(50);
+  if (child == 0) _exit(complete && num_threads() == 1 ? 0 : 1);
+  int status = -1;
+  ASSERT_EQ(waitpid(child, &status, 0), child);
+  EXPECT_EQ(status, 0);
+  EXPECT_TRUE(complete);
+}
+
+}  // namespace
+}  // namespace isobatch::testing

@@ -1,0 +1,45 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded",
+    derandomize="ISOBATCH_EXAMPLES" not in os.environ,
+    max_examples=int(os.environ.get("ISOBATCH_EXAMPLES", 60)),
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = Path(os.environ.get("ISOBATCH_DATA", ROOT.parent / "shared" / "data"))
+    if not (folder / "molhiv.npz").exists():
+        pytest.skip("no public datasets: set ISOBATCH_DATA to their folder")
+    return folder
+
+
+@pytest.fixture
+def tu_folder(real_data, tmp_path):
+    """PyG writes beside a dataset, so it gets a copy."""
+
+    def copy(name):
+        (tmp_path / name / "raw").mkdir(parents=True)
+        for file in (real_data / "tu" / name / "raw").iterdir():
+            shutil.copyfile(file, tmp_path / name / "raw" / file.name)
+        return tmp_path
+
+    return copy

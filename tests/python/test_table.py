@@ -1,0 +1,71 @@
+import pytest
+import torch
+from support import Stored, assert_same, every_source, graph, hetero, varied
+from torch.utils import dlpack
+
+from isobatch import GraphTable, InvalidGraphError, _native
+
+
+@pytest.mark.parametrize("source", [list, Stored])
+def test_it_is_a_snapshot(source):
+    graphs = [graph(n, tags=["a"]) for n in (2, 3)]
+    dataset = source([data.clone() for data in graphs])
+    table = GraphTable.from_dataset(dataset)
+    for holder in (dataset, table):
+        holder[0].x.zero_()
+        holder[0].tags.append("b")
+    assert_same(table[0].x, graphs[0].x)
+    assert table[0].tags == ["a"]
+
+
+@every_source
+def test_indexing(source):
+    graphs = varied(5)
+    table = GraphTable.from_dataset(source(graphs))
+    assert_same(table[-1], graphs[4])
+    assert_same(table[torch.tensor(2)], graphs[2])
+    for index in (slice(1, None, 2), [1, -2], torch.tensor([1, 3]), torch.arange(5) % 2 == 1):
+        assert_same(list(table[index]), [graphs[1], graphs[3]])
+    assert len(table[[]]) == 0
+    with pytest.raises(IndexError, match="index 5"):
+        table[5]
+    with pytest.raises(TypeError, match="integers"):
+        table["x"]
+
+
+def test_it_answers_like_a_pyg_dataset():
+    dataset = Stored(varied(6))
+    table = GraphTable.from_dataset(dataset)
+    answers = []
+    for holder in (table, dataset):
+        torch.manual_seed(1)
+        order = [int(data.y) for data in holder.shuffle()]
+        answers.append(
+            (order, holder[:2].num_classes, holder.num_features, holder.num_edge_features)
+        )
+    assert answers[0] == answers[1]
+    assert table.nbytes == sum(value.nbytes for _, value in dataset._data)
+    assert repr(table) == "GraphTable(6 graphs: x, edge_index, y)"
+
+
+def test_it_takes_the_union_of_types_over_all_graphs():
+    bare = hetero(2, 2)
+    del bare["i"], bare["u", "buys", "i"]
+    table = GraphTable.from_dataset(iter([bare] * 200 + [hetero(1, 4)]))
+    assert (table[0]["i"].num_nodes, table[200]["i"].num_nodes) == (0, 4)
+
+
+def test_what_it_refuses():
+    with pytest.raises(ValueError, match="at least one graph"):
+        GraphTable.from_dataset([])
+    with pytest.raises(TypeError, match="not tuples"):
+        GraphTable.from_dataset([(graph(1), 1)])
+    with pytest.raises(InvalidGraphError, match="graph 1024 has no 'y'"):
+        GraphTable.from_dataset([graph(1, y=1)] * 1024 + [graph(1)])
+
+
+def test_tensors_also_cross_without_dlpacks_c_interface():
+    bridge = _native.TensorBridge(torch.Tensor, dlpack.to_dlpack, dlpack.from_dlpack, None)
+    tensors = [torch.randn(n, 4).bfloat16()[:, 1:] for n in (2, 0, 3)]
+    assert_same(bridge.to_tensor(bridge.read_pieces(tensors, 0)), torch.cat(tensors))
+    assert bridge.read_pieces([torch.eye(2).to_sparse()], 0) is None
