@@ -18,7 +18,7 @@ setup: .venv/.isobatch
 	touch $@
 
 .venv/.isobatch: .venv/.dependencies $(NATIVE_INPUTS)
-	$(BIN)/python -m pip install --no-build-isolation -Cbuild-dir=build/python --editable .
+	$(BIN)/python -m pip install --quiet --no-build-isolation -Cbuild-dir=build/python -Cinstall.strip=false --editable .
 	touch $@
 
 .venv/.linters: .venv/.dependencies

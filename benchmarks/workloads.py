@@ -1,5 +1,6 @@
 """The datasets that the benchmarks run on."""
 
+import copy
 import time
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 import torch
 from torch_geometric.data import Data, Dataset, InMemoryDataset
 
+from isobatch import FixedSizeOptions
 from isobatch.datasets import GeneratedMolecules
 
 MOLHIV_GRAPHS = 41_127
@@ -29,13 +31,24 @@ class Molhiv(InMemoryDataset):
         self.slices = {"x": nodes, "edge_index": edges, "edge_attr": edges, "y": graphs}
 
 
-def molecules(path: Path | None, count: int = MOLHIV_GRAPHS) -> InMemoryDataset:
-    return GeneratedMolecules(count) if path is None else Molhiv(path)
+def molecules(folder: Path | None, count: int = MOLHIV_GRAPHS) -> InMemoryDataset:
+    return GeneratedMolecules(count) if folder is None else Molhiv(folder / "molhiv.npz")
 
 
-def mean_sizes(dataset: InMemoryDataset) -> tuple[float, float]:
-    nodes, edges = (int(dataset.slices[key][-1]) / len(dataset) for key in ("x", "edge_index"))
-    return nodes, edges
+def fresh(dataset: InMemoryDataset, transform: Any = None) -> InMemoryDataset:
+    """The same storage, without the items that PyG has cached."""
+    result = copy.copy(dataset)
+    result._data_list, result.transform = None, transform
+    return result
+
+
+def sizes_of(dataset: InMemoryDataset) -> np.ndarray:
+    return np.stack([np.diff(dataset.slices[key].numpy()) for key in ("x", "edge_index")], axis=1)
+
+
+def mean_budget(dataset: InMemoryDataset, graphs_per_batch: int) -> FixedSizeOptions:
+    nodes, edges = (int(mean * graphs_per_batch) for mean in sizes_of(dataset).mean(axis=0))
+    return FixedSizeOptions(nodes + 1, edges, graphs_per_batch * 3 // 2 + 1)
 
 
 class Lazy(Dataset):

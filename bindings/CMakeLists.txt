@@ -9,6 +9,7 @@ pybind11_add_module(
   src/bind_tables.cpp
   src/column_reader.cpp
   src/module.cpp
+  src/object_prefetch.cpp
   src/tensor_bridge.cpp)
 isobatch_configure(_native)
 target_link_libraries(_native PRIVATE isobatch::loaders)

@@ -81,9 +81,10 @@ void bind_column(py::module_& module) {
 void bind_columns(py::module_& module) {
   bind_offsets(module);
   bind_column(module);
+  module.def("attribute_of", attribute_of);
   module.def("transpose", transpose);
   py::class_<TensorBridge>(module, "TensorBridge")
-      .def(py::init<py::type, py::object, py::object, py::object>(), "tensor_type"_a, "to_dlpack"_a,
+      .def(py::init<py::object, py::object, py::object, py::object>(), "sample"_a, "to_dlpack"_a,
            "from_dlpack"_a, "exchange_api"_a)
       .def("read_pieces", read_pieces)
       .def("read_flat", read_flat)

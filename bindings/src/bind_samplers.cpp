@@ -1,5 +1,7 @@
 #include <pybind11/native_enum.h>
 
+#include <numeric>
+#include <random>
 #include <string>
 #include <vector>
 
@@ -57,9 +59,22 @@ std::vector<std::int64_t> totals(const PackingProblem& problem, const Plan& plan
   return result;
 }
 
+// Fisher-Yates with the draws of `torch.randperm`, modulo bias included.
+IndexArray permutation(std::uint32_t count, std::uint32_t seed) {
+  IndexArray order(count);
+  std::int64_t* values = order.mutable_data();
+  std::iota(values, values + count, 0);
+  std::mt19937 random(seed);
+  for (std::uint32_t i = 0; i + 1 < count; ++i) {
+    std::swap(values[i], values[i + (static_cast<std::uint32_t>(random()) % (count - i))]);
+  }
+  return order;
+}
+
 }  // namespace
 
 void bind_samplers(py::module_& module) {
+  module.def("permutation", permutation);
   py::native_enum<OverSizeStrategy>(module, "OverSize", "enum.Enum")
       .value("Error", OverSizeStrategy::Error)
       .value("Skip", OverSizeStrategy::Skip)

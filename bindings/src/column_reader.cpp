@@ -7,13 +7,11 @@
 namespace isobatch::python {
 namespace {
 
-// Python objects of shuffled graphs lie far apart.
-constexpr Py_ssize_t kObjectsAhead = 8;
+constexpr Py_ssize_t kLead = 12;
 
-void prefetch_ahead(const py::list& list, Py_ssize_t index) {
-  if (index + kObjectsAhead < PyList_GET_SIZE(list.ptr())) {
-    __builtin_prefetch(PyList_GET_ITEM(list.ptr(), index + kObjectsAhead));
-  }
+void prefetch_dicts_ahead_of(const py::list& dicts, Py_ssize_t index) {
+  prefetch_object(item_or_null(dicts, index + kLead));
+  prefetch_entries(item_or_null(dicts, index + (kLead / 2)));
 }
 
 /// The axes [0, before_end) come before the rows and [after_begin, rank) after them.
@@ -74,6 +72,27 @@ bool is_same_key(PyObject* key, PyObject* expected) {
 
 }  // namespace
 
+py::list attribute_of(const py::list& objects, const py::str& name) {
+  const auto count = static_cast<Py_ssize_t>(objects.size());
+  const py::list dicts(count);
+  for (Py_ssize_t i = -kLead; i < count; ++i) {
+    prefetch_object(item_or_null(objects, i + kLead));
+    if (i < 0) continue;
+    PyObject* dict = PyObject_GenericGetDict(PyList_GET_ITEM(objects.ptr(), i), nullptr);
+    if (dict == nullptr) throw py::error_already_set();
+    PyList_SET_ITEM(dicts.ptr(), i, dict);
+  }
+  const py::list values(count);
+  for (Py_ssize_t i = -kLead; i < count; ++i) {
+    prefetch_dicts_ahead_of(dicts, i);
+    if (i < 0) continue;
+    PyObject* value = Py_XNewRef(PyDict_GetItem(PyList_GET_ITEM(dicts.ptr(), i), name.ptr()));
+    if (value == nullptr) value = py::getattr(objects[i], name).release().ptr();
+    PyList_SET_ITEM(values.ptr(), i, value);
+  }
+  return values;
+}
+
 std::optional<py::dict> transpose(const py::list& mappings) {
   const auto count = static_cast<Py_ssize_t>(mappings.size());
   if (count == 0 || !PyDict_CheckExact(PyList_GET_ITEM(mappings.ptr(), 0))) return std::nullopt;
@@ -84,8 +103,9 @@ std::optional<py::dict> transpose(const py::list& mappings) {
     columns[key] = list;
     lists.emplace_back(key.ptr(), list.ptr());
   }
-  for (Py_ssize_t graph = 0; graph < count; ++graph) {
-    prefetch_ahead(mappings, graph);
+  for (Py_ssize_t graph = -kLead; graph < count; ++graph) {
+    prefetch_dicts_ahead_of(mappings, graph);
+    if (graph < 0) continue;
     PyObject* mapping = PyList_GET_ITEM(mappings.ptr(), graph);
     if (!PyDict_CheckExact(mapping) || PyDict_GET_SIZE(mapping) != std::ssize(lists)) {
       return std::nullopt;
@@ -111,8 +131,9 @@ std::optional<Column> read_pieces(const TensorBridge& bridge, const py::list& te
   Split split{};
   std::int64_t row_bytes = 0;
   TensorView view;
-  for (Py_ssize_t graph = 0; graph < count; ++graph) {
-    prefetch_ahead(tensors, graph);
+  for (Py_ssize_t graph = -TensorPrefetcher::kLead; graph < count; ++graph) {
+    bridge.prefetcher().ahead_of(tensors, graph);
+    if (graph < 0) continue;
     PyObject* tensor = PyList_GET_ITEM(tensors.ptr(), graph);
     if (tensor == Py_None) continue;
     if (!bridge.view(tensor, view)) return std::nullopt;

@@ -9,6 +9,9 @@
 // Python then converts the values or says what is wrong with them.
 namespace isobatch::python {
 
+/// `getattr(object, name)` for each object, where the attribute is normally in `__dict__`.
+py::list attribute_of(const py::list& objects, const py::str& name);
+
 /// From one dict for each graph to one list for each key. All must have the same keys in one order.
 std::optional<py::dict> transpose(const py::list& mappings);
 

@@ -105,9 +105,10 @@ bool is_true(PyObject* result) {
 
 }  // namespace
 
-TensorBridge::TensorBridge(py::type tensor_type, py::object to_dlpack, py::object from_dlpack,
+TensorBridge::TensorBridge(const py::object& sample, py::object to_dlpack, py::object from_dlpack,
                            const py::object& exchange_api)
-    : tensor_type_(std::move(tensor_type)),
+    : prefetcher_(sample),
+      tensor_type_(py::type::of(sample)),
       to_dlpack_(std::move(to_dlpack)),
       from_dlpack_(std::move(from_dlpack)),
       requires_grad_(tensor_type_.attr("requires_grad")),

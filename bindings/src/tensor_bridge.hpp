@@ -7,6 +7,7 @@
 
 #include "dlpack.hpp"
 #include "isobatch/core/array.hpp"
+#include "object_prefetch.hpp"
 #include "python_support.hpp"
 
 namespace isobatch::python {
@@ -26,19 +27,21 @@ struct TensorView {
 /// Passes tensors to and from PyTorch through DLPack, without copying and without linking it.
 class TensorBridge {
  public:
-  /// `exchange_api` is the capsule of DLPack's C entry points, which is faster than the two
-  /// functions, or None.
-  TensorBridge(py::type tensor_type, py::object to_dlpack, py::object from_dlpack,
+  /// `sample` is any plain tensor. `exchange_api` is the capsule of DLPack's C entry points, which
+  /// is faster than the two functions, or None.
+  TensorBridge(const py::object& sample, py::object to_dlpack, py::object from_dlpack,
                const py::object& exchange_api);
 
   /// False for anything whose memory does not tell all: subclasses, sparse tensors, other
   /// devices, unknown dtypes, tensors that record gradients, and lazily negated or conjugated ones.
   [[nodiscard]] bool view(PyObject* object, TensorView& view) const;
   [[nodiscard]] py::object wrap(Array array) const;
+  [[nodiscard]] const TensorPrefetcher& prefetcher() const { return prefetcher_; }
 
  private:
   [[nodiscard]] bool has_hidden_state(PyObject* object, DType dtype) const;
 
+  TensorPrefetcher prefetcher_;
   py::type tensor_type_;
   py::object to_dlpack_;
   py::object from_dlpack_;

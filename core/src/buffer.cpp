@@ -1,5 +1,7 @@
 #include "isobatch/core/buffer.hpp"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -29,7 +31,17 @@ std::int64_t bytes_of_class(std::size_t size_class) {
 }
 
 std::byte* allocate_aligned(std::int64_t bytes) {
-  return static_cast<std::byte*>(operator new(bytes, std::align_val_t{kBufferAlignment}));
+  auto* data = static_cast<std::byte*>(operator new(bytes, std::align_val_t{kBufferAlignment}));
+#ifdef MADV_HUGEPAGE
+  // Large pages spare shuffled reads most of their page walks. It is only advice, and may fail.
+  constexpr std::int64_t kLargePage = 2 << 20;
+  if (bytes >= 2 * kLargePage) {
+    const auto skip =
+        static_cast<std::int64_t>(-reinterpret_cast<std::uintptr_t>(data) % kLargePage);
+    madvise(data + skip, (bytes - skip) / kLargePage * kLargePage, MADV_HUGEPAGE);
+  }
+#endif
+  return data;
 }
 
 void free_aligned(std::byte* data) { operator delete(data, std::align_val_t{kBufferAlignment}); }

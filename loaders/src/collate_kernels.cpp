@@ -8,9 +8,8 @@ namespace isobatch::ISOBATCH_ISA {
 namespace {
 
 constexpr std::int64_t kCacheLine = 64;
-// Shuffled graphs lie far apart, and are too short for the hardware prefetcher to catch on.
-constexpr std::int64_t kGraphsAhead = 2;
-constexpr std::int64_t kBytesAhead = 2048;
+constexpr std::int64_t kBytesAhead = 8192;
+constexpr std::int64_t kBytesPerGraph = 4096;
 
 const std::byte* source(const PlaneRun& run, std::int64_t graph) {
   return run.pieces[graph].data + (run.plane * run.pieces[graph].plane_stride);
@@ -20,18 +19,33 @@ std::int64_t rows_of(const PlaneRun& run, std::int64_t graph) {
   return run.starts[graph + 1] - run.starts[graph];
 }
 
-[[gnu::always_inline]] inline void prefetch(const PlaneRun& run, std::int64_t graph) {
-  if (graph >= run.count) return;
-  const std::byte* data = source(run, graph);
-  const std::int64_t bytes = rows_of(run, graph) * run.pieces[graph].row_stride;
-  for (std::int64_t at = 0; at < bytes && at < kBytesAhead; at += kCacheLine) {
-    __builtin_prefetch(data + at);
+// Shuffled graphs lie far apart, and are too short for the hardware prefetcher to catch on.
+class Lookahead {
+ public:
+  explicit Lookahead(const PlaneRun& run) : run_(run), rows_(kBytesAhead / run.row_bytes) {}
+
+  [[gnu::always_inline]] void pass(std::int64_t graph) {
+    for (; next_ < run_.count && run_.starts[next_] <= run_.starts[graph + 1] + rows_; ++next_) {
+      const std::byte* data = source(run_, next_);
+      const std::int64_t bytes = rows_of(run_, next_) * run_.pieces[next_].row_stride;
+      if (bytes <= 0) continue;
+      for (std::int64_t at = 0; at < bytes && at < kBytesPerGraph; at += kCacheLine) {
+        __builtin_prefetch(data + at);
+      }
+      __builtin_prefetch(data + bytes - 1);
+    }
   }
-}
+
+ private:
+  const PlaneRun& run_;
+  std::int64_t rows_;
+  std::int64_t next_ = 0;
+};
 
 void copy(const PlaneRun& run) {
+  Lookahead lookahead(run);
   for (std::int64_t graph = 0; graph < run.count; ++graph) {
-    prefetch(run, graph + kGraphsAhead);
+    lookahead.pass(graph);
     copy_rows(run.pieces[graph], run.plane, rows_of(run, graph), run.row_bytes,
               run.out + (run.starts[graph] * run.row_bytes));
   }
@@ -56,8 +70,9 @@ template <typename Unsigned>
 bool offset(const PlaneRun& run, const std::int64_t* bases) {
   const auto row_size = run.row_bytes / static_cast<std::int64_t>(sizeof(Unsigned));
   Unsigned signs = 0;
+  Lookahead lookahead(run);
   for (std::int64_t graph = 0; graph < run.count; ++graph) {
-    prefetch(run, graph + kGraphsAhead);
+    lookahead.pass(graph);
     const auto base = static_cast<Unsigned>(bases[graph]);
     const auto last = static_cast<Unsigned>(bases[graph + 1] - bases[graph] - 1);
     const std::byte* in = source(run, graph);

@@ -15,6 +15,7 @@ from torch_geometric.data import Batch, Data, TemporalData
 from torch_geometric.loader import DataLoader as PygLoader
 
 from isobatch import DataLoader, GraphTable, IsobatchWarning
+from isobatch.datasets import GeneratedMolecules
 
 
 def assert_like_pyg(dataset, batch_size=2, **arguments):
@@ -97,6 +98,14 @@ def test_uses_random_numbers_when_pyg_does(order, source, workers):
             log += [(batch.y, torch.rand(1)) for batch in islice(batches, steps)]
         logs.append(log)
     assert_same(*logs)
+
+
+def test_a_large_dataset_is_shuffled_as_in_pyg():
+    dataset, orders = GeneratedMolecules(70_000), []
+    for cls in (DataLoader, PygLoader):
+        torch.manual_seed(1)
+        orders.append(list(islice(cls(dataset, 50, True), 2)))
+    assert_same(*orders)
 
 
 def test_an_endless_sampler_is_read_as_it_goes():

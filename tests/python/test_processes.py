@@ -61,7 +61,9 @@ def test_workers_give_what_pygs_give(persistent):
         loader = cls(dataset, 3, True, num_workers=2, persistent_workers=persistent)
         results.append([*loader, *loader])
     assert_same(*results)
-    assert_same(results[0][0]._inc_dict["u", "buys", "i"], results[1][0]._inc_dict["u", "buys", "i"])
+    assert_same(
+        results[0][0]._inc_dict["u", "buys", "i"], results[1][0]._inc_dict["u", "buys", "i"]
+    )
 
 
 @every_loader

@@ -65,7 +65,7 @@ def test_what_it_refuses():
 
 
 def test_tensors_also_cross_without_dlpacks_c_interface():
-    bridge = _native.TensorBridge(torch.Tensor, dlpack.to_dlpack, dlpack.from_dlpack, None)
+    bridge = _native.TensorBridge(torch.ones(1), dlpack.to_dlpack, dlpack.from_dlpack, None)
     tensors = [torch.randn(n, 4).bfloat16()[:, 1:] for n in (2, 0, 3)]
     assert_same(bridge.to_tensor(bridge.read_pieces(tensors, 0)), torch.cat(tensors))
     assert bridge.read_pieces([torch.eye(2).to_sparse()], 0) is None

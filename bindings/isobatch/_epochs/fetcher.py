@@ -111,7 +111,12 @@ class Fetcher:
         return map(fetch, batches)
 
     def through_torch(
-        self, loader: DataLoader[Any], batches: Any, *, pin_memory: bool = False, seeded: bool = False
+        self,
+        loader: DataLoader[Any],
+        batches: Any,
+        *,
+        pin_memory: bool = False,
+        seeded: bool = False,
     ) -> Iterator[Any]:
         """For an iterable dataset, `batches` is the `BatchSampler` that says how to cut it.
 

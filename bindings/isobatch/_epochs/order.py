@@ -15,7 +15,13 @@ from torch.utils.data import (
     WeightedRandomSampler,
 )
 
-from isobatch._epochs.randomness import ReseedWatch, draw_seed, draw_seeds, isolated_randomness
+from isobatch._epochs.randomness import (
+    ReseedWatch,
+    draw_seed,
+    draw_seeds,
+    isolated_randomness,
+    seeded_permutation,
+)
 from isobatch._native import Plan
 from isobatch._reading.block import Indices
 from isobatch._reading.datasets import as_indices
@@ -66,8 +72,7 @@ def draw(sampler: Iterable[Any], size: int) -> Draw:
     shuffle: Any = sampler
     count, generator = len(shuffle), shuffle.generator
     if generator is None:
-        private = torch.Generator().manual_seed(draw_seed())
-        return Draw(as_indices(torch.randperm(count, generator=private), size))
+        return Draw(as_indices(seeded_permutation(count, draw_seed()), size))
     order = as_indices(torch.randperm(count, generator=generator), size)
     return Draw(order, lambda: torch.randperm(count, generator=generator))
 

@@ -3,10 +3,16 @@
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+
+from isobatch import _native
+
+# From here on PyTorch shuffles with wider draws.
+_NATIVE_PERMUTATION_LIMIT = (2**32 - 1) // 20
 
 
 class Seeds(NamedTuple):
@@ -18,6 +24,25 @@ class Seeds(NamedTuple):
 def draw_seed(generator: torch.Generator | None = None) -> int:
     """One draw, the same as PyTorch's loaders and samplers make."""
     return int(torch.empty((), dtype=torch.int64).random_(generator=generator).item())
+
+
+def _torch_permutation(count: int, seed: int) -> Any:
+    return torch.randperm(count, generator=torch.Generator().manual_seed(seed)).numpy()
+
+
+@cache
+def _native_permutation_agrees() -> bool:
+    return np.array_equal(_native.permutation(1000, 7), _torch_permutation(1000, 2**40 + 7))
+
+
+def seeded_permutation(count: int, seed: int) -> Any:
+    """What `torch.randperm` gives on a new generator.
+
+    That function wakes OpenMP's threads, which then spin through most of an epoch.
+    """
+    if count < _NATIVE_PERMUTATION_LIMIT and _native_permutation_agrees():
+        return _native.permutation(count, seed % 2**32)
+    return _torch_permutation(count, seed)
 
 
 def draw_seeds(*, beyond_torch: bool) -> Seeds:

@@ -99,6 +99,8 @@ def without_transforms(dataset: Any) -> Any:
 
 
 def get_items(dataset: Any, indices: Sequence[Any]) -> list[Any]:
+    if type(dataset) is list and len(indices) > 1:
+        return list(operator.itemgetter(*indices)(dataset))
     if get_many := getattr(type(dataset), "__getitems__", None):
         return list(get_many(dataset, indices))
     return [dataset[index] for index in indices]

@@ -12,15 +12,13 @@ from torch_geometric.data import Batch, Data, HeteroData
 from torch_geometric.data.data import BaseData
 from torch_geometric.typing import TensorFrame
 
-from isobatch._native import InvalidGraphError, Offsets, transpose
+from isobatch._native import InvalidGraphError, Offsets, attribute_of, transpose
 from isobatch._reading import rules
 from isobatch._reading.attributes import AttributeReader
 from isobatch._reading.block import Block, FieldSpec, StoreSpec, Structure
 from isobatch._reading.conform import fail_on_missing_key
 from isobatch._reading.tensors import BRIDGE
 
-_STORE = operator.attrgetter("_store")
-_MAPPING = operator.attrgetter("_mapping")
 _ARRAYS = (Tensor, np.ndarray, TensorFrame)
 _MAX_NODES = 2**40
 
@@ -44,7 +42,7 @@ class _ItemReader:
         exclude: frozenset[str],
         copy_from_devices: bool,
     ) -> None:
-        self.items = items
+        self.items = list(items)
         self.exclude = exclude
         self.copy_from_devices = copy_from_devices
         self.cls = type(items[0])
@@ -73,7 +71,7 @@ class _ItemReader:
         if issubclass(self.cls, HeteroData):
             self._read_hetero()
         else:
-            stores = list(map(_STORE, self.items))
+            stores = attribute_of(self.items, "_store")
             self._read_store(StoreSpec(None, "graph"), stores, range(len(stores)))
         self.block.structure = self._structure()
         return self.block
@@ -83,11 +81,11 @@ class _ItemReader:
         return Structure(self.cls, tuple(self.stores), tuple(self.fields), custom_axes)
 
     def _read_hetero(self) -> None:
-        stores = [item._global_store for item in self.items]
+        stores = attribute_of(self.items, "_global_store")
         self._read_store(StoreSpec(None, "global"), stores, range(len(stores)))
         role: Any
         for role in ("node", "edge"):
-            by_type = list(map(operator.attrgetter(f"_{role}_store_dict"), self.items))
+            by_type = attribute_of(self.items, f"_{role}_store_dict")
             for key in dict.fromkeys(chain.from_iterable(by_type)):
                 stores = [types.get(key) for types in by_type]
                 present = [
@@ -100,7 +98,7 @@ class _ItemReader:
                     self.stores.append(spec)
 
     def _read_store(self, spec: StoreSpec, stores: list[Any], present: Sequence[int]) -> None:
-        columns = None if spec.partial else transpose(list(map(_MAPPING, stores)))
+        columns = None if spec.partial else transpose(attribute_of(stores, "_mapping"))
         if columns is None:
             columns = self._transpose_slowly(spec, stores, present)
         reader = AttributeReader(

@@ -13,7 +13,7 @@ from isobatch._native import Column, InvalidGraphError, Offsets, TensorBridge
 from isobatch._reading.block import Special
 
 BRIDGE = TensorBridge(
-    Tensor,
+    torch.empty(1, device="cpu"),
     dlpack.to_dlpack,  # type: ignore[attr-defined]
     getattr(torch._C, "_from_dlpack", dlpack.from_dlpack),
     getattr(Tensor, "__dlpack_c_exchange_api__", None),

@@ -1,0 +1,35 @@
+"""Times contenders in turn, so that a machine's drift falls on all alike."""
+
+import statistics
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+
+def seconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def drain(loader: Iterable[Any]) -> None:
+    for _ in loader:
+        pass
+
+
+def medians(measures: Mapping[Any, Callable[[], float]], rounds: int) -> dict[Any, float]:
+    """Each measure returns seconds. The first round is a warm-up."""
+    samples = [[measure() for measure in measures.values()] for _ in range(rounds + 1)][1:]
+    columns = zip(*samples, strict=True)
+    return dict(zip(measures, map(statistics.median, columns), strict=True))
+
+
+def versus(peer: float, ours: float) -> str:
+    return f"{ours * 1e3:,.1f} ms, **{peer / ours:,.1f}x**"
+
+
+def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """As Markdown, a row at a time."""
+    print(f"\n### {title}\n\n| {' | '.join(header)} |\n|{'---|' * len(header)}", flush=True)
+    for row in rows:
+        print(f"| {' | '.join(map(str, row))} |", flush=True)

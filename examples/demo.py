@@ -1,0 +1,125 @@
+"""Trains a small GIN on fixed-size batches, and times the loader beside PyG's."""
+
+import argparse
+import shutil
+import statistics
+import tempfile
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch_geometric.data import Batch, InMemoryDataset
+from torch_geometric.datasets import TUDataset
+from torch_geometric.loader import DataLoader as PygLoader
+from torch_geometric.nn import GIN, global_mean_pool
+
+from isobatch import FixedSizeDataLoader, FixedSizeOptions, FixedSizeStrategy
+from isobatch.datasets import GeneratedMolecules
+
+GRAPHS_PER_BATCH = 64
+WIDTH = 32
+
+
+def read_tu_folder(folder: Path) -> InMemoryDataset:
+    """Works on a copy, because PyG writes beside the files."""
+    edge_files = [*folder.glob("*_A.txt"), *folder.glob("raw/*_A.txt")]
+    if not edge_files:
+        raise SystemExit(f"{folder} is not a TU folder: it has no NAME_A.txt or raw/NAME_A.txt")
+    name, source = edge_files[0].name.removesuffix("_A.txt"), edge_files[0].parent
+    for part in ("graph_indicator", "graph_labels"):
+        if not (source / f"{name}_{part}.txt").exists():
+            raise SystemExit(f"{source} has no {name}_{part}.txt")
+    with tempfile.TemporaryDirectory() as root:
+        raw = Path(root, name, "raw")
+        raw.mkdir(parents=True)
+        for file in source.glob(f"{name}_*.txt"):
+            shutil.copyfile(file, raw / file.name)
+        return TUDataset(root, name)
+
+
+class Classifier(torch.nn.Module):
+    def __init__(self, num_classes: int) -> None:
+        super().__init__()
+        self.embed = torch.nn.LazyLinear(WIDTH)
+        self.gin = GIN(WIDTH, WIDTH, num_layers=2)
+        self.head = torch.nn.Linear(WIDTH, num_classes)
+
+    def forward(self, batch: Batch) -> Tensor:
+        if batch.x is None:
+            x = torch.ones(batch.num_nodes, 1)
+        else:
+            x = batch.x if batch.x.is_floating_point() else F.one_hot(batch.x[:, 0], 8).float()
+        x = self.gin(self.embed(x), batch.edge_index).relu()
+        return self.head(global_mean_pool(x, batch.batch, batch.num_graphs))
+
+
+def real_rows(model: Classifier, batch: Batch) -> tuple[Tensor, Tensor]:
+    return model(batch)[batch.graphs_mask], batch.y.view(-1).long()[batch.graphs_mask]
+
+
+@torch.no_grad()
+def accuracy(model: Classifier, loader: FixedSizeDataLoader) -> float:
+    results = (real_rows(model, batch) for batch in loader)
+    hits = torch.cat([scores.argmax(1) == labels for scores, labels in results])
+    return hits.float().mean().item()
+
+
+def epoch_seconds(loader: Iterable[Any]) -> float:
+    times = []
+    for _ in range(4):
+        start = time.perf_counter()
+        for _ in loader:
+            pass
+        times.append(time.perf_counter() - start)
+    return statistics.median(times[1:])
+
+
+def budget_for(dataset: InMemoryDataset) -> FixedSizeOptions:
+    sizes = torch.tensor([(graph.num_nodes, graph.num_edges) for graph in dataset])
+    nodes, edges = torch.maximum(
+        sizes.sum(0) * GRAPHS_PER_BATCH // len(sizes), sizes.amax(0)
+    ).tolist()
+    return FixedSizeOptions(nodes + 1, edges, GRAPHS_PER_BATCH * 3 // 2)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, help="a TU folder; by default, generated molecules")
+    parser.add_argument("--epochs", type=int, default=10)
+    arguments = parser.parse_args()
+
+    torch.manual_seed(0)
+    dataset = read_tu_folder(arguments.data) if arguments.data else GeneratedMolecules(8192)
+    dataset = dataset.shuffle()
+    options = budget_for(dataset)
+    packing = {"fixed_size_options": options, "fixed_size_strategy": FixedSizeStrategy.StreamPack}
+    train = FixedSizeDataLoader(dataset[:0.8], shuffle=True, **packing)
+    test = FixedSizeDataLoader(dataset[0.8:], **packing)
+    print(f"{dataset}\n{options}")
+
+    shapes = {repr(batch) for batch in train}
+    print(f"{train.stats.num_batches} batches, {len(shapes)} shape: {', '.join(shapes)}")
+    print("Fill:", ", ".join(f"{name} {share:.1%}" for name, share in train.stats.fill.items()))
+    ours = epoch_seconds(train)
+    theirs = epoch_seconds(PygLoader(train.dataset, GRAPHS_PER_BATCH, shuffle=True))
+    print(
+        f"Loading an epoch: {ours * 1e3:.1f} ms, PyG {theirs * 1e3:.1f} ms ({theirs / ours:.0f}x)"
+    )
+
+    model = Classifier(dataset.num_classes)
+    print(f"Untrained: test accuracy {accuracy(model, test):.1%}")
+    optimizer = torch.optim.Adam(model.parameters(), lr=5e-3)
+    for epoch in range(1, arguments.epochs + 1):
+        for batch in train:
+            optimizer.zero_grad()
+            F.cross_entropy(*real_rows(model, batch)).backward()
+            optimizer.step()
+        print(f"Epoch {epoch}: test accuracy {accuracy(model, test):.1%}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,69 @@
+"""Installs isobatch in each documented way into a clean environment, and runs an epoch there.
+
+The environments borrow PyTorch and PyG from this one, because those take gigabytes. They do not
+see its isobatch, nor its oneTBB.
+"""
+
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+MAIN_JOB = """
+import sys
+from pathlib import Path
+import isobatch
+from isobatch.datasets import GeneratedMolecules
+
+assert Path(isobatch.__file__).is_relative_to(sys.prefix), isobatch.__file__
+batches = list(isobatch.FixedSizeDataLoader(GeneratedMolecules(500), 9))
+assert sum(int(batch.graphs_mask.sum()) for batch in batches) == 500
+assert len({repr(batch) for batch in batches}) == 1
+maps = Path("/proc/self/maps")
+if maps.exists():
+    loaded = {line.split()[-1] for line in maps.read_text().splitlines() if "libtbb" in line}
+    assert {Path(path).parent for path in loaded} == {Path(isobatch.__file__).parent / "lib"}, loaded
+"""
+
+
+def run(*command, cwd):
+    subprocess.run([str(part) for part in command], cwd=cwd, check=True)
+
+
+def check(name, requirement, work):
+    prefix = work / name
+    venv.create(prefix, symlinks=True)
+    python = prefix / "bin" / "python"
+    run(
+        sys.executable,
+        "-m",
+        "pip",
+        "--python",
+        python,
+        "install",
+        "-q",
+        "--no-deps",
+        requirement,
+        cwd=work,
+    )
+    (packages,) = prefix.glob("lib/python*/site-packages")
+    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    run(python, "-W", "ignore", "-c", MAIN_JOB, cwd=work)
+    print(f"installing from the {name}: ok", flush=True)
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder:
+        work = Path(folder).resolve()
+        check("checkout", ROOT, work)
+        check("repository", f"git+{ROOT.as_uri()}", work)
+        # This builds the wheel from the sdist, and so checks both.
+        run(sys.executable, "-m", "build", "--quiet", "--outdir", work / "dist", ROOT, cwd=work)
+        check("wheel", next((work / "dist").glob("*.whl")), work)
+
+
+if __name__ == "__main__":
+    main()

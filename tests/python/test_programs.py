@@ -1,0 +1,48 @@
+"""The demo, the benchmarks and the code in the docs all run."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+from conftest import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def run(program, *arguments):
+    command = [sys.executable, ROOT / program, *arguments]
+    return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+def test_the_demo_learns_on_batches_of_one_shape():
+    output = run("examples/demo.py", "--epochs", "2").stdout
+    assert " 1 shape: " in output
+    before, *_, after = map(float, re.findall(r"accuracy ([\d.]+)%", output))
+    assert before < 70 < 85 < after
+
+
+def test_the_demo_reads_a_tu_folder(real_data):
+    assert "MUTAG(188)" in run("examples/demo.py", "--data", real_data / "tu/MUTAG").stdout
+
+
+def test_the_demo_refuses_another_folder(tmp_path):
+    result = run("examples/demo.py", "--data", tmp_path)
+    assert result.returncode == 1
+    assert "is not a TU folder" in result.stderr
+
+
+def test_the_loading_benchmark_runs():
+    result = run("benchmarks/run.py", "--only", "loading", "--graphs", "300", "--rounds", "1")
+    assert result.returncode == 0, result.stderr
+    assert "| `GraphTable` | 32 |" in result.stdout
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_docs_run_and_link_to_files_that_exist(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text, names = page.read_text(), {"__name__": "docs"}
+    for code in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+        exec(compile(code, str(page), "exec"), names)
+    for target in re.findall(r"\]\((?!http)([^)#]+)", text):
+        assert (page.parent / target).exists(), target
