@@ -5,10 +5,12 @@ import os
 import platform
 import subprocess
 import tempfile
+import warnings
 from pathlib import Path
 
 import loading
 import numpy as np
+import packing
 import torch
 import torch_geometric
 from torch_geometric.data import InMemoryDataset
@@ -16,7 +18,7 @@ from workloads import MOLHIV_GRAPHS, molecules, sizes_of
 
 import isobatch
 
-SUITES = ("native", "loading")
+SUITES = ("native", "loading", "packing")
 
 
 def run_native(program: Path, stored: InMemoryDataset) -> None:
@@ -34,7 +36,9 @@ def run_native(program: Path, stored: InMemoryDataset) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--data", type=Path, help="a folder with molhiv.npz; by default, generated graphs"
+        "--data",
+        type=Path,
+        help="a folder with molhiv.npz and sizes/; by default, generated graphs",
     )
     parser.add_argument("--native", type=Path, help="the C++ benchmark program")
     parser.add_argument("--only", choices=SUITES)
@@ -44,17 +48,20 @@ def main() -> None:
     if arguments.data is not None and not (arguments.data / "molhiv.npz").is_file():
         parser.error(f"{arguments.data} is not a folder with molhiv.npz")
 
+    warnings.simplefilter("ignore", isobatch.IsobatchWarning)
     stored = molecules(arguments.data, arguments.graphs)
     print(
         f"{len(stored):,} {'real' if arguments.data else 'generated'} molecules; "
-        f"{platform.machine()}, {torch.get_num_threads()} threads; isobatch {isobatch.__version__}, "
-        f"PyTorch {torch.__version__}, PyG {torch_geometric.__version__}",
+        f"{platform.machine()}, {torch.get_num_threads()} threads; "
+        f"isobatch {isobatch.__version__}, PyTorch {torch.__version__}, PyG {torch_geometric.__version__}",
         flush=True,
     )
     if arguments.native and arguments.only in (None, "native"):
         run_native(arguments.native, stored)
     if arguments.only in (None, "loading"):
         loading.run(stored, arguments.rounds)
+    if arguments.only in (None, "packing"):
+        packing.run(stored, arguments.data, arguments.rounds)
 
 
 if __name__ == "__main__":

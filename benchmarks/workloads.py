@@ -16,7 +16,7 @@ MOLHIV_GRAPHS = 41_127
 
 
 class Molhiv(InMemoryDataset):
-    """An .npz of `num_nodes`, `num_edges`, `x`, `edge_index`, `edge_attr` and `y`, in OGB's dtypes."""
+    """Widens an .npz of the graphs' sizes and concatenated fields to the dtypes that OGB gives."""
 
     def __init__(self, path: Path) -> None:
         super().__init__()

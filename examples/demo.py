@@ -20,7 +20,7 @@ from torch_geometric.nn import GIN, global_mean_pool
 from isobatch import FixedSizeDataLoader, FixedSizeOptions, FixedSizeStrategy
 from isobatch.datasets import GeneratedMolecules
 
-GRAPHS_PER_BATCH = 64
+GRAPHS_PER_BATCH = 32
 WIDTH = 32
 
 
@@ -78,14 +78,6 @@ def epoch_seconds(loader: Iterable[Any]) -> float:
     return statistics.median(times[1:])
 
 
-def budget_for(dataset: InMemoryDataset) -> FixedSizeOptions:
-    sizes = torch.tensor([(graph.num_nodes, graph.num_edges) for graph in dataset])
-    nodes, edges = torch.maximum(
-        sizes.sum(0) * GRAPHS_PER_BATCH // len(sizes), sizes.amax(0)
-    ).tolist()
-    return FixedSizeOptions(nodes + 1, edges, GRAPHS_PER_BATCH * 3 // 2)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="a TU folder; by default, generated molecules")
@@ -95,17 +87,18 @@ def main() -> None:
     torch.manual_seed(0)
     dataset = read_tu_folder(arguments.data) if arguments.data else GeneratedMolecules(8192)
     dataset = dataset.shuffle()
-    options = budget_for(dataset)
-    packing = {"fixed_size_options": options, "fixed_size_strategy": FixedSizeStrategy.StreamPack}
-    train = FixedSizeDataLoader(dataset[:0.8], shuffle=True, **packing)
-    test = FixedSizeDataLoader(dataset[0.8:], **packing)
+    train_set, test_set = dataset[:0.8], dataset[0.8:]
+    options = FixedSizeOptions.plan([train_set, test_set], GRAPHS_PER_BATCH)
+    packing = {"fixed_size_options": options, "fixed_size_strategy": FixedSizeStrategy.TightPack}
+    train = FixedSizeDataLoader(train_set, shuffle=True, **packing)
+    test = FixedSizeDataLoader(test_set, **packing)
     print(f"{dataset}\n{options}")
 
     shapes = {repr(batch) for batch in train}
     print(f"{train.stats.num_batches} batches, {len(shapes)} shape: {', '.join(shapes)}")
     print("Fill:", ", ".join(f"{name} {share:.1%}" for name, share in train.stats.fill.items()))
     ours = epoch_seconds(train)
-    theirs = epoch_seconds(PygLoader(train.dataset, GRAPHS_PER_BATCH, shuffle=True))
+    theirs = epoch_seconds(PygLoader(train_set, GRAPHS_PER_BATCH, shuffle=True))
     print(
         f"Loading an epoch: {ours * 1e3:.1f} ms, PyG {theirs * 1e3:.1f} ms ({theirs / ours:.0f}x)"
     )

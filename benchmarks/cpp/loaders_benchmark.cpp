@@ -53,12 +53,14 @@ void packed_epoch(benchmark::State& state) {
              stream_pack(PackingProblem::of(table, options), shuffled(table.num_graphs())));
 }
 
-void stream_packing(benchmark::State& state) {
+template <bool Tight>
+void packing(benchmark::State& state) {
   const GraphTable& table = molecules();
   const auto problem = PackingProblem::of(table, mean_budget(table, state.range(0)));
   const auto order = shuffled(table.num_graphs());
-  for ([[maybe_unused]] const auto iteration : state)
-    benchmark::DoNotOptimize(stream_pack(problem, order));
+  for ([[maybe_unused]] const auto iteration : state) {
+    benchmark::DoNotOptimize(Tight ? tight_pack(problem, order) : stream_pack(problem, order));
+  }
   state.SetItemsProcessed(state.iterations() * table.num_graphs());
 }
 
@@ -80,7 +82,8 @@ BENCHMARK(memory_bandwidth)
     ->Apply(in_milliseconds);
 BENCHMARK(unpadded_epoch)->Name("UnpaddedEpoch")->Apply(epochs);
 BENCHMARK(packed_epoch)->Name("PackedEpoch")->Apply(epochs);
-BENCHMARK(stream_packing)
+BENCHMARK(packing<true>)->Name("TightPacking")->ArgName("graphs")->Arg(32)->Apply(in_milliseconds);
+BENCHMARK(packing<false>)
     ->Name("StreamPacking")
     ->ArgName("graphs")
     ->Arg(32)

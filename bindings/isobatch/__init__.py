@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from isobatch._loader import DataLoader
     from isobatch._notices import IsobatchWarning
     from isobatch._options import FixedSizeOptions
+    from isobatch._packing import pack
     from isobatch._sampler import FixedBatchSampler, StreamPackingSampler
     from isobatch._stats import LoaderStats
     from isobatch._strategies import FixedSizeStrategy, OverSizeStrategy
@@ -37,6 +38,7 @@ _MODULES = {
     "OverSizeStrategy": "_strategies",
     "StreamPackingSampler": "_sampler",
     "make_exclude_keys": "_helpers",
+    "pack": "_packing",
     "set_aggregation_dim_size": "_helpers",
     "unpad": "_unpad",
 }
@@ -58,6 +60,7 @@ __all__ = [
     "StreamPackingSampler",
     "__version__",
     "make_exclude_keys",
+    "pack",
     "set_aggregation_dim_size",
     "unpad",
 ]

@@ -1,5 +1,6 @@
 """Checks on users' arguments."""
 
+import math
 import numbers
 import operator
 from collections.abc import Iterable
@@ -37,6 +38,14 @@ def pad_value(name: str, value: Any) -> int | float:
         raise TypeError(f"{name} must be a number, not {value!r}")
     if isinstance(value, numbers.Integral) and int(value) in _INT64:
         return int(value)
+    return float(value)
+
+
+def graphs_per_batch(value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"graphs_per_batch must be a number, not {value!r}")
+    if not 1 <= float(value) < math.inf:
+        raise ValueError(f"graphs_per_batch must be at least 1, not {value}")
     return float(value)
 
 

@@ -2,16 +2,17 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from torch.utils.data import get_worker_info
 from torch_geometric.data.data import BaseData
 
-from isobatch._collation.padder import PaddingRules
+from isobatch._collation.padder import Padder, PaddingRules
 from isobatch._collation.settings import Settings
 from isobatch._epochs.iterator import follow_torch_threads
 from isobatch._epochs.packing import record
 from isobatch._epochs.survey import Surveyor
 from isobatch._field import Fields
 from isobatch._options import FixedSizeOptions
-from isobatch._reading.chunk import read_chunk
+from isobatch._reading.chunk import Chunk, read_chunk
 from isobatch._stats import LoaderStats, Tally
 from isobatch._strategies import OverSizeStrategy
 
@@ -82,6 +83,18 @@ class FixedSizeCollater:
         """The fill and the losses of all batches so far, in this process."""
         return self._tally.stats()
 
+    def _first_padder(self, chunk: Chunk) -> Padder:
+        stated = self._surveyor.options.field_budgets
+        padder = self._surveyor.adopt(chunk, complete=False)
+        derived = [key for key in padder.options.field_budgets if key not in stated]
+        if derived and get_worker_info() is not None:
+            raise ValueError(
+                f"{derived} have lengths of their own and no budget, and each worker would derive "
+                "a different one. Pass FixedSizeOptions(..., field_budgets={...}), or make the "
+                "options with from_dataset or plan"
+            )
+        return padder
+
     def __call__(self, data_list: Sequence[Any]) -> Any:
         if not isinstance(data_list, list | tuple):
             if isinstance(data_list, BaseData):
@@ -89,7 +102,7 @@ class FixedSizeCollater:
             data_list = list(data_list)
         follow_torch_threads()
         chunk = read_chunk(data_list, (), self._surveyor.settings.exclude)
-        padder = self._surveyor.padder or self._surveyor.adopt(chunk, complete=False)
+        padder = self._surveyor.padder or self._first_padder(chunk)
         chunk = padder.conform(chunk)
         batch = padder.collate(chunk, padder.tables(chunk), np.arange(chunk.size), self._tally)
         record(self._tally, padder, [sizes.total for sizes in padder.sizes(chunk)], chunk.size, 1)

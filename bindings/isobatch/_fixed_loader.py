@@ -5,8 +5,8 @@ from typing import Any
 import torch.utils.data
 
 from isobatch import _arguments
-from isobatch._collation.budgets import padded_to_max
 from isobatch._collation.padder import PaddingRules
+from isobatch._collation.planning import default_options
 from isobatch._collation.settings import Settings
 from isobatch._epochs.fixed import FixedEpochs
 from isobatch._epochs.iterator import check_common_arguments, follow_torch_threads
@@ -81,7 +81,8 @@ class FixedSizeDataLoader(torch.utils.data.DataLoader[Any]):
         skips = over_size_strategy is OverSizeStrategy.Skip
         self._surveyor = Surveyor(
             self.dataset,
-            fixed_size_options or partial(padded_to_max, num_graphs=num_graphs),
+            fixed_size_options
+            or partial(default_options, num_graphs=num_graphs, strategy=fixed_size_strategy),
             PaddingRules(over_size_strategy, add_pad_masks),
             Settings.of(follow_batch, exclude_keys, fields),
             needs_sizes=packer.regroups or skips,
@@ -95,6 +96,31 @@ class FixedSizeDataLoader(torch.utils.data.DataLoader[Any]):
     def stats(self) -> LoaderStats | None:
         """The fill and the losses of the running or last epoch; None before the first."""
         return None if self._epochs.tally is None else self._epochs.tally.stats()
+
+    @property
+    def order(self) -> torch.Tensor:
+        """The dataset index of each real graph of the running or last epoch, as delivered.
+
+        Before the first epoch, a packing loader gives the order that it will use.
+        """
+        return torch.from_numpy(self._epochs.order())
+
+    def restore_order(self, results: Any) -> Any:
+        """Sorts one result for each real graph of the last epoch by dataset index.
+
+        Args:
+            results: A tensor, array or list, such as `out[batch.graphs_mask]` joined over the
+                batches. Graphs that were skipped or not sampled have no row, before or after.
+        """
+        ranks = self._epochs.order().argsort(kind="stable")
+        if len(results) != len(ranks):
+            raise ValueError(
+                f"there are {len(results)} results, but the epoch had {len(ranks)} real graphs. "
+                "Keep one for each, with out[batch.graphs_mask]"
+            )
+        if isinstance(results, list | tuple):
+            return [results[rank] for rank in ranks]
+        return results[ranks]
 
     def __len__(self) -> int:
         """The batches of the running epoch, or else of the next one."""

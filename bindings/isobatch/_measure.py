@@ -1,9 +1,10 @@
 """Budgets measured on a dataset or a loader."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
+from torch.utils.data import Dataset
 from torch_geometric.data import Batch, HeteroData
 from torch_geometric.data.data import BaseData
 
@@ -11,6 +12,7 @@ from isobatch import _arguments
 from isobatch._collation.budgets import padded_to_max
 from isobatch._collation.layout import Layout
 from isobatch._collation.levels import padded_layout
+from isobatch._collation.planning import Planner
 from isobatch._collation.settings import Settings
 from isobatch._epochs.randomness import isolated_randomness
 from isobatch._field import Fields
@@ -18,18 +20,55 @@ from isobatch._notices import progress
 from isobatch._options import FixedSizeOptions
 from isobatch._reading.chunk import Chunk
 from isobatch._reading.scan import read_sizes
+from isobatch._table import GraphTable
 
 
 def survey(
-    dataset: Any, settings: Settings, limit: int | None = None, show: bool | None = None
+    datasets: Sequence[Any], settings: Settings, limit: int | None = None, show: bool | None = None
 ) -> tuple[Chunk, list[Layout]]:
-    """The sizes of a dataset, and layouts that are good for nothing but naming them."""
+    """The sizes of all graphs, and layouts that are good for nothing but naming them."""
     with isolated_randomness():
-        outline = read_sizes(dataset, settings.exclude, limit, show)
-    if outline is None:
+        found = [read_sizes(dataset, settings.exclude, limit, show) for dataset in datasets]
+    outlines = [outline for outline in found if outline is not None]
+    if not outlines:
         raise ValueError("the dataset is empty, so it has no sizes to go by")
+    outline = Chunk.join(outlines, hollow=True)
     layouts = [padded_layout(block, settings.fields, sizes_only=True) for block in outline.blocks]
     return outline, layouts
+
+
+def _datasets_in(given: Any) -> Sequence[Any]:
+    """Many lists of one length are items, such as pairs of graphs, and not datasets."""
+    if not isinstance(given, list | tuple) or not given:
+        return [given]
+    if not all(isinstance(part, list | Dataset | GraphTable) for part in given):
+        return [given]
+    lengths = {len(part) if isinstance(part, list) else None for part in given}
+    length = lengths.pop()
+    return [given] if not lengths and length is not None and length < len(given) else given
+
+
+def plan_options(
+    dataset: Any,
+    graphs_per_batch: float,
+    multiple_of: int,
+    max_bytes: int | None,
+    fields: Fields | None,
+    exclude_keys: Iterable[str] | None,
+) -> FixedSizeOptions:
+    target = _arguments.graphs_per_batch(graphs_per_batch)
+    multiple_of = _arguments.count("multiple_of", multiple_of, 1)
+    limit = None if max_bytes is None else _arguments.count("max_bytes", max_bytes, 1)
+    outline, layouts = survey(_datasets_in(dataset), Settings.of(None, exclude_keys, fields))
+    allowance = limit
+    while True:
+        planner = Planner(layouts, outline.blocks, multiple_of, allowance)
+        options = planner.for_average(target)
+        size = planner.batch_bytes(options)
+        if allowance is None or limit is None or size <= limit:
+            return options
+        # Dimensions that share an option have grown to the largest of them.
+        allowance = int(allowance * limit / size)
 
 
 def measure_dataset(
@@ -42,7 +81,7 @@ def measure_dataset(
 ) -> FixedSizeOptions:
     num_graphs = _arguments.graph_budget("batch_size", batch_size)
     limit = None if sample_limit is None else _arguments.count("sample_limit", sample_limit, 1)
-    outline, layouts = survey(dataset, Settings.of(None, exclude_keys, fields), limit, show)
+    outline, layouts = survey([dataset], Settings.of(None, exclude_keys, fields), limit, show)
     return padded_to_max(layouts, outline.blocks, num_graphs)
 
 

@@ -1,7 +1,8 @@
+import json
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
-from isobatch import _arguments
+from isobatch import _arguments, _options_json
 
 NodeType: TypeAlias = str
 EdgeType: TypeAlias = tuple[str, str, str]
@@ -98,6 +99,44 @@ class FixedSizeOptions:
         from isobatch._measure import measure_loader
 
         return measure_loader(loader, sample_limit)
+
+    @classmethod
+    def plan(
+        cls,
+        dataset: Any,
+        graphs_per_batch: float,
+        *,
+        multiple_of: int = 1,
+        max_bytes: int | None = None,
+        fields: Any = None,
+        exclude_keys: Iterable[str] | None = None,
+    ) -> "FixedSizeOptions":
+        """The budget that wastes least while `TightPack` averages `graphs_per_batch` real graphs.
+
+        The average is within 5% of that, unless the largest graph forces more, `max_bytes` forces
+        fewer, or whole batches and `multiple_of` allow nothing so close.
+
+        Args:
+            dataset: Anything that a loader takes, or a list of several, such as
+                `[train, validation, test]`, so that one shape serves all.
+            graphs_per_batch: At least 1.
+            multiple_of: Divides every number of slots, `num_graphs` included.
+            max_bytes: The most that the tensors of one batch may take.
+            fields: As for the loaders.
+            exclude_keys: As for the loaders.
+        """
+        from isobatch._measure import plan_options
+
+        return plan_options(dataset, graphs_per_batch, multiple_of, max_bytes, fields, exclude_keys)
+
+    def to_json(self) -> str:
+        """The options as JSON text, which `from_json` reads in this and every later release."""
+        return json.dumps(_options_json.encode(vars(self)))
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> "FixedSizeOptions":
+        """Reads the text of `to_json`, or of `isobatch plan --json`."""
+        return cls(**_options_json.decode(text))
 
     def is_hetero(self) -> bool:
         """Whether a budget is given by type."""

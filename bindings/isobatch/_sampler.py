@@ -72,7 +72,7 @@ class StreamPackingSampler(Sampler[list[int]]):
         dataset = self.data_source
         if self._lazy_sizes is not None or len(dataset) == 0:
             return self._lazy_sizes or []
-        outline, layouts = survey(dataset, self._settings)
+        outline, layouts = survey([dataset], self._settings)
         sizes = [
             ((part, dimension), dimension.sizes(block))
             for part, (layout, block) in enumerate(zip(layouts, outline.blocks, strict=True))

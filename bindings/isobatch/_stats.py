@@ -1,10 +1,16 @@
 """What an epoch of fixed-size batches held, and what it lost."""
 
+from array import array
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+import numpy as np
+from numpy.typing import NDArray
+
 from isobatch._notices import Notices
+
+_MAX_RECORDED = 2**26
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,9 @@ class Tally:
 
     def __init__(self, notices: Notices) -> None:
         self._notices = notices
+        self.planned_order: NDArray[np.int64] | None = None
+        """None unless the epoch follows a plan."""
+        self._delivered: array[int] | None = array("q")
         self._batches = 0
         self._real: Counter[str] = Counter()
         self._slots: Mapping[str, int] = {}
@@ -45,13 +54,30 @@ class Tally:
         self._real.update(real)
         self._slots = slots
 
-    def add_skipped(self, graphs: Iterable[int]) -> None:
+    def add_delivered(self, graphs: Iterable[int]) -> None:
+        if self._delivered is not None:
+            self._delivered.extend(graphs)
+            if len(self._delivered) > _MAX_RECORDED:
+                self._delivered = None
+
+    def order(self) -> NDArray[np.int64]:
+        if self.planned_order is not None:
+            return self.planned_order.copy()
+        if self._delivered is None:
+            raise RuntimeError(
+                f"an unplanned epoch records the order of {_MAX_RECORDED} graphs at most"
+            )
+        return np.array(self._delivered, dtype=np.int64)
+
+    def add_skipped(self, graphs: Iterable[int], *, warn: bool = True) -> None:
+        known = len(self._skipped)
         self._skipped += graphs
-        if self._skipped:
+        if warn and len(self._skipped) > known:
             self._notices.give(
                 "skipped",
                 f"{len(self._skipped)} graph(s) did not fit the budget and were skipped, starting "
-                f"with graph {self._skipped[0]}. loader.stats lists all. Raise the budget to keep them",
+                f"with graph {self._skipped[0]}. loader.stats lists all. "
+                "Raise the budget to keep them",
             )
 
     def add_trimmed(self, graphs: int, rows: Mapping[str, int]) -> None:

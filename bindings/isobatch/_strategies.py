@@ -8,6 +8,8 @@ class FixedSizeStrategy(Enum):
     """`batch_size - 1` graphs in every batch."""
     StreamPack = 1
     """Graphs in sampler order, until the next one does not fit."""
+    TightPack = 2
+    """As few batches as possible, in a random order of their own."""
 
 
 class OverSizeStrategy(Enum):

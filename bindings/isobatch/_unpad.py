@@ -91,6 +91,12 @@ def _unpad_store(
         if not isinstance(value, Tensor):
             return value[:real]
         axis = batch.__cat_dim__(key, value, old) or 0
+        if value.size(axis) != bounds[-1]:
+            raise ValueError(
+                f"'{key}' had {int(bounds[-1])} rows when the batch was made and now has "
+                f"{value.size(axis)}, so its padding cannot be told apart. "
+                "Unpad first, then change it"
+            )
         return value.narrow(axis, 0, int(bounds[real])).contiguous()
 
     def cut_vector(bounds: Tensor, value: Tensor, _: str) -> Tensor:

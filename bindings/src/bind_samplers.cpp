@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "isobatch/loaders/planner.hpp"
 #include "isobatch/loaders/samplers.hpp"
 #include "python_support.hpp"
 
@@ -59,6 +60,25 @@ std::vector<std::int64_t> totals(const PackingProblem& problem, const Plan& plan
   return result;
 }
 
+void bind_planner(py::module_& module) {
+  const py::call_guard<py::gil_scoped_release> released;
+  py::native_enum<Packing>(module, "Packing", "enum.Enum")
+      .value("Stream", Packing::Stream)
+      .value("Tight", Packing::Tight)
+      .finalize();
+  py::class_<Demand>(module, "Demand")
+      .def(py::init<std::string, Offsets, std::int64_t, std::int64_t>(), "name"_a, "sizes"_a,
+           "spare"_a, "bytes_per_slot"_a);
+  py::class_<BudgetRequest>(module, "BudgetRequest")
+      .def(py::init<std::int64_t, std::vector<Demand>, std::int64_t, std::int64_t, std::int64_t,
+                    std::optional<std::int64_t>>(),
+           "num_graphs"_a, "demands"_a, "bytes_per_graph"_a, "bytes_per_batch"_a, "multiple_of"_a,
+           "max_bytes"_a)
+      .def("plan", plan_budget, released)
+      .def("plan_within", plan_budget_within, released)
+      .def("batch_bytes", batch_bytes);
+}
+
 // Fisher-Yates with the draws of `torch.randperm`, modulo bias included.
 IndexArray permutation(std::uint32_t count, std::uint32_t seed) {
   IndexArray order(count);
@@ -83,6 +103,7 @@ void bind_samplers(py::module_& module) {
       .value("TrimNodesAndEdges", OverSizeStrategy::TrimNodesAndEdges)
       .finalize();
   bind_plan(module);
+  bind_planner(module);
   py::class_<Constraint>(module, "Constraint")
       .def(py::init<std::string, DimensionKind, Offsets, std::int64_t, std::int64_t>(), "name"_a,
            "kind"_a, "sizes"_a, "capacity"_a, "spare"_a);
@@ -92,6 +113,12 @@ void bind_samplers(py::module_& module) {
            "num_graphs"_a, "constraints"_a, "max_graphs"_a, "over_size"_a, "ids"_a)
       .def("totals", totals)
       .def("pad_to_max", pad_to_max, py::call_guard<py::gil_scoped_release>())
+      .def("tight_pack",
+           [](const PackingProblem& self, const IndexArray& order, std::uint64_t seed) {
+             const auto graphs = as_span(order);
+             const py::gil_scoped_release released;
+             return tight_pack(self, graphs, seed);
+           })
       .def("stream_pack", [](const PackingProblem& self, const IndexArray& order) {
         const auto graphs = as_span(order);
         const py::gil_scoped_release released;

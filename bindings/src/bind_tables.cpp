@@ -48,6 +48,8 @@ void bind_tables(py::module_& module) {
   py::class_<FixedSizeOptions>(module, "Options")
       .def(py::init<std::map<std::string, std::int64_t>, std::int64_t, Scalar, Scalar, Scalar>(),
            "slots"_a, "num_graphs"_a, "node_pad_value"_a, "edge_pad_value"_a, "graph_pad_value"_a)
+      .def_readonly("slots", &FixedSizeOptions::slots)
+      .def_readonly("num_graphs", &FixedSizeOptions::num_graphs)
       .def("capacities", [](const FixedSizeOptions& self, const Schema& schema) {
         const Budget budget(schema, self);
         std::vector<std::int64_t> capacities(schema.num_dimensions());

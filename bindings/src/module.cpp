@@ -20,6 +20,12 @@ PYBIND11_MODULE(_native, module) {
   module.attr("version") = ISOBATCH_VERSION;
   module.def("set_num_threads", set_num_threads);
   module.def("num_threads", num_threads);
+  module.def("supported_isas", [] {
+    std::vector<std::string_view> names;
+    for (const Isa isa : supported_isas()) names.push_back(name_of(isa));
+    return names;
+  });
+  module.def("tbb_version", tbb_version);
   module.def("active_isa", [] { return name_of(active_isa()); });
 
   bind_columns(module);

@@ -152,7 +152,7 @@ bool TensorBridge::has_hidden_state(PyObject* object, DType dtype) const {
 
 py::object TensorBridge::wrap(Array array) const {
   if (api_ == nullptr) {
-    auto* managed = Exported<dlpack::Managed>::make(std::move(array));
+    const auto* managed = Exported<dlpack::Managed>::make(std::move(array));
     return from_dlpack_(py::capsule(managed, kCapsuleName, release_unused));
   }
   auto* managed = Exported<dlpack::ManagedVersioned>::make(std::move(array));

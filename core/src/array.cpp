@@ -27,7 +27,7 @@ Shape ValueType::shape(std::int64_t rows) const {
 std::string to_string(const ValueType& type) {
   std::string text = message(name_of(type.dtype), " [");
   for (const std::int64_t extent : type.before) text += message(extent, ", ");
-  text += "*";
+  text += '*';
   for (const std::int64_t extent : type.after) text += message(", ", extent);
   return text + "]";
 }

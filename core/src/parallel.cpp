@@ -3,6 +3,7 @@
 #include <oneapi/tbb/info.h>
 #include <oneapi/tbb/parallel_for.h>
 #include <oneapi/tbb/task_arena.h>
+#include <oneapi/tbb/version.h>
 #include <pthread.h>
 
 #include <algorithm>
@@ -52,6 +53,8 @@ void parallel_for(std::int64_t count, const std::function<void(std::int64_t)>& b
   }
   arena_of(threads).execute([&] { tbb::parallel_for(std::int64_t{0}, count, body); });
 }
+
+const char* tbb_version() { return TBB_runtime_version(); }
 
 ForkGuard::ForkGuard() : generation_(fork_generation.load(std::memory_order_relaxed)) {}
 

@@ -21,23 +21,26 @@ GraphTable::GraphTable(std::shared_ptr<const Schema> schema, std::int64_t num_gr
   if (!ids_.empty() && std::ssize(ids_) != num_graphs_) {
     fail(ids_.size(), " ids cannot name ", num_graphs_, " graphs");
   }
+  for (int d = 0; d < schema_->num_dimensions(); ++d) check_count(d);
   for (int field = 0; field < schema_->num_fields(); ++field) check_column(field);
-  check_sizes();
+  for (int d = 0; d < schema_->num_dimensions(); ++d) check_rows_per_graph(d);
 }
 
-void GraphTable::check_sizes() const {
-  for (int d = 0; d < schema_->num_dimensions(); ++d) {
-    const Dimension& dimension = schema_->dimensions()[d];
-    if (sizes_[d].num_graphs() != num_graphs_) {
-      fail("the table has ", num_graphs_, " graphs, but ", sizes_[d].num_graphs(), " counts of ",
-           dimension.name);
-    }
-    if (dimension.kind != DimensionKind::Graphs) continue;
-    const auto expected = Offsets::uniform(num_graphs_, dimension.rows_per_graph);
-    if (const auto graph = sizes_[d].first_difference(expected)) {
-      fail<InvalidGraphError>("graph ", id(*graph), " has ", sizes_[d].size(*graph), " ",
-                              dimension.name, ", not ", dimension.rows_per_graph);
-    }
+void GraphTable::check_count(int dimension) const {
+  if (sizes_[dimension].num_graphs() != num_graphs_) {
+    fail("the table has ", num_graphs_, " graphs, but ", sizes_[dimension].num_graphs(),
+         " counts of ", schema_->dimensions()[dimension].name);
+  }
+}
+
+void GraphTable::check_rows_per_graph(int dimension) const {
+  const Dimension& spec = schema_->dimensions()[dimension];
+  if (spec.kind != DimensionKind::Graphs) return;
+  const Offsets& sizes = sizes_[dimension];
+  if (const auto graph =
+          sizes.first_difference(Offsets::uniform(num_graphs_, spec.rows_per_graph))) {
+    fail<InvalidGraphError>("graph ", id(*graph), " has ", sizes.size(*graph), " ", spec.name,
+                            ", not ", spec.rows_per_graph);
   }
 }
 
@@ -52,12 +55,17 @@ void GraphTable::check_column(int field) const {
     fail<InvalidGraphError>("'", spec.name, "' covers ", column.offsets().num_graphs(),
                             " graphs, but the table has ", num_graphs_);
   }
-  if (const auto graph = column.offsets().first_difference(sizes_[spec.level])) {
-    fail<InvalidGraphError>("graph ", id(*graph), ": '", spec.name, "' has ",
-                            column.offsets().size(*graph), " rows, but the graph has ",
-                            sizes_[spec.level].size(*graph), " ",
-                            schema_->dimensions()[spec.level].name,
-                            "; if it has a length of its own, use Field(level=\"own\")");
+  const Dimension& level = schema_->dimensions()[spec.level];
+  const bool per_graph = level.kind == DimensionKind::Graphs;
+  const Offsets expected =
+      per_graph ? Offsets::uniform(num_graphs_, level.rows_per_graph) : sizes_[spec.level];
+  if (const auto graph = column.offsets().first_difference(expected)) {
+    fail<InvalidGraphError>(
+        "graph ", id(*graph), ": '", spec.name, "' has ", column.offsets().size(*graph),
+        " rows, but ",
+        per_graph ? message("the schema has ", level.rows_per_graph, " for each graph")
+                  : message("the graph has ", expected.size(*graph), " ", level.name),
+        ". If the field is right and its level is wrong, set that with Field(level=...)");
   }
 }
 

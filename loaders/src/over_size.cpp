@@ -28,7 +28,7 @@ void fail_over_size(const Excess& excess, OverSizeStrategy strategy) {
                       strategy == OverSizeStrategy::Error
                           ? ""
                           : ", and the over-size strategy cannot trim that far",
-                      ". Raise the budget to at least ", total + spare, ", ",
+                      ". Give FixedSizeOptions a budget of at least ", total + spare, ", ",
                       packing_helps ? "pack with FixedSizeStrategy.StreamPack, " : "",
                       "or choose another OverSizeStrategy, such as Skip");
 }

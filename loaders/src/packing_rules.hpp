@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -40,10 +41,9 @@ class Room {
   }
 
   [[nodiscard]] bool fits_alone(std::int64_t graph) const {
-    for (const Constraint& constraint : problem_.constraints) {
-      if (constraint.sizes.size(graph) > constraint.capacity) return false;
-    }
-    return true;
+    return std::ranges::all_of(problem_.constraints, [&](const Constraint& constraint) {
+      return constraint.sizes.size(graph) <= constraint.capacity;
+    });
   }
 
  private:

@@ -14,8 +14,10 @@ add_executable(
   column_test.cpp
   dtype_test.cpp
   options_test.cpp
+  planner_test.cpp
   prefetcher_test.cpp
   samplers_test.cpp
+  tight_pack_test.cpp
   trim_test.cpp)
 isobatch_configure(isobatch_tests)
 target_link_libraries(isobatch_tests PRIVATE isobatch::loaders GTest::gtest_main)
@@ -34,7 +36,8 @@ if(NOT ISOBATCH_SANITIZE)
                        PROPERTIES PASS_REGULAR_EXPRESSION "batch 0 0 0 1 1 2 3 3")
   foreach(isa IN LISTS ISOBATCH_ISAS)
     add_test(NAME Kernels.ShareNoWeakSymbols.${isa}
-             COMMAND ${CMAKE_NM} --defined-only $<TARGET_OBJECTS:isobatch_loaders_${isa}>)
+             COMMAND ${CMAKE_NM} --defined-only $<TARGET_OBJECTS:isobatch_loaders_${isa}>
+             COMMAND_EXPAND_LISTS)
     set_tests_properties(Kernels.ShareNoWeakSymbols.${isa} PROPERTIES FAIL_REGULAR_EXPRESSION " W ")
   endforeach()
 endif()

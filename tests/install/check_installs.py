@@ -25,7 +25,8 @@ assert len({repr(batch) for batch in batches}) == 1
 maps = Path("/proc/self/maps")
 if maps.exists():
     loaded = {line.split()[-1] for line in maps.read_text().splitlines() if "libtbb" in line}
-    assert {Path(path).parent for path in loaded} == {Path(isobatch.__file__).parent / "lib"}, loaded
+    bundled = Path(isobatch.__file__).parent / "lib"
+    assert {Path(path).parent for path in loaded} == {bundled}, loaded
 """
 
 
@@ -52,6 +53,9 @@ def check(name, requirement, work):
     (packages,) = prefix.glob("lib/python*/site-packages")
     (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     run(python, "-W", "ignore", "-c", MAIN_JOB, cwd=work)
+    subprocess.run(
+        [prefix / "bin" / "isobatch", "plan", "demo"], check=True, stdout=subprocess.PIPE
+    )
     print(f"installing from the {name}: ok", flush=True)
 
 

@@ -3,9 +3,12 @@
 import pytest
 import torch
 from support import SOURCES, Stored, allow_sparse_batches, every_source, graph, hetero, varied
+from torch.utils.data import Subset
 from torch_geometric import EdgeIndex
 from torch_geometric.data import Data
+from torch_geometric.data.hypergraph_data import HyperGraphData
 from torch_geometric.nn import global_add_pool
+from torch_geometric.transforms import AddSelfLoops
 
 from isobatch import (
     DataLoader,
@@ -80,11 +83,12 @@ def test_other_indices_outside_their_graph(load):
 
 @every_source
 def test_features_that_would_slip_to_the_next_graph(load, source):
-    graphs = [graph(3, 4, edge_attr=torch.ones(rows)) for rows in (4, 3, 5)]
+    graphs = [graph(3, 4, edge_attr=torch.ones(rows)) for rows in (4, 3, 4)]
     with pytest.raises(
         InvalidGraphError, match="graph 1: 'edge_attr' has 3 rows, but the graph has 4 edges"
     ):
         load(source(graphs))
+    assert len(load(Subset(source(graphs), [0, 2]))[0].edge_attr) == 8
     assert len(load(source(graphs), fields={"edge_attr": Field(level="own")})[0].edge_attr) == 7
 
 
@@ -223,3 +227,19 @@ def test_misspelt_keys_warn(load):
         load(varied(2), fields={"w": Field(fill=1)})
     with pytest.raises(TypeError, match=r"write \['x'\]"):
         load(varied(2), follow_batch="x")
+
+
+@every_source
+def test_features_that_a_transform_left_behind_are_loaded_with_a_warning(load, source):
+    graphs = [AddSelfLoops()(graph(n, 4, edge_attr=torch.ones(4))) for n in (2, 3, 4)]
+    with pytest.warns(IsobatchWarning, match="'edge_attr' has 4 rows, but the graph has 6 edges"):
+        assert len(load(source(graphs))[0].edge_attr) == 8
+
+
+def test_conventional_names_do_not_overrule_sizes(load):
+    hyper = [
+        HyperGraphData(torch.ones(n, 1), torch.tensor([[0, 1, 1], [0, 0, 1]]), torch.ones(2))
+        for n in (2, 3)
+    ]
+    assert load(hyper)[0].edge_index.tolist() == [[0, 1, 1, 2, 3, 3], [0, 0, 1, 2, 2, 3]]
+    assert load([graph(n, feat=torch.ones(1, 3)) for n in (2, 3)])[0].feat.shape == (2, 3)

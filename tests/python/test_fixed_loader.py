@@ -24,8 +24,14 @@ from support import (
     shapes_of,
     varied,
 )
-from torch.utils.data import BatchSampler, DistributedSampler, WeightedRandomSampler
+from torch.utils.data import (
+    BatchSampler,
+    DistributedSampler,
+    SubsetRandomSampler,
+    WeightedRandomSampler,
+)
 from torch_geometric.loader import DataLoader as PygLoader
+from torch_geometric.loader import DynamicBatchSampler
 
 from isobatch import (
     FixedSizeDataLoader,
@@ -112,7 +118,7 @@ def test_skipping_is_counted_and_warned_of_once(source, strategy):
         over_size_strategy=OverSizeStrategy.Skip,
     )
     with pytest.warns(IsobatchWarning) as caught:
-        assert [len(loader), members(loader), members(loader)] == [1, [[1, 2]], [[1, 2]]]
+        assert [len(loader), *map(sorted, members(loader) + members(loader))] == [1, [1, 2], [1, 2]]
     assert len([w for w in caught if "skipped" in str(w.message)]) == 1
     assert (loader.stats.skipped, loader.stats.fill["nodes"]) == ((0,), 4 / 6)
 
@@ -254,7 +260,7 @@ def test_an_endless_sampler_is_packed_as_it_goes(strategy):
     loader = packed(
         Stored(numbered([3, 3])), 7, 99, 3, strategy=strategy, sampler=(i % 2 for i in count())
     )
-    assert members(islice(loader, 2)) == [[0, 1], [0, 1]]
+    assert list(map(len, members(islice(loader, 40)))) == [2] * 40
     with pytest.raises(TypeError, match="len"):
         len(loader)
 
@@ -289,7 +295,7 @@ def test_mostly_padding_is_said_once_with_the_remedy():
 
 
 def test_a_budget_too_large_to_allocate_is_refused():
-    with pytest.raises(ValueError, match="9999900000 edges is too large to allocate.*num_edges"):
+    with pytest.raises(ValueError, match=r"9999900000 edges is too large to allocate.*num_edges"):
         FixedSizeDataLoader(varied(2), fixed_size_options=FixedSizeOptions(100_000))
     with pytest.raises(ValueError, match="GB of memory"):
         packed([graph(2, x=torch.ones(2, 10**5))], 10**9)
@@ -323,3 +329,30 @@ def test_empty_datasets():
         assert (len(packed(dataset)), list(packed(dataset))) == (0, [])
         with pytest.raises(ValueError, match="empty"):
             FixedSizeDataLoader(dataset)
+
+
+def test_changes_to_a_sampler_after_len_are_followed():
+    indices, weighted = [0, 1], WeightedRandomSampler(torch.eye(9)[0], 2)
+    loaders = [
+        packed(varied(9), sampler=s) for s in (indices, SubsetRandomSampler(indices), weighted)
+    ]
+    assert list(map(len, loaders)) == [1, 1, 1]
+    indices[:] = [7, 7]
+    weighted.weights[:] = torch.eye(9)[7]
+    assert list(map(members, loaders)) == [[[7, 7]]] * 3
+
+
+def test_a_trainer_that_stops_at_an_old_len_is_warned():
+    loader = packed(varied(60), 12, shuffle=True)
+    length = len(loader)
+    with pytest.warns(IsobatchWarning, match=f"stopped after {length} of its .* steps_per_epoch"):
+        assert min(len(flat(members(islice(loader, length)))) for _ in range(40)) < 60
+
+
+def test_samplers_and_datasets_that_cannot_be_planned():
+    graphs = numbered([4, 4, 4])
+    assert members(packed(graphs, strategy=PAD, batch_sampler=DynamicBatchSampler(graphs, 8))) == [
+        [0, 1],
+        [2],
+    ]
+    assert members(packed(dict(zip("abc", graphs, strict=True)), sampler=["c", "a"])) == [[2, 0]]

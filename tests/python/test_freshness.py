@@ -29,6 +29,8 @@ from isobatch import (
     FixedSizeStrategy,
     InvalidGraphError,
     IsobatchWarning,
+    OverSizeError,
+    OverSizeStrategy,
     unpad,
 )
 
@@ -205,3 +207,34 @@ def test_a_stream_may_lack_types_that_it_had():
     batches = list(packed(Stream([bare] * 9 + [hetero(2, 2)] + [bare] * 80), 9, 9, 3))
     assert all(shapes_of(batch) == shapes_of(batches[0]) for batch in batches)
     assert sum(int(batch["i"].nodes_mask.sum()) for batch in batches) == 2
+
+
+def crop(data):
+    return data.subgraph(torch.arange(min(data.num_nodes, 10)))
+
+
+def test_a_transform_that_changes_only_the_largest_graphs_is_noticed():
+    graphs = [graph(n, y=torch.tensor([0])) for n in [5] * 100 + [500, 5]]
+    assert len(flat(members(packed(Stored(graphs, crop))))) == 102
+
+
+@pytest.mark.filterwarnings("ignore:.*skipped")
+def test_a_new_transform_is_planned_anew():
+    dataset = Stored(numbered([2, 50, 2]), NormalizeFeatures())
+    loader = packed(dataset, over_size_strategy=OverSizeStrategy.Skip)
+    assert flat(members(loader)) == [0, 2]
+    dataset.transform = lambda data: crop(data).update({"extra": 1})
+    assert flat(members(loader)) == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    "bad", [graph(50), graph(5, edge_index=torch.tensor([[0], [9]]))], ids=["size", "index"]
+)
+def test_an_error_in_a_stream_spares_the_other_batches(bad):
+    graphs = numbered([5] * 20)
+    graphs[10] = bad.update({"y": torch.tensor([10])})
+    batches, seen = iter(packed(Stream(graphs), 16, 99, 9)), []
+    with pytest.raises((OverSizeError, InvalidGraphError), match="graph 10"):
+        seen.extend(batches)
+    seen.extend(batches)
+    assert {10} <= set(range(20)) - set(flat(members(seen))) <= {9, 10, 11}

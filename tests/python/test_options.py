@@ -47,7 +47,7 @@ def test_to_hetero():
     ],
 )
 def test_bad_options(arguments, error):
-    with pytest.raises(error, match="num_|pad_value"):
+    with pytest.raises(error, match=r"num_|pad_value"):
         FixedSizeOptions(*arguments)
 
 

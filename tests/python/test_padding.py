@@ -70,7 +70,7 @@ def test_the_collater_alone_accepts_an_exact_fit():
     assert marks(batch.nodes_mask) + marks(batch.edges_mask) == "T" * 9
     typed = FixedSizeCollater(FixedSizeOptions({"u": 2, "i": 3}, 3), True)([hetero(2, 3)])
     assert marks(torch.cat([typed["u"].nodes_mask, typed["u", "i"].edges_mask])) == "T" * 5
-    with pytest.raises(OverSizeError, match="5 nodes.*at least 6"):
+    with pytest.raises(OverSizeError, match=r"5 nodes.*at least 6"):
         FixedSizeCollater(FixedSizeOptions(5, 5, 4))(graphs)
     with pytest.raises(OverSizeError, match="5 nodes"):
         pad(graphs, 5, 4, 4)
@@ -282,3 +282,22 @@ def test_unpad_cuts_added_tensors_and_leaves_the_batch_alone():
     assert [len(real[key]) for key in ("out", "edge_score", "pooled", "other")] == [5, 3, 2, 9]
     assert unpad(real) is real
     assert (unpad(batch).num_graphs, batch.num_graphs, len(batch.x)) == (2, 4, 7)
+
+
+def test_unpad_refuses_a_field_whose_length_has_changed():
+    batch = pad([graph(3)], 5, 6)
+    batch.edge_index = batch.edge_index[:, ::2]
+    with pytest.raises(ValueError, match="'edge_index' had 6 rows"):
+        unpad(batch)
+
+
+def test_collaters_in_workers_do_not_each_derive_a_budget():
+    def faces(options):
+        loader = torch.utils.data.DataLoader(
+            meshes(), collate_fn=FixedSizeCollater(options), num_workers=2
+        )
+        return {batch.face.size(1) for batch in loader}
+
+    assert faces(FixedSizeOptions.from_dataset(meshes(), 2)) == {6}
+    with pytest.raises(ValueError, match="field_budgets"):
+        faces(FixedSizeOptions(9, 9))

@@ -109,7 +109,7 @@ def test_errors_and_warnings_come_back_from_workers(make):
 
 
 def test_a_value_that_cannot_leave_its_worker_is_an_error_and_no_hang():
-    with pytest.raises(Exception, match="pickle|local object"):
+    with pytest.raises(Exception, match=r"pickle|local object"):
         list(DataLoader(Lazy([graph(2, hook=lambda: 1)]), num_workers=1))
 
 

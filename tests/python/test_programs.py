@@ -32,10 +32,11 @@ def test_the_demo_refuses_another_folder(tmp_path):
     assert "is not a TU folder" in result.stderr
 
 
-def test_the_loading_benchmark_runs():
-    result = run("benchmarks/run.py", "--only", "loading", "--graphs", "300", "--rounds", "1")
+def test_the_benchmarks_run():
+    result = run("benchmarks/run.py", "--graphs", "300", "--rounds", "1")
     assert result.returncode == 0, result.stderr
     assert "| `GraphTable` | 32 |" in result.stdout
+    assert "| Edges = nodes², 32 a batch |" in result.stdout
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

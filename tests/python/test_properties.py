@@ -86,7 +86,7 @@ def test_fixed_size_batches_are_pyg_batches_plus_padding(graphs, source, slots, 
     options = FixedSizeOptions.from_dataset(dataset, room)
     options.num_graphs = slots
     order = torch.randperm(len(graphs)).tolist()
-    if strategy.name == "TightPack":
+    if strategy is FixedSizeStrategy.TightPack:
         order = None
     loader = FixedSizeDataLoader(
         dataset, None, False, options, strategy, sampler=order, **arguments

@@ -2,6 +2,8 @@ import pytest
 import torch
 from support import Stored, assert_same, every_source, graph, hetero, varied
 from torch.utils import dlpack
+from torch_geometric import EdgeIndex
+from torch_geometric.data import Data
 
 from isobatch import GraphTable, InvalidGraphError, _native
 
@@ -69,3 +71,13 @@ def test_tensors_also_cross_without_dlpacks_c_interface():
     tensors = [torch.randn(n, 4).bfloat16()[:, 1:] for n in (2, 0, 3)]
     assert_same(bridge.to_tensor(bridge.read_pieces(tensors, 0)), torch.cat(tensors))
     assert bridge.read_pieces([torch.eye(2).to_sparse()], 0) is None
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+def test_it_keeps_sparse_tensors_and_the_size_of_an_edge_index():
+    data = Data(
+        edge_index=EdgeIndex([[0], [1]], sparse_size=(5, 5)), csr=torch.eye(2).to_sparse_csr()
+    )
+    copy = GraphTable.from_dataset([data, data])[1]
+    assert_same(copy, data)
+    assert copy.num_nodes == 5

@@ -6,7 +6,9 @@ from typing import Any
 from isobatch import _native
 from isobatch._collation.assembler import Assembler, PaddingStyle
 from isobatch._collation.layout import Layout
+from isobatch._collation.lengths import check_features, features_of
 from isobatch._collation.recipe import Selection
+from isobatch._collation.settings import Settings
 from isobatch._reading.block import Block, Indices
 from isobatch._reading.tensors import BRIDGE
 
@@ -20,14 +22,17 @@ class Engine:
     def __init__(
         self,
         layout: Layout,
-        follow_batch: frozenset[str],
+        settings: Settings,
         padding: tuple[_native.Padding, PaddingStyle] | None = None,
         fills: Mapping[int, float] | None = None,
     ) -> None:
         self.layout = layout
+        self._notices = settings.notices
+        # With padding, the native table checks every field against its level.
+        self._features = [] if padding else features_of(layout)
         self.schema = _native_schema(layout, fills or {})
         native_padding, style = padding or (None, None)
-        self._assembler = Assembler(layout, follow_batch, style)
+        self._assembler = Assembler(layout, settings.follow_batch, style)
         self.reads_selection = self._assembler.recipe.reads_selection
         self.collator = _native.Collator(
             self.schema, native_padding, self._assembler.recipe.outputs
@@ -36,14 +41,16 @@ class Engine:
 
     def table(self, block: Block) -> _native.Table:
         layout = self.layout
+        self._notices.give_all(check_features(layout, block, self._features))
         sizes = [dimension.sizes(block) for dimension in layout.dimensions]
         for count, dimension in layout.matched_counts.items():
             position = block.counts[count].first_difference(sizes[dimension])
             if position is not None:
+                given = block.counts[count].sizes()[position]
                 raise _native.InvalidGraphError(
-                    f"graph {block.id(position)}: __inc__ gives {block.counts[count].sizes()[position]} "
-                    f"for '{count[2][0]}', but in the graphs read first it gave the number of "
-                    f"{layout.dimensions[dimension].name}. Read all graphs with GraphTable.from_dataset"
+                    f"graph {block.id(position)}: __inc__ gives {given} for '{count[2][0]}', but "
+                    "in the graphs read first it gave the number of "
+                    f"{layout.dimensions[dimension].name}. Read all with GraphTable.from_dataset"
                 )
         columns = [block.values[index] for index in layout.placements]
         return _native.Table(self.schema, block.size, sizes, columns, block.ids)

@@ -19,7 +19,6 @@ from isobatch._reading.block import (
 from isobatch._reading.tensors import OFFSET_DTYPES
 
 _NO_OVERRIDE = Field()
-_STRICT_LEVELS = {"x": "node", "edge_index": "edge", "edge_attr": "edge", "edge_weight": "edge"}
 BUDGETED = (DimensionKind.Nodes, DimensionKind.Edges, DimensionKind.Own)
 GRAPHS = 0
 """The dimension with one row for each graph."""
@@ -91,9 +90,10 @@ class Layout:
         self.dimensions.append(dimension)
         return len(self.dimensions) - 1
 
-    def add_edges(self, store: StoreKey, index: int) -> None:
+    def add_edges(self, store: StoreKey, index: int) -> int:
         name = self._of_type(store, "edges")
         self.edges[store] = self.add(Dimension(name, DimensionKind.Edges, store, index))
+        return self.edges[store]
 
     def add_own(self, index: int) -> int:
         spec = self.structure.fields[index]
@@ -122,7 +122,7 @@ class Layout:
         ]
 
     def offset_rule(self, spec: FieldSpec) -> tuple[tuple[CountKey, ...] | None, bool]:
-        """The counts that offset a field, or None if the native code cannot; and whether to check."""
+        """The counts that offset a field (None if native code cannot), and whether to check it."""
         wanted = self.override(spec).offset
         if wanted is False:
             return (), False
@@ -160,23 +160,17 @@ def example(spec: FieldSpec, **arguments: object) -> str:
 
 
 def unpadded_layout(structure: Structure, overrides: Fields) -> Layout:
-    """Without padding, levels matter only to catch features that would slip to the next graph."""
+    """Without padding, no field has to share its length with another."""
     layout = Layout(structure, overrides)
-    for index, spec in layout.tensor_fields():
-        if spec.path == ("edge_index",) and spec.type[1:] == ((2,), ()):
-            layout.add_edges(spec.store, index)
     for index, spec in layout.tensor_fields():
         lanes, checked = layout.offset_rule(spec)
         if lanes is None:
             continue
-        level = None
-        if spec.form == "rows" and not structure.custom_axes and len(spec.path) == 1:
-            wanted = layout.override(spec).level or _STRICT_LEVELS.get(spec.path[0], "own")
-            level = {"node": layout.nodes, "edge": layout.edges}.get(wanted, {}).get(spec.store)
         targets = tuple(
             layout.nodes[count[1]] if count[0] == "nodes" else layout.add_counter(count, spec)
             for count in lanes
         )
-        level = layout.add_own(index) if level is None else level
+        is_edges = spec.path == ("edge_index",) and spec.type[1:] == ((2,), ())
+        level = layout.add_edges(spec.store, index) if is_edges else layout.add_own(index)
         layout.placements[index] = Placement(level, targets, checked)
     return layout

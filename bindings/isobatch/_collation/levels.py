@@ -5,6 +5,7 @@ from math import prod
 from torch_geometric.data.storage import E_KEYS, N_KEYS
 
 from isobatch._collation.layout import GRAPHS, Dimension, Layout, Placement, example
+from isobatch._collation.lengths import check_features, features_of
 from isobatch._field import Fields
 from isobatch._native import DimensionKind, InvalidGraphError, Offsets
 from isobatch._reading.block import Block, CountKey, FieldSpec
@@ -21,6 +22,9 @@ def padded_layout(block: Block, overrides: Fields, *, sizes_only: bool = False) 
 def is_evident(block: Block, overrides: Fields) -> bool:
     """Whether no later graph could have led to another layout, however few these graphs are."""
     layout = Layout(block.structure, overrides)
+    edges = next(
+        (block.lengths(i) for i, f in layout.tensor_fields() if f.name == "edge_index"), None
+    )
 
     def evident(index: int, spec: FieldSpec) -> bool:
         lengths = block.lengths(index)
@@ -30,7 +34,9 @@ def is_evident(block: Block, overrides: Fields) -> bool:
             return True
         if spec.path == ("y",) and lengths.total == block.size and lengths.largest == 1:
             return any(sizes.largest > 1 for sizes in block.counts.values())
-        return spec.name in N_KEYS | E_KEYS
+        like = block.counts.get(("nodes", None)) if spec.name in N_KEYS else edges
+        named = spec.name in N_KEYS | E_KEYS
+        return named and like is not None and lengths.first_difference(like) is None
 
     return not block.structure.is_hetero and all(evident(*f) for f in layout.tensor_fields())
 
@@ -50,11 +56,12 @@ class _Inference:
         for spec in layout.structure.fields:
             if spec.form == "foreign" and not self.sizes_only:
                 raise ValueError(
-                    f"'{spec.label}' is not a dense tensor (it may be sparse or nested), so it "
-                    "cannot have a fixed shape. Convert it, to an edge_index for example, or list "
-                    "it in exclude_keys"
+                    f"'{spec.label}' is not a dense tensor (it is sparse, nested or an empty "
+                    "dict), so it cannot have a fixed shape. Convert it, to an edge_index for "
+                    "example, or list it in exclude_keys"
                 )
         self._find_edges()
+        layout.notices += check_features(layout, self.block, features_of(layout))
         levels = {index: self._level(index, spec) for index, spec in layout.tensor_fields()}
         for index, spec in layout.tensor_fields():
             lanes, checked = layout.offset_rule(spec)
@@ -104,10 +111,6 @@ class _Inference:
         rows = _constant(lengths)
         if spec.form != "rows":
             return "graph" if rows == 1 else "own"
-        if name in N_KEYS and spec.store in layout.nodes:
-            return "node"
-        if name in E_KEYS and spec.store in layout.edges:
-            return "edge"
         if name in _OWN_KEYS and (name != "edge_label" or self._has_label_edges(spec)):
             return "own"
         fitting = [
@@ -130,8 +133,8 @@ class _Inference:
         return any(other[:2] == wanted for other in self.layout.structure.fields)
 
     def _by_convention(self, spec: FieldSpec, fitting: list[str], rows: int | None) -> str:
-        for level in ("edge", "node", "graph"):
-            if level in fitting and level in spec.name:
+        for level, keys in (("edge", E_KEYS), ("node", N_KEYS), ("graph", ())):
+            if level in fitting and (level in spec.name or spec.name in keys):
                 return level
         if spec.name == "y" and rows == 1:
             return "graph"

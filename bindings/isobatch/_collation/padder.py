@@ -124,7 +124,7 @@ class Padder:
             for index, spec in layout.tensor_fields()
             if (fill := self._fill(layout, index, spec)) is not None
         }
-        engine = Engine(layout, settings.follow_batch, (padding, style), fills)
+        engine = Engine(layout, settings, (padding, style), fills)
         self.engines.append(engine)
         capacities = native.capacities(engine.schema)
         suffix = "" if self._tree == GRAPH else f" in part {part}"
@@ -163,14 +163,20 @@ class Padder:
         return [limit.dimension.sizes(chunk.blocks[limit.part]) for limit in self.limits]
 
     def problem(
-        self, sizes: Sequence[_native.Offsets], count: int, ids: Sequence[int] = ()
+        self,
+        sizes: Sequence[_native.Offsets],
+        count: int,
+        ids: Sequence[int] = (),
+        *,
+        skip: bool = False,
     ) -> _native.PackingProblem:
         constraints = [
             _native.Constraint(x.name, x.dimension.kind, size, x.capacity, x.slots - x.capacity)
             for x, size in zip(self.limits, sizes, strict=True)
         ]
+        over_size = _native.OverSize.Skip if skip else self._over_size
         return _native.PackingProblem(
-            count, constraints, self.options.num_graphs - 1, self._over_size, ids
+            count, constraints, self.options.num_graphs - 1, over_size, ids
         )
 
     def tables(self, chunk: Chunk) -> list[_native.Table]:

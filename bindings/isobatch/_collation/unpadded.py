@@ -58,7 +58,7 @@ class Collater:
         if entry is None:
             layout = unpadded_layout(block.structure, self.settings.fields)
             self.settings.report([layout])
-            engine = Engine(layout, self.settings.follow_batch)
+            engine = Engine(layout, self.settings)
             if len(self._engines) == _MAX_ENGINES:
                 self._engines.clear()
             entry = self._engines[block.structure] = engine, _left_to_pyg(layout)

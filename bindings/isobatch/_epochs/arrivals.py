@@ -8,14 +8,36 @@ import numpy as np
 
 from isobatch._collation.levels import is_evident
 from isobatch._collation.padder import Padder
+from isobatch._epochs.lazy_sizes import SAMPLE_SIZE
 from isobatch._epochs.packing import Packer, record, warn_if_mostly_padding
-from isobatch._epochs.survey import SAMPLE_SIZE, Surveyor
-from isobatch._native import OverSizeError, Plan
+from isobatch._epochs.survey import Surveyor
+from isobatch._native import InvalidGraphError, OverSizeError, PackingProblem, Plan, Table
 from isobatch._reading.block import Block
 from isobatch._reading.chunk import Chunk
 from isobatch._stats import Tally
+from isobatch._strategies import FixedSizeStrategy
 
 _BATCHES_TO_JUDGE_FILL = 32
+_BATCHES_TO_PACK_TIGHTLY = 16
+
+
+class _Ready(deque[Any]):
+    """Batches, collated at once because users' code runs between them. A failure waits its turn."""
+
+    def collate(
+        self, padder: Padder, chunk: Chunk, tables: list[Table], plan: Plan, tally: Tally
+    ) -> None:
+        for index in range(len(plan)):
+            try:
+                self.append(padder.collate(chunk, tables, plan[index], tally))
+                tally.add_delivered(map(chunk.blocks[0].id, plan[index].tolist()))
+            except (InvalidGraphError, OverSizeError) as error:
+                self.append(error)
+
+    def take(self) -> Any:
+        if isinstance(self[0], Exception):
+            raise self.popleft()
+        return self.popleft()
 
 
 class PlannedArrivals:
@@ -30,7 +52,7 @@ class PlannedArrivals:
         self._padder = surveyor.padder
         self._packer = packer
         self._tally = tally
-        self._ready: deque[Any] = deque()
+        self._ready = _Ready()
 
     def __iter__(self) -> "PlannedArrivals":
         return self
@@ -41,18 +63,18 @@ class PlannedArrivals:
             chunk = padder.conform(next(self._chunks))
             tables, items = padder.tables(chunk), np.arange(chunk.size)
             if padder.fits(tables, items):
-                return padder.collate(chunk, tables, items, self._tally)
-            plan = self._replan(chunk)
-            self._ready.extend(
-                [padder.collate(chunk, tables, plan[i], self._tally) for i in range(len(plan))]
-            )
-        return self._ready.popleft()
+                batch = padder.collate(chunk, tables, items, self._tally)
+                self._tally.add_delivered(chunk.blocks[0].ids)
+                return batch
+            self._ready.collate(padder, chunk, tables, self._replan(chunk), self._tally)
+        return self._ready.take()
 
     def _replan(self, chunk: Chunk) -> Plan:
         block, items = chunk.blocks[0], np.arange(chunk.size)
         problem = self._padder.problem(self._padder.sizes(chunk), chunk.size, block.ids)
         plan = self._packer.pack(problem, Plan.chunks(items, chunk.size))
         self._tally.add_skipped(map(block.id, plan.skipped.tolist()))
+        self._tally.planned_order = None
         if len(plan) != 1:
             self._surveyor.forget_sizes()
             self._surveyor.settings.notices.give(
@@ -74,8 +96,8 @@ class UnplannedArrivals:
         self._packer = packer
         self._tally = tally
         self._sampled: deque[Chunk] = deque()
-        self._waiting: Chunk | None = None
-        self._ready: deque[Any] = deque()
+        self._waiting: list[Chunk] = []
+        self._ready = _Ready()
         self._ended = False
         self._delivered = 0
 
@@ -91,7 +113,7 @@ class UnplannedArrivals:
         self._delivered += 1
         if self._delivered == _BATCHES_TO_JUDGE_FILL:
             self._judge_fill()
-        return self._ready.popleft()
+        return self._ready.take()
 
     def _judge_fill(self) -> None:
         if padder := self._surveyor.padder:
@@ -117,31 +139,49 @@ class UnplannedArrivals:
         padder = self._surveyor.padder or self._settle_schema()
         chunk = self._sampled.popleft() if self._sampled else next(self._chunks, None)
         self._ended = chunk is None
-        if padder is None or (chunk is None and self._waiting is None):
+        if padder is None:
             return
-        parts = [c for c in (self._waiting, chunk and padder.conform(chunk)) if c is not None]
-        by_leaf = zip(*(part.blocks for part in parts), strict=True)
-        self._pack(padder, Chunk(parts[0].tree, [Block.concat(blocks) for blocks in by_leaf]))
+        parts = self._waiting if chunk is None else [*self._waiting, padder.conform(chunk)]
+        if not self._ended and self._wants_more(padder, sum(part.size for part in parts)):
+            self._waiting.append(parts[-1].compact())
+        elif parts:
+            by_leaf = zip(*(part.blocks for part in parts), strict=True)
+            self._pack(padder, Chunk(parts[0].tree, [Block.concat(blocks) for blocks in by_leaf]))
+
+    def _wants_more(self, padder: Padder, graphs: int) -> bool:
+        enough = _BATCHES_TO_PACK_TIGHTLY * (padder.options.num_graphs - 1)
+        return self._packer.strategy is FixedSizeStrategy.TightPack and graphs < enough
+
+    def _plan(self, padder: Padder, chunk: Chunk) -> tuple[PackingProblem, Plan]:
+        block, sizes = chunk.blocks[0], padder.sizes(chunk)
+        everything = Plan.chunks(np.arange(chunk.size), chunk.size)
+        problem = padder.problem(sizes, chunk.size, block.ids)
+        try:
+            plan = self._packer.pack(problem, everything)
+        except OverSizeError as error:
+            if not self._packer.regroups:
+                raise
+            self._ready.append(error)
+            plan = self._packer.pack(padder.problem(sizes, chunk.size, skip=True), everything)
+            self._tally.add_skipped(map(block.id, plan.skipped.tolist()), warn=False)
+        else:
+            self._tally.add_skipped(map(block.id, plan.skipped.tolist()))
+        return problem, plan
 
     def _pack(self, padder: Padder, chunk: Chunk) -> None:
-        block = chunk.blocks[0]
         tables = padder.tables(chunk)
-        problem = padder.problem(padder.sizes(chunk), chunk.size, block.ids)
-        plan = self._packer.pack(problem, Plan.chunks(np.arange(chunk.size), chunk.size))
-        self._tally.add_skipped(map(block.id, plan.skipped.tolist()))
-        self._waiting = None
+        problem, plan = self._plan(padder, chunk)
+        self._waiting = []
         if self._ended:
             plan = self._packer.end_epoch(plan, padder)
         elif self._packer.regroups and len(plan) > 0:
             last = plan[len(plan) - 1]
             if len(last) < padder.options.num_graphs - 1:
                 # Copied, because users' code runs before these graphs are collated.
-                self._waiting = chunk.take(last).compact()
+                self._waiting = [chunk.take(last).compact()]
                 plan = plan.resized(len(plan) - 1)
         record(self._tally, padder, problem.totals(plan), len(plan.graphs), len(plan))
-        self._ready.extend(
-            [padder.collate(chunk, tables, plan[i], self._tally) for i in range(len(plan))]
-        )
+        self._ready.collate(padder, chunk, tables, plan, self._tally)
 
 
 class PinnedSteps:

@@ -6,8 +6,10 @@ from functools import partial
 from typing import Any
 from weakref import ref
 
+import numpy as np
 from torch.utils.data import BatchSampler, DataLoader, IterableDataset
 
+from isobatch._collation.padder import Padder
 from isobatch._epochs.arrivals import PinnedSteps, PlannedArrivals, UnplannedArrivals, too_few_steps
 from isobatch._epochs.fetcher import Fetcher, needs_torch
 from isobatch._epochs.in_place import InPlaceReader, PrefetchedBatches, prefetch_depth
@@ -15,7 +17,8 @@ from isobatch._epochs.iterator import Epoch, can_pin
 from isobatch._epochs.order import UpcomingOrder, can_plan, covers_all, draw_groups
 from isobatch._epochs.packing import Packer, record, warn_if_mostly_padding
 from isobatch._epochs.survey import Survey, Surveyor
-from isobatch._native import PackingProblem, Plan
+from isobatch._native import Offsets, PackingProblem, Plan
+from isobatch._reading.block import Indices
 from isobatch._reading.chunk import Chunk, read_chunk
 from isobatch._reading.datasets import as_indices
 from isobatch._stats import Tally
@@ -27,6 +30,19 @@ class _PlannedRequests:
 
     def __iter__(self) -> Iterator[list[int]]:
         return (self.plan[index].tolist() for index in range(len(self.plan)))
+
+
+@dataclass(slots=True)
+class _Progress:
+    """Of an epoch that is longer than `len()` last said."""
+
+    announced: int
+    length: int
+    delivered: int = 0
+
+    def count(self, batch: Any) -> Any:
+        self.delivered += 1
+        return batch
 
 
 class FixedEpochs:
@@ -46,6 +62,9 @@ class FixedEpochs:
         self._steps = steps
         self._sampler: Any = loader.batch_sampler
         self._running: ref[Epoch] | None = None
+        self._last_plan: tuple[Padder, list[Offsets], Plan, Plan] | None = None
+        self._announced: int | None = None
+        self._progress: _Progress | None = None
         self._length_varies = packer.regroups or skips
         self._upcoming = None
         if self._length_varies and can_plan(self._sampler):
@@ -54,7 +73,7 @@ class FixedEpochs:
         self._fetcher = Fetcher(partial(read_chunk, exclude=settings.exclude), settings.notices)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_running": None}
+        return {**vars(self), "_running": None, "_last_plan": None, "_progress": None}
 
     def check(self) -> None:
         """Raises now for a graph that fits no batch, whatever the order."""
@@ -70,9 +89,45 @@ class FixedEpochs:
         assert survey.sizes is not None
         return padder.problem(survey.sizes, len(self._surveyor.dataset))
 
-    def _plan(self, problem: PackingProblem, groups: Plan) -> Plan:
-        assert self._surveyor.padder is not None
-        return self._packer.end_epoch(self._packer.pack(problem, groups), self._surveyor.padder)
+    def _plan(self, survey: Survey, groups: Plan) -> Plan:
+        """Remembers the last plan, which `len()` and then the epoch both ask for."""
+        padder, sizes = self._surveyor.padder, survey.sizes
+        assert padder is not None
+        assert sizes is not None
+        if self._last_plan is not None:
+            last_padder, last_sizes, last_groups, plan = self._last_plan
+            if (
+                last_padder is padder
+                and np.array_equal(last_groups.graphs, groups.graphs)
+                and np.array_equal(last_groups.starts, groups.starts)
+                and all(
+                    len(a) == len(b) and a.first_difference(b) is None
+                    for a, b in zip(sizes, last_sizes, strict=True)
+                )
+            ):
+                return plan
+        plan = self._packer.end_epoch(self._packer.pack(self._problem(survey), groups), padder)
+        self._last_plan = padder, sizes, groups, plan
+        return plan
+
+    def order(self) -> Indices:
+        if self.tally is not None:
+            return self.tally.order()
+        survey = self._surveyor.survey()
+        if self._upcoming is None or survey.sizes is None:
+            raise RuntimeError("this loader's order is known only once an epoch has started")
+        return self._plan(survey, self._upcoming.peek(len(self._surveyor.dataset))).graphs.copy()
+
+    def _warn_if_cut_short(self) -> None:
+        """Trainers such as Lightning's ask for `len()` once, and stop every epoch there."""
+        progress = self._progress
+        if progress is not None and progress.delivered == progress.announced < progress.length:
+            self._surveyor.settings.notices.give(
+                "cut short",
+                f"the last epoch was stopped after {progress.delivered} of its {progress.length} "
+                "batches, which is what len(loader) gave for an earlier one. The length varies "
+                "with the shuffle: pin it with steps_per_epoch, set a little above len(loader)",
+            )
 
     def length(self, loader: DataLoader[Any]) -> int:
         if self._steps is not None:
@@ -88,11 +143,12 @@ class FixedEpochs:
         survey = self._surveyor.survey()
         if self._upcoming is None or survey.sizes is None:
             return 0 if can_plan(self._sampler) and len(self._sampler) == 0 else _unknown_length()
-        return len(
-            self._plan(self._problem(survey), self._upcoming.peek(len(self._surveyor.dataset)))
-        )
+        self._announced = len(self._plan(survey, self._upcoming.peek(len(self._surveyor.dataset))))
+        return self._announced
 
     def start(self, loader: DataLoader[Any]) -> Epoch:
+        self._warn_if_cut_short()
+        self._progress = None
         survey = self._surveyor.survey()
         tally = self.tally = Tally(self._surveyor.settings.notices)
         count = self._steps
@@ -104,6 +160,9 @@ class FixedEpochs:
             batches = UnplannedArrivals(chunks, self._surveyor, self._packer, tally)
         if self._steps is not None:
             batches = PinnedSteps(batches, self._steps, self._surveyor, tally)
+        elif count is not None and self._announced is not None and self._announced < count:
+            self._progress = _Progress(self._announced, count)
+            batches = map(self._progress.count, batches)
         length: Callable[[], int]
         if count is not None:
             length = partial(int, count)
@@ -126,11 +185,12 @@ class FixedEpochs:
         else:
             self._fetcher.draw_base_seed(loader)
             groups = draw_groups(self._sampler, size, regroup=False)
-        plan = self._plan(problem, groups)
+        plan = self._plan(survey, groups)
         if self._steps is not None and len(plan) > self._steps:
             raise too_few_steps(self._steps, len(plan))
         record(tally, padder, problem.totals(plan), len(plan.graphs), len(plan))
         tally.add_skipped(plan.skipped.tolist())
+        tally.planned_order = plan.graphs if loader.in_order or not through_torch else None
         warn_if_mostly_padding(tally, padder, self._packer, surveyor.settings.notices)
         if survey.source is not None and not through_torch:
             reader = InPlaceReader(

@@ -1,5 +1,6 @@
 """Draws the order of an epoch from a sampler."""
 
+import numbers
 from collections.abc import Callable, Iterable, Sized
 from itertools import chain
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ from torch.utils.data import (
     BatchSampler,
     DistributedSampler,
     RandomSampler,
+    Sampler,
     SequentialSampler,
     SubsetRandomSampler,
     WeightedRandomSampler,
@@ -52,7 +54,7 @@ def can_plan(sampler: Any) -> bool:
         sampler = sampler.sampler
     try:
         return isinstance(sampler, Sized) and len(sampler) <= MAX_PLANNED
-    except (TypeError, NotImplementedError):
+    except (TypeError, ValueError, NotImplementedError):
         return False
 
 
@@ -91,6 +93,23 @@ def draw_groups(batch_sampler: Any, size: int, *, regroup: bool) -> Plan:
     return plan.resized(len(order) // batch_sampler.batch_size) if drops else plan
 
 
+def _settings_of(value: Any, depth: int = 2) -> Any:
+    """What a user may change about a sampler between `len()` and the epoch: its numbers."""
+    if isinstance(value, torch.Tensor | np.ndarray):
+        array = value.detach().cpu().double().numpy() if isinstance(value, torch.Tensor) else value
+        return hash(array.tobytes())
+    if isinstance(value, list | tuple):
+        return list(value) if value and isinstance(value[0], numbers.Real) else len(value)
+    if value is None or isinstance(value, numbers.Real | str | range):
+        return value
+    if depth == 2 or (depth > 0 and isinstance(value, Sampler)):
+        parts = getattr(value, "__dict__", {})
+        return can_plan(value) and len(value), {
+            key: _settings_of(part, depth - 1) for key, part in parts.items()
+        }
+    return None
+
+
 class UpcomingOrder:
     """The order of the next epoch, known before it starts, so that `len()` can be exact.
 
@@ -126,10 +145,14 @@ class UpcomingOrder:
             self._seeds = self._seeds._replace(torch=seed)
         elif seed is not None:
             self._drawn = None
-        key = (self._seeds, size, len(self._sampler), getattr(self._sampler, "epoch", None))
-        if self._drawn is None or self._drawn[0] != key:
+        if self._drawn is None or self._drawn[0] != (
+            self._seeds,
+            size,
+            _settings_of(self._sampler),
+        ):
             with isolated_randomness(self._seeds):
-                self._drawn = key, draw_groups(self._batch_sampler, size, regroup=self._regroup)
+                groups = draw_groups(self._batch_sampler, size, regroup=self._regroup)
+            self._drawn = (self._seeds, size, _settings_of(self._sampler)), groups
         return self._drawn[1]
 
     def take(self, size: int) -> Plan:

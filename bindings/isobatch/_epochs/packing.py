@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from isobatch._collation.padder import Padder
 from isobatch._native import DimensionKind, PackingProblem, Plan
 from isobatch._notices import Notices
+from isobatch._packing import make_plan
 from isobatch._stats import Tally
 from isobatch._strategies import FixedSizeStrategy
 
@@ -21,7 +22,7 @@ class Packer:
         return self.strategy is not FixedSizeStrategy.PadToMax
 
     def pack(self, problem: PackingProblem, groups: Plan) -> Plan:
-        return problem.stream_pack(groups.graphs) if self.regroups else problem.pad_to_max(groups)
+        return make_plan(problem, groups, self.strategy)
 
     def end_epoch(self, plan: Plan, padder: Padder) -> Plan:
         """Applies `drop_last` to packed batches; a batch sampler applies it to its own."""
@@ -50,13 +51,9 @@ def warn_if_mostly_padding(tally: Tally, padder: Padder, packer: Packer, notices
         real = sum(share * limit.slots for share, limit in fills if limit.dimension.kind == kind)
         if real >= slots / 2:
             continue
-        argument = f"num_{kind.name.lower()}"
-        remedy = (
-            f"Lower {argument}, or raise whichever budget fills first (see loader.stats)"
-            if packer.regroups
-            else "Pass fixed_size_strategy=FixedSizeStrategy.StreamPack, with a budget near the "
-            "mean graph's size times the graphs that you want in a batch"
-        )
+        remedy = "Take the budget from FixedSizeOptions.plan(dataset, graphs_per_batch)"
+        if packer.strategy is not FixedSizeStrategy.TightPack:
+            remedy += ", and pass fixed_size_strategy=FixedSizeStrategy.TightPack"
         notices.give(
             "padding",
             f"these batches are mostly padding: only {real / slots:.0%} of the slots for "

@@ -79,7 +79,8 @@ class Structure(NamedTuple):
     cls: type
     stores: tuple[StoreSpec, ...]
     fields: tuple[FieldSpec, ...]
-    custom_axes: bool = False
+    has_hooks: bool = False
+    """Whether the class has its own idea of axes, offsets or sizes."""
 
     @property
     def is_hetero(self) -> bool:

@@ -98,6 +98,14 @@ def without_transforms(dataset: Any) -> Any:
     return dataset
 
 
+def transforms_of(dataset: Any) -> list[Any]:
+    if type(dataset) is Subset:
+        return transforms_of(dataset.dataset)
+    if type(dataset) is ConcatDataset:
+        return [transform for part in dataset.datasets for transform in transforms_of(part)]
+    return [getattr(dataset, "transform", None)]
+
+
 def get_items(dataset: Any, indices: Sequence[Any]) -> list[Any]:
     if type(dataset) is list and len(indices) > 1:
         return list(operator.itemgetter(*indices)(dataset))

@@ -45,7 +45,7 @@ class _ItemReader:
         self.items = list(items)
         self.exclude = exclude
         self.copy_from_devices = copy_from_devices
-        self.cls = type(items[0])
+        self.cls: type = type(items[0])
         self.block = Block(Structure(self.cls, (), ()), len(items), [], {}, ids)
         self.fields: list[FieldSpec] = []
         self.stores: list[StoreSpec] = []
@@ -77,8 +77,8 @@ class _ItemReader:
         return self.block
 
     def _structure(self) -> Structure:
-        custom_axes = rules.has_custom_axes(self.cls)
-        return Structure(self.cls, tuple(self.stores), tuple(self.fields), custom_axes)
+        has_hooks = rules.overrides(self.cls, "__cat_dim__", "__inc__", "num_nodes", "num_edges")
+        return Structure(self.cls, tuple(self.stores), tuple(self.fields), has_hooks)
 
     def _read_hetero(self) -> None:
         stores = attribute_of(self.items, "_global_store")

@@ -1,6 +1,6 @@
 """Whole passes over a dataset."""
 
-from collections.abc import Iterator, Sized
+from collections.abc import Iterator, Mapping, Sized
 from itertools import islice
 from typing import Any
 
@@ -21,6 +21,7 @@ def is_indexed(dataset: Any) -> bool:
         not isinstance(dataset, IterableDataset)
         and isinstance(dataset, Sized)
         and hasattr(dataset, "__getitem__")
+        and (not isinstance(dataset, Mapping) or 0 in dataset)
     )
 
 
@@ -30,7 +31,7 @@ def _item_lists(dataset: Any, limit: int | None, step: int) -> Iterator[list[Any
         for start in range(0, stop, step):
             yield get_items(dataset, list(range(start, min(start + step, stop))))
     else:
-        items = islice(dataset, limit)
+        items = islice(dataset.values() if isinstance(dataset, Mapping) else dataset, limit)
         while part := list(islice(items, step)):
             yield part
 

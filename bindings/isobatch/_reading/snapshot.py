@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch_geometric import EdgeIndex
 from torch_geometric.data import Batch, HeteroData
 
 from isobatch._reading import conform
@@ -16,10 +17,16 @@ from isobatch._reading.scan import scan
 from isobatch._reading.tensors import BRIDGE, restore
 
 
+def _copy(value: Any) -> Any:
+    return value.detach().clone() if isinstance(value, torch.Tensor) else copy.deepcopy(value)
+
+
 def _detached(block: Block) -> Block:
     block = block.compact()
     fields = tuple(spec._replace(records_gradients=False) for spec in block.structure.fields)
-    values = [copy.deepcopy(value) if isinstance(value, list) else value for value in block.values]
+    values = [
+        list(map(_copy, value)) if isinstance(value, list) else value for value in block.values
+    ]
     structure = block.structure._replace(fields=fields)
     return replace(block, structure=structure, values=values, originals={})
 
@@ -43,10 +50,13 @@ def _value_of(block: Block, index: int, spec: FieldSpec) -> Any:
     if spec.form == "count":
         return block.counts["nodes", spec.store].total
     if spec.form not in TENSOR_FORMS:
-        return copy.deepcopy(block.values[index][0])
+        return _copy(block.values[index][0])
     tensor = BRIDGE.to_tensor(block.values[index])
     if spec.special:
         tensor = restore(tensor, spec.special)
+    if isinstance(tensor, EdgeIndex) and spec.lanes and spec.lanes[0] in block.counts:
+        rows, columns = (block.counts[spec.lanes[end]].total for end in (0, -1))
+        tensor.sparse_resize_(rows, columns)
     if spec.form == "rows" or len(tensor) != 1:
         return tensor
     return tensor[0] if spec.form == "stacked" else tensor.item()

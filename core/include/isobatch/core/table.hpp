@@ -28,7 +28,8 @@ class GraphTable {
   [[nodiscard]] std::int64_t num_bytes() const;
 
  private:
-  void check_sizes() const;
+  void check_count(int dimension) const;
+  void check_rows_per_graph(int dimension) const;
   void check_column(int field) const;
 
   std::shared_ptr<const Schema> schema_;

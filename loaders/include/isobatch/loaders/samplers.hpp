@@ -47,4 +47,10 @@ struct PackingProblem {
 /// must be trimmed gets a batch to itself.
 [[nodiscard]] Plan stream_pack(const PackingProblem& problem, std::span<const std::int64_t> order);
 
+/// Packs the graphs of `order`, repeats included, into as few batches as it can find: never more
+/// than `stream_pack`, and usually at or next to the lower bound. Batch-mates and the order of the
+/// batches are random, and follow from `order` and `seed`. Time and memory are linear.
+[[nodiscard]] Plan tight_pack(const PackingProblem& problem, std::span<const std::int64_t> order,
+                              std::uint64_t seed = 0);
+
 }  // namespace isobatch

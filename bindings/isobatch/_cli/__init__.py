@@ -1,0 +1,1 @@
+"""The `isobatch` command. Only `doctor` imports PyTorch."""

@@ -1,0 +1,91 @@
+import argparse
+import json
+import os
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from isobatch import OverSizeError, __version__
+
+
+def _integer(least: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not text.isdecimal() or len(text) > 18 or int(text) < least:
+            raise argparse.ArgumentTypeError(
+                f"{text!r} is not a whole number from {least} to 10^18"
+            )
+        return int(text)
+
+    return parse
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="isobatch", description="Fixed-size graph batching.")
+    parser.add_argument("--version", action="version", version=f"isobatch {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    about = "plan a budget, and compare the packing strategies"
+    plan = commands.add_parser("plan", help=about, description=about)
+    plan.add_argument(
+        "data",
+        metavar="DATA",
+        help="a TU folder; a CSV file with the columns num_nodes, num_edges and optionally count; "
+        "or 'demo' for generated molecules",
+    )
+    for flag, least, default, text in (
+        ("--graphs-per-batch", 1, 64, "real graphs in a batch, on average (default: 64)"),
+        ("--multiple-of", 1, 1, "make every number of slots a multiple of this"),
+        ("--max-bytes", 1, None, "the most that a batch may take"),
+        ("--node-bytes", 0, None, "bytes of a node's features (default: from DATA; 0 for a CSV)"),
+        ("--edge-bytes", 0, None, "the same for an edge, without edge_index"),
+    ):
+        plan.add_argument(flag, type=_integer(least), default=default, metavar="N", help=text)
+    plan.add_argument("--json", action="store_true", help="print JSON, for scripts")
+    plan.add_argument(
+        "--plot", type=Path, metavar="FILE", help="draw sizes and fill (.png, .svg, .pdf)"
+    )
+    about = "show versions, threads, the vector path and devices"
+    commands.add_parser("doctor", help=about, description=about)
+    return parser
+
+
+def _plan(arguments: argparse.Namespace) -> int:
+    from isobatch._cli.report import Request, as_text, make_report
+    from isobatch._cli.sources import read_source
+
+    source = read_source(arguments.data)
+    request = Request(*(getattr(arguments, name) for name in Request._fields))
+    report = make_report(source, request)
+    if arguments.plot is not None:
+        from isobatch._cli.plot import draw
+
+        draw(source, report, arguments.plot)
+    print(json.dumps(report, indent=2) if arguments.json else as_text(report))
+    return 0
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    if arguments.command == "plan":
+        return _plan(arguments)
+    from isobatch._cli.doctor import examine
+
+    return examine()
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    try:
+        status = _run(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except OSError as error:
+        where = "" if error.filename is None else f"{error.filename}: "
+        print(f"isobatch: {where}{error.strerror or error}", file=sys.stderr)
+        return 1
+    except (ValueError, OverSizeError) as error:
+        print(f"isobatch: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return status

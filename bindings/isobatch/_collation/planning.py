@@ -1,0 +1,89 @@
+"""Puts layouts to the native budget planner."""
+
+from collections.abc import Sequence
+from math import prod
+
+import torch
+
+from isobatch import _native
+from isobatch._collation.budgets import options_from, padded_to_max, stated_slots
+from isobatch._collation.layout import BUDGETED, Layout
+from isobatch._native import DimensionKind
+from isobatch._options import FixedSizeOptions
+from isobatch._reading.block import Block
+from isobatch._strategies import FixedSizeStrategy
+
+_INDEX_BYTES = 8
+
+
+def _bytes_per_row(layout: Layout) -> list[int]:
+    """By dimension: its fields, its masks, and the batch vector of a store's nodes."""
+    sizes = [0] * len(layout.dimensions)
+    for index, placement in layout.placements.items():
+        dtype, before, after = layout.structure.fields[index].type
+        sizes[placement.level] += prod(before + after) * getattr(torch, dtype).itemsize
+    for index, dimension in enumerate(layout.dimensions):
+        if dimension.kind in BUDGETED:
+            sizes[index] += len(dimension.keys) or 1
+        if index in layout.nodes.values():
+            sizes[index] += _INDEX_BYTES
+    return sizes
+
+
+class Planner:
+    """Dimensions that one option governs, such as the nodes of both graphs of a pair, get the
+    largest of their budgets."""
+
+    def __init__(
+        self,
+        layouts: Sequence[Layout],
+        blocks: Sequence[Block],
+        multiple_of: int = 1,
+        max_bytes: int | None = None,
+    ) -> None:
+        self._layouts = layouts
+        demands, per_graph, per_batch = [], 0, 0
+        for part, (layout, block) in enumerate(zip(layouts, blocks, strict=True)):
+            row_bytes = _bytes_per_row(layout)
+            indexed = {d for placement in layout.placements.values() for d in placement.offset_by}
+            per_batch += _INDEX_BYTES * len(layout.nodes)
+            per_graph += _INDEX_BYTES * len(layout.nodes) + 1
+            for index, dimension in enumerate(layout.dimensions):
+                if dimension.kind not in BUDGETED:
+                    per_graph += row_bytes[index] * dimension.rows_per_graph
+                    continue
+                spare = int(dimension.kind == DimensionKind.Nodes or index in indexed)
+                sizes = dimension.sizes(block)
+                demands.append(_native.Demand(f"{part} {index}", sizes, spare, row_bytes[index]))
+        self._request = _native.BudgetRequest(
+            blocks[0].size, demands, per_graph, per_batch, multiple_of, max_bytes
+        )
+
+    def _options(self, planned: _native.Options) -> FixedSizeOptions:
+        slots = planned.slots
+        return options_from(self._layouts, planned.num_graphs, lambda part, d: slots[f"{part} {d}"])
+
+    def for_average(self, graphs_per_batch: float) -> FixedSizeOptions:
+        return self._options(self._request.plan(graphs_per_batch))
+
+    def within(self, graph_slots: int, strategy: FixedSizeStrategy) -> FixedSizeOptions:
+        tight = strategy is FixedSizeStrategy.TightPack
+        packing = _native.Packing.Tight if tight else _native.Packing.Stream
+        return self._options(self._request.plan_within(graph_slots, packing))
+
+    def batch_bytes(self, options: FixedSizeOptions) -> float:
+        slots = {
+            f"{part} {index}": stated_slots(options, dimension) or 0
+            for part, layout in enumerate(self._layouts)
+            for index, dimension in enumerate(layout.dimensions)
+        }
+        return self._request.batch_bytes(_native.Options(slots, options.num_graphs, 0, 0, 0))
+
+
+def default_options(
+    layouts: Sequence[Layout], blocks: Sequence[Block], num_graphs: int, strategy: FixedSizeStrategy
+) -> FixedSizeOptions:
+    """The budget of a loader that is given none."""
+    if strategy is FixedSizeStrategy.PadToMax:
+        return padded_to_max(layouts, blocks, num_graphs)
+    return Planner(layouts, blocks).within(num_graphs, strategy)

@@ -1,0 +1,94 @@
+"""Packing and planning from sizes alone. Nothing here needs PyTorch."""
+
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from isobatch import _arguments, _native
+from isobatch._strategies import FixedSizeStrategy
+
+_MAX_CAPACITY = 2**48
+
+
+def make_plan(
+    problem: _native.PackingProblem,
+    groups: _native.Plan,
+    strategy: FixedSizeStrategy,
+    seed: int = 0,
+) -> _native.Plan:
+    """Only `PadToMax` keeps the groups; the others take their graphs in order."""
+    if strategy is FixedSizeStrategy.TightPack:
+        return problem.tight_pack(groups.graphs, seed)
+    if strategy is FixedSizeStrategy.StreamPack:
+        return problem.stream_pack(groups.graphs)
+    return problem.pad_to_max(groups)
+
+
+def _integers(name: str, values: ArrayLike) -> NDArray[Any]:
+    array = np.asarray(values)
+    if array.size and array.dtype.kind not in "iu":
+        raise TypeError(f"{name} must hold integers, not {array.dtype}")
+    return array
+
+
+def pack(
+    sizes: ArrayLike,
+    capacity: ArrayLike,
+    *,
+    max_graphs: int,
+    strategy: FixedSizeStrategy = FixedSizeStrategy.TightPack,
+    shuffle: bool = True,
+    seed: int = 0,
+) -> list[NDArray[np.int64]]:
+    """Groups graphs into batches by their sizes, without a dataset.
+
+    Args:
+        sizes: An [n, d] integer array: each graph's nodes, edges and whatever else must fit.
+        capacity: What a batch may hold in each of the d dimensions. No slot is held back.
+        max_graphs: The most graphs in a batch.
+        strategy: How the graphs of each batch are chosen.
+        shuffle: Whether the order is random. Without it, the seed is ignored.
+        seed: The same seed gives the same batches.
+
+    Returns:
+        For each batch, the indices of its graphs. Every graph is in exactly one.
+
+    Raises:
+        OverSizeError: A graph exceeds the capacity, or under `PadToMax` a batch does.
+    """
+    _arguments.member("strategy", strategy, FixedSizeStrategy)
+    max_graphs = _arguments.count("max_graphs", max_graphs, 1)
+    seed = _arguments.count("seed", seed) if shuffle else 0
+    table, limits = _integers("sizes", sizes), np.atleast_1d(_integers("capacity", capacity))
+    if table.ndim == 1 and (len(limits) == 1 or table.size == 0):
+        table = table.reshape(len(table), len(limits))
+    if table.ndim != 2 or limits.shape != table.shape[1:]:
+        raise ValueError(
+            f"sizes must have the shape [n, d] and capacity [d], not {list(table.shape)} and "
+            f"{list(limits.shape)}"
+        )
+    constraints = [
+        _native.Constraint(
+            f"in column {column}",
+            _native.DimensionKind.Own,
+            _native.Offsets.from_sizes(np.ascontiguousarray(table[:, column], dtype=np.int64)),
+            min(_arguments.count(f"capacity[{column}]", limit), _MAX_CAPACITY),
+            0,
+        )
+        for column, limit in enumerate(limits.tolist())
+    ]
+    problem = _native.PackingProblem(
+        len(table), constraints, max_graphs, _native.OverSize.Error, ()
+    )
+    # TightPack shuffles by its seed in any case.
+    in_order = not shuffle or strategy is FixedSizeStrategy.TightPack
+    order = (
+        np.arange(len(table)) if in_order else np.random.default_rng(seed).permutation(len(table))
+    )
+    plan = make_plan(
+        problem, _native.Plan.chunks(order, max_graphs), strategy, seed + bool(shuffle)
+    )
+    graphs = plan.graphs.copy()
+    return [graphs[begin:end] for begin, end in pairwise(plan.starts.tolist())]

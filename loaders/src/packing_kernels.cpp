@@ -1,0 +1,69 @@
+// Compiled once for each instruction set; see collate_kernels.cpp.
+#include "packing_kernels.hpp"
+
+#include <cstring>
+
+namespace isobatch::ISOBATCH_ISA {
+namespace {
+
+using Goal = WindowSearch::Goal;
+
+#ifdef __AVX2__
+constexpr int kLanes = 8;
+#else
+constexpr int kLanes = 4;
+#endif
+using Floats [[gnu::vector_size(kLanes * sizeof(float))]] = float;
+using Integers [[gnu::vector_size(kLanes * sizeof(std::int32_t))]] = std::int32_t;
+
+constexpr float kNoFit = 1e30F;
+
+// With `Dimensions` of 0 their number is read at run time.
+template <Goal Wanted, int Dimensions>
+int best_slot(const WindowSearch& search) {
+  const int dimensions = Dimensions > 0 ? Dimensions : search.dimensions;
+  Floats best = Floats{} + kNoFit;
+  Integers best_first{};
+  for (int first = 0; first < kWindow; first += kLanes) {
+    Floats need = Floats{} + search.need;
+    Floats room = Floats{} + search.room;
+    for (int d = 0; d < dimensions; ++d) {
+      Floats sizes;
+      std::memcpy(&sizes, search.sizes + (d * kWindow) + first, sizeof sizes);
+      const Floats free = search.free[d] - sizes;
+      const Floats its_room = free * search.scale[d];
+      const Floats its_need = (free - search.allowed[d]) * search.scale[d];
+      room = its_room < room ? its_room : room;
+      need = its_need > need ? its_need : need;
+    }
+    Floats cost = Wanted == Goal::Largest ? room : need;
+    if constexpr (Wanted == Goal::Balance) cost -= room;
+    cost = room < 0 ? Floats{} + kNoFit : cost;
+    best_first = cost < best ? Integers{} + first : best_first;
+    best = cost < best ? cost : best;
+  }
+  float least = kNoFit;
+  for (int lane = 0; lane < kLanes; ++lane) least = best[lane] < least ? best[lane] : least;
+  int slot = kWindow;
+  for (int lane = 0; lane < kLanes; ++lane) {
+    const int its_slot = best[lane] == least ? best_first[lane] + lane : kWindow;
+    slot = its_slot < slot ? its_slot : slot;
+  }
+  return least < kNoFit ? slot : -1;
+}
+
+template <Goal Wanted>
+int best_slot(const WindowSearch& search) {
+  if (search.dimensions == 1) return best_slot<Wanted, 1>(search);
+  return search.dimensions == 2 ? best_slot<Wanted, 2>(search) : best_slot<Wanted, 0>(search);
+}
+
+}  // namespace
+
+int search_window(const WindowSearch& search) {
+  if (search.goal == Goal::Fill) return best_slot<Goal::Fill>(search);
+  return search.goal == Goal::Balance ? best_slot<Goal::Balance>(search)
+                                      : best_slot<Goal::Largest>(search);
+}
+
+}  // namespace isobatch::ISOBATCH_ISA
