@@ -39,7 +39,7 @@ def planning_rows(stored: InMemoryDataset, rounds: int) -> Iterator[list[object]
         work = partial(
             pack, np.resize(sizes_of(stored), (count, 2)), capacity, max_graphs=max_graphs
         )
-        shuffle = partial(np.random.permutation, count)  # noqa: NPY002
+        shuffle = partial(np.random.permutation, count)
         ours, peer = medians({f: partial(seconds, f) for f in (work, shuffle)}, rounds).values()
         memory = f"{peak_growth(work) / 1e6:,.0f} MB" if sys.platform == "linux" else ""
         yield [

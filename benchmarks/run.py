@@ -50,12 +50,11 @@ def main() -> None:
 
     warnings.simplefilter("ignore", isobatch.IsobatchWarning)
     stored = molecules(arguments.data, arguments.graphs)
+    kind = "real" if arguments.data else "generated"
     print(
-        f"{len(stored):,} {'real' if arguments.data else 'generated'} molecules; "
-        f"{platform.machine()}, {torch.get_num_threads()} threads; "
-        f"isobatch {isobatch.__version__}, PyTorch {torch.__version__}, PyG {torch_geometric.__version__}",
-        flush=True,
+        f"{len(stored):,} {kind} molecules; {platform.machine()}, {torch.get_num_threads()} threads"
     )
+    print(*(f"{m.__name__} {m.__version__}" for m in (isobatch, torch, torch_geometric)), sep=", ")
     if arguments.native and arguments.only in (None, "native"):
         run_native(arguments.native, stored)
     if arguments.only in (None, "loading"):

@@ -15,7 +15,9 @@ isobatch_configure(_native)
 target_link_libraries(_native PRIVATE isobatch::loaders)
 target_compile_definitions(_native PRIVATE ISOBATCH_VERSION="${PROJECT_VERSION}")
 if(NOT APPLE)
-  target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
+  # A RUNPATH would hide the interpreter's own search path. In a conda environment the module would
+  # then load the system's libstdc++, which can be too old for the PyTorch imported after it.
+  target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL LINKER:--disable-new-dtags)
 endif()
 
 if(SKBUILD)

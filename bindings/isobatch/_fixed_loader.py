@@ -116,7 +116,7 @@ class FixedSizeDataLoader(torch.utils.data.DataLoader[Any]):
         if len(results) != len(ranks):
             raise ValueError(
                 f"there are {len(results)} results, but the epoch had {len(ranks)} real graphs. "
-                "Keep one for each, with out[batch.graphs_mask]"
+                "Finish the epoch, and keep one for each with out[batch.graphs_mask]"
             )
         if isinstance(results, list | tuple):
             return [results[rank] for rank in ranks]

@@ -1,6 +1,6 @@
 """Budgets measured on a dataset or a loader."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, ValuesView
 from itertools import islice
 from typing import Any
 
@@ -38,14 +38,19 @@ def survey(
 
 
 def _datasets_in(given: Any) -> Sequence[Any]:
-    """Many lists of one length are items, such as pairs of graphs, and not datasets."""
-    if not isinstance(given, list | tuple) or not given:
+    """Short tuples or lists of one length are items, such as pairs of graphs, and not datasets."""
+    parts = list(given.values()) if isinstance(given, Mapping) else given
+    parts = list(parts) if isinstance(parts, ValuesView) else parts
+    if not isinstance(parts, list | tuple) or not parts:
         return [given]
-    if not all(isinstance(part, list | Dataset | GraphTable) for part in given):
+    if not all(isinstance(part, list | tuple | Dataset | GraphTable) for part in parts):
         return [given]
-    lengths = {len(part) if isinstance(part, list) else None for part in given}
-    length = lengths.pop()
-    return [given] if not lengths and length is not None and length < len(given) else given
+    first = parts[0]
+    if not isinstance(first, list | tuple):
+        return parts
+    alike = all(type(part) is type(first) and len(part) == len(first) for part in parts)
+    longest_item = 16 if isinstance(first, tuple) else min(4, len(parts) - 1)
+    return [given] if alike and len(first) <= longest_item else parts
 
 
 def plan_options(

@@ -14,6 +14,12 @@ def _budget(name: str, value: Any, least: int) -> Any:
     return _arguments.count(name, value, least)
 
 
+def _by_key(name: str, value: Any) -> dict[Any, Any]:
+    if value is not None and not isinstance(value, Mapping):
+        raise TypeError(f"{name} must be a dict by key, not {value!r}")
+    return dict(value or {})
+
+
 def _total(budget: int | Mapping[Any, int]) -> int:
     return sum(budget.values()) if isinstance(budget, Mapping) else budget
 
@@ -60,8 +66,10 @@ class FixedSizeOptions:
         self.node_pad_value = pad("node_pad_value", node_pad_value)
         self.edge_pad_value = pad("edge_pad_value", edge_pad_value)
         self.graph_pad_value = pad("graph_pad_value", graph_pad_value)
-        self.pad_graph_defaults = dict(pad_graph_defaults or {})
-        self.field_budgets: dict[Any, int] = _budget("field_budgets", dict(field_budgets or {}), 0)
+        self.pad_graph_defaults = _by_key("pad_graph_defaults", pad_graph_defaults)
+        self.field_budgets: dict[Any, int] = _budget(
+            "field_budgets", _by_key("field_budgets", field_budgets), 0
+        )
 
     @classmethod
     def from_dataset(
@@ -117,7 +125,7 @@ class FixedSizeOptions:
         fewer, or whole batches and `multiple_of` allow nothing so close.
 
         Args:
-            dataset: Anything that a loader takes, or a list of several, such as
+            dataset: Anything that a loader takes, or a list or dict of several, such as
                 `[train, validation, test]`, so that one shape serves all.
             graphs_per_batch: At least 1.
             multiple_of: Divides every number of slots, `num_graphs` included.

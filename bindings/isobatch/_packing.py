@@ -1,5 +1,6 @@
 """Packing and planning from sizes alone. Nothing here needs PyTorch."""
 
+import operator
 from itertools import pairwise
 from typing import Any
 
@@ -33,6 +34,18 @@ def _integers(name: str, values: ArrayLike) -> NDArray[Any]:
     return array
 
 
+def _constraint(table: NDArray[Any], column: int, limit: int) -> _native.Constraint:
+    capacity = min(_arguments.count(f"capacity[{column}]", limit), _MAX_CAPACITY)
+    sizes = _native.Offsets.from_sizes(np.ascontiguousarray(table[:, column], dtype=np.int64))
+    if sizes.largest > capacity:
+        graph = int(table[:, column].argmax())
+        raise _native.OverSizeError(
+            f"sizes[{graph}, {column}] is {sizes.largest}, but capacity[{column}] is {capacity}. "
+            "Raise the capacity, or leave that graph out"
+        )
+    return _native.Constraint(f"in column {column}", _native.DimensionKind.Own, sizes, capacity, 0)
+
+
 def pack(
     sizes: ArrayLike,
     capacity: ArrayLike,
@@ -60,7 +73,7 @@ def pack(
     """
     _arguments.member("strategy", strategy, FixedSizeStrategy)
     max_graphs = _arguments.count("max_graphs", max_graphs, 1)
-    seed = _arguments.count("seed", seed) if shuffle else 0
+    seed = operator.index(seed) % 2**63 if shuffle else 0
     table, limits = _integers("sizes", sizes), np.atleast_1d(_integers("capacity", capacity))
     if table.ndim == 1 and (len(limits) == 1 or table.size == 0):
         table = table.reshape(len(table), len(limits))
@@ -70,14 +83,7 @@ def pack(
             f"{list(limits.shape)}"
         )
     constraints = [
-        _native.Constraint(
-            f"in column {column}",
-            _native.DimensionKind.Own,
-            _native.Offsets.from_sizes(np.ascontiguousarray(table[:, column], dtype=np.int64)),
-            min(_arguments.count(f"capacity[{column}]", limit), _MAX_CAPACITY),
-            0,
-        )
-        for column, limit in enumerate(limits.tolist())
+        _constraint(table, column, limit) for column, limit in enumerate(limits.tolist())
     ]
     problem = _native.PackingProblem(
         len(table), constraints, max_graphs, _native.OverSize.Error, ()

@@ -18,6 +18,18 @@ using Integers [[gnu::vector_size(kLanes * sizeof(std::int32_t))]] = std::int32_
 
 constexpr float kNoFit = 1e30F;
 
+// Ties go to the lowest slot, whatever the number of lanes.
+int first_of_least(Floats costs, Integers firsts) {
+  float least = kNoFit;
+  for (int lane = 0; lane < kLanes; ++lane) least = costs[lane] < least ? costs[lane] : least;
+  int slot = kWindow;
+  for (int lane = 0; lane < kLanes; ++lane) {
+    const int its_slot = costs[lane] == least ? firsts[lane] + lane : kWindow;
+    slot = its_slot < slot ? its_slot : slot;
+  }
+  return least < kNoFit ? slot : -1;
+}
+
 // With `Dimensions` of 0 their number is read at run time.
 template <Goal Wanted, int Dimensions>
 int best_slot(const WindowSearch& search) {
@@ -42,14 +54,7 @@ int best_slot(const WindowSearch& search) {
     best_first = cost < best ? Integers{} + first : best_first;
     best = cost < best ? cost : best;
   }
-  float least = kNoFit;
-  for (int lane = 0; lane < kLanes; ++lane) least = best[lane] < least ? best[lane] : least;
-  int slot = kWindow;
-  for (int lane = 0; lane < kLanes; ++lane) {
-    const int its_slot = best[lane] == least ? best_first[lane] + lane : kWindow;
-    slot = its_slot < slot ? its_slot : slot;
-  }
-  return least < kNoFit ? slot : -1;
+  return first_of_least(best, best_first);
 }
 
 template <Goal Wanted>

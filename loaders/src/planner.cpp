@@ -14,7 +14,8 @@ namespace {
 
 using Integers = std::vector<std::int64_t>;
 
-constexpr double kTolerance = 0.05;
+// Of the 5% that is promised, the rest covers the variation between epochs.
+constexpr double kTolerance = 0.035;
 // A spare graph slot costs a row of the readout, far less than the nodes and edges of a graph.
 constexpr double kGraphSlotWeight = 0.03;
 // Trials on a large dataset pack a sample of it, of at least this many graphs and batches.
@@ -168,7 +169,7 @@ class Search {
   // Within the tolerance, a percent off the target counts as a tenth of a percent of waste.
   [[nodiscard]] std::pair<double, double> rank(const Outcome& outcome) const {
     const double miss = std::abs((outcome.graphs_per_batch / target_) - 1);
-    return {miss > 0.9 * kTolerance ? miss : 0, outcome.waste + (miss / 10)};
+    return {miss > kTolerance ? miss : 0, outcome.waste + (miss / 10)};
   }
 
   const BudgetRequest& request_;
@@ -255,9 +256,11 @@ FixedSizeOptions plan_budget(const BudgetRequest& request, double graphs_per_bat
     }
     if (batches > 200) break;
   }
-  for (const double scale : {0.96, 0.98}) search.consider(std::max(target * scale, 1.0), kHeadroom);
+  for (const double less : {0.97, 0.985}) search.consider(std::max(target * less, 1.0), kHeadroom);
   // Few graphs a batch, or many dimensions, pack less tightly. Rounding up may give too much room.
-  for (double scale = 1.06; !search.on_target() && scale < 16; scale *= scale < 2 ? 1.04 : 1.2) {
+  double scale = 1.02;
+  while (!search.on_target() && scale < 16) {
+    scale *= scale < 2 ? 1.04 : 1.2;
     search.consider(std::max(target / scale, 1.0), kHeadroom);
     search.consider(std::min(target * scale, trials.count()), kHeadroom);
     search.consider(std::min(target * scale, trials.count()), 1 / scale);

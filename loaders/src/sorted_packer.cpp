@@ -32,8 +32,7 @@ class SortedPacker {
     std::iota(next_.begin(), next_.end(), 0);
   }
 
-  Plan run(std::int64_t max_graphs) {
-    Plan plan;
+  void run(std::int64_t max_graphs, Plan& plan) {
     std::vector<std::int64_t> free;
     while (unpacked_from(0) < count_) {
       free.assign(capacity_.begin(), capacity_.end());
@@ -42,7 +41,7 @@ class SortedPacker {
            at < count_ && added < max_graphs && misses < kMisses;) {
         const std::int64_t* row = &sorted_[at * width_];
         if (std::equal(free.begin(), free.end(), row + 1, std::greater_equal{})) {
-          std::transform(free.begin(), free.end(), row + 1, free.begin(), std::minus{});
+          std::ranges::transform(free, std::span(row + 1, free.size()), free.begin(), std::minus{});
           plan.graphs.push_back(row[0]);
           next_[at] = at + 1;
           ++added;
@@ -54,7 +53,6 @@ class SortedPacker {
       }
       plan.close_batch();
     }
-    return plan;
   }
 
  private:
@@ -87,9 +85,9 @@ class SortedPacker {
 
 }  // namespace
 
-Plan pack_largest_first(std::span<const std::int64_t> rows, std::span<const std::int64_t> capacity,
-                        std::int64_t max_graphs) {
-  return SortedPacker(rows, capacity).run(max_graphs);
+void pack_largest_first(std::span<const std::int64_t> rows, std::span<const std::int64_t> capacity,
+                        std::int64_t max_graphs, Plan& plan) {
+  SortedPacker(rows, capacity).run(max_graphs, plan);
 }
 
 }  // namespace isobatch

@@ -9,9 +9,8 @@ namespace isobatch {
 
 /// Fills each batch with the largest graphs that fit, out of all that are left. With two or three
 /// graphs a batch that finds partners which no window holds. Graphs of nearly one size keep their
-/// random order. The arguments are those of `pack_through_window`.
-[[nodiscard]] Plan pack_largest_first(std::span<const std::int64_t> rows,
-                                      std::span<const std::int64_t> capacity,
-                                      std::int64_t max_graphs);
+/// random order. It takes the arguments of `pack_through_window`, and appends to `plan`.
+void pack_largest_first(std::span<const std::int64_t> rows, std::span<const std::int64_t> capacity,
+                        std::int64_t max_graphs, Plan& plan);
 
 }  // namespace isobatch

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <bit>
 #include <numeric>
+#include <utility>
 #include <vector>
 
 #include "isobatch/loaders/samplers.hpp"
@@ -13,6 +14,11 @@ namespace isobatch {
 namespace {
 
 using Integers = std::vector<std::int64_t>;
+
+// Among few batches, one above the bound is a large loss, and packing again is cheap.
+constexpr std::int64_t kRetriedBatches = 150;
+constexpr std::int64_t kMostRetries = 5;
+constexpr std::int64_t kGraphsForRandomTies = 1 << 16;
 
 /// The graphs that fit a batch on their own, in the dimensions that can limit a batch.
 struct Packable {
@@ -89,14 +95,42 @@ Packable select_packable(const PackingProblem& problem, std::span<const std::int
   return packable;
 }
 
-Plan pack(const Packable& packable, Random& random) {
-  if (packable.capacity.empty()) return Plan::chunks(packable.rows, packable.max_graphs);
-  Plan plan = pack_through_window(packable.rows, packable.capacity, packable.max_graphs, random);
+// Sorted as a whole, a small dataset would give each graph the same partner in every epoch.
+Plan pack_sorted_parts(const Packable& packable) {
+  const std::int64_t parts = packable.count() < kGraphsForRandomTies ? 4 : 1;
+  Plan plan;
+  for (std::int64_t part = 0; part < parts; ++part) {
+    const std::int64_t begin = packable.count() * part / parts * packable.width();
+    const std::int64_t end = packable.count() * (part + 1) / parts * packable.width();
+    pack_largest_first(std::span(packable.rows).subspan(begin, end - begin), packable.capacity,
+                       packable.max_graphs, plan);
+  }
+  return plan;
+}
+
+Plan pack(Packable& packable, Random& random) {
+  if (packable.capacity.empty()) {
+    random.shuffle(packable.rows);
+    return Plan::chunks(packable.rows, packable.max_graphs);
+  }
+  const auto attempt = [&] {
+    random.shuffle(packable.rows, packable.width());
+    return pack_through_window(packable.rows, packable.capacity, packable.max_graphs, random);
+  };
+  Plan plan = attempt();
+  const std::int64_t retries =
+      std::min(kMostRetries, kRetriedBatches / std::max<std::int64_t>(plan.num_batches(), 1));
+  for (std::int64_t retry = 0; retry < retries && plan.num_batches() == packable.lower_bound + 1;
+       ++retry) {
+    Plan other = attempt();
+    if (other.num_batches() < plan.num_batches()) plan = std::move(other);
+  }
   // Sorting shuffles less, so it has to save half a percent.
   const std::int64_t to_beat = plan.num_batches() - 1 - (plan.num_batches() / 200);
   if (to_beat <= packable.lower_bound) return plan;
-  Plan sorted = pack_largest_first(packable.rows, packable.capacity, packable.max_graphs);
-  return sorted.num_batches() < to_beat ? sorted : plan;
+  Plan sorted = pack_sorted_parts(packable);
+  if (sorted.num_batches() < to_beat) plan = std::move(sorted);
+  return plan;
 }
 
 // Both packers start with the largest graphs. The last batch stays last, for `drop_last`.
@@ -125,7 +159,6 @@ Plan tight_pack(const PackingProblem& problem, std::span<const std::int64_t> ord
     for (const std::int64_t graph : packable.oversized) require_fit_or_trim(problem, {&graph, 1});
   }
   Random random(seed);
-  random.shuffle(packable.rows, packable.width());
   const Plan packed = pack(packable, random);
   Plan plan = shuffle_batches(packed, skips ? Integers{} : packable.oversized, random);
   if (skips) plan.skipped = packable.oversized;

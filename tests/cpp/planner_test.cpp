@@ -35,8 +35,8 @@ TEST(Planner, CountsTheBytesOfARealBatchAndStaysBelowALimit) {
   EXPECT_EQ(batch_bytes(request, options), static_cast<double>(bytes));
   EXPECT_LE(bytes, 20'000);
   EXPECT_GT(bytes, 18'000);
-  EXPECT_EQ(options.slots.at("nodes") % 8 + options.slots.at("edges") % 8 + options.num_graphs % 8,
-            0);
+  for (const auto& [name, slots] : options.slots) EXPECT_EQ(slots % 8, 0) << name;
+  EXPECT_EQ(options.num_graphs % 8, 0);
 }
 
 TEST(Planner, KeepsAGivenGraphBudget) {

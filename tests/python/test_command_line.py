@@ -45,6 +45,9 @@ SAVED_AS = {
     "spaces": "  nodes  edges\n 3  4\n 3  4\n1200 0",
     "case and order": 'Name,Num Edges,NUM-NODES\n"a,\nb",4,3\n\n,,\nc, 4 ,3.0\nd,0,1.2e3\n',
     "counts": "# sizes\nnum_nodes;num_edges;Count\n3;4;2\n9;9;0\n# more\n1 200;0,0;1\n",
+    "title like a header": "Sizes, nodes, edges\n\n" + CLEAN,
+    "columns like sizes": "id,nodes,num_nodes,num_edges,pool\n"
+    "#1,9,3,4,sum\n# 2,9,9,9,a\n#3,9,3,4,a\n#4,9,1200,0,a\n",
     "joined": "num_nodes,num_edges\n3,4\nnum_nodes,num_edges\n3,4\n1200,0\n",
 }
 
@@ -70,9 +73,12 @@ def test_a_csv_as_people_save_it(plan_csv, content):
         ("3,nan,1", "num_edges is 'nan', which is not a number"),
         ("1.000,4,1", "num_nodes is '1.000', which may be a fraction"),
         ("1e300,4,1", "num_nodes is '1e300', but the limit is"),
-        ("0,4,1", "a graph without nodes cannot have 4 edges"),
+        ("0,4,1", "a graph of 0 nodes cannot have 4 edges"),
+        ("2,100000000,1", "a graph of 2 nodes cannot have 100,000,000 edges"),
+        ("999999999,4,1", "num_nodes is '999999999', but the limit is"),
+        ("#N/A,4,1", "num_nodes is '#N/A'"),
         ("1,200,4,1", "the row has 4 values"),
-        ("3,4,2000000000", "that makes 2,000,000,001 graphs"),
+        ("3,4,90000000", "that makes 90,000,001 graphs"),
     ],
 )
 def test_a_bad_row_is_named_by_file_and_line(plan_csv, row, text):
@@ -85,8 +91,11 @@ def test_a_bad_row_is_named_by_file_and_line(plan_csv, row, text):
         ("", ":1: the file is empty"),
         ("3,4\n", ":1: no header names"),
         ("nodes,edges\n", ":1: there are no graphs"),
-        ("nodes,edges,num_nodes\n", ":1: two columns mean num_nodes"),
+        ("nodes,edges,vertices\n", ":1: two columns mean num_nodes"),
         ("id,nodes,edges\na,1,1\nTotal,1,1\n", ":3: this looks like a summary"),
+        ('nodes,edges,name\n1,1,"a\n2,2,b\n', ":2: a quote opens here"),
+        ("id,nodes,edges,label\n2,22,1\n", ":2: the row has 3 values"),
+        ("nodes,edges,frequency\n1,1,9\n", ":1: if the column 'frequency' counts graphs"),
         (b"PK\3\4\0\0" + b"x" * 99, ": this is not a text file"),
     ],
 )

@@ -50,6 +50,7 @@ def test_the_average_is_within_five_percent_unless_the_largest_graph_forces_more
     nodes = np.random.default_rng(seed).lognormal(2.5, spread, 1200).astype(int) + 1
     if spread == 0 or power == 0:
         target = math.ceil(target)
+    torch.manual_seed(seed)
     dataset = sized(nodes, nodes**power)
     average, fill, _ = run(dataset, FixedSizeOptions.plan(dataset, target))
     forced = min(nodes.max() / nodes.mean(), (nodes**power).max() / (nodes**power).mean())
@@ -91,6 +92,14 @@ def test_one_shape_serves_several_datasets(source):
 def test_lists_of_pairs_are_items_and_not_datasets():
     pairs = [[graph(2), graph(9)] for _ in range(40)]
     assert FixedSizeOptions.plan(pairs, 4).num_nodes == 37
+
+
+def test_datasets_may_come_in_any_collection():
+    folds = [varied(8 + fold % 2) for fold in range(10)]
+    expected = FixedSizeOptions.plan([data for fold in folds for data in fold], 16)
+    named = dict(enumerate(folds))
+    for splits in (folds, named, named.values(), list(map(tuple, folds))):
+        assert FixedSizeOptions.plan(splits, 16) == expected
 
 
 def bytes_of(batch):

@@ -50,7 +50,7 @@ def test_public_sizes_pack_at_the_bound(real_data):
 
 
 @pytest.mark.parametrize(
-    ("name", "excess"), zip(GENERATED, [0, 0.012, 0, 0.003, 0.045, 0.012], strict=True)
+    ("name", "excess"), zip(GENERATED, [0, 0.012, 0, 0.003, 0.045, 0.03], strict=True)
 )
 def test_generated_sizes_pack_near_the_bound(name, excess):
     case = GENERATED[name]
@@ -91,6 +91,21 @@ def test_it_is_a_good_shuffle_even_of_sorted_sizes(case):
     assert np.abs(np.corrcoef([*position, case.sizes[:, 0]]) - np.eye(3)).max() < 0.06
 
 
+def test_no_pair_stays_together_even_with_two_graphs_a_batch():
+    sizes = np.random.default_rng(0).integers(1, 1000, (3000, 2))
+    epochs = [pack(sizes, [1000, 1000], max_graphs=32, seed=2**64 - 1 - seed) for seed in range(8)]
+    mates = [{pair for b in epoch for pair in combinations(sorted(b), 2)} for epoch in epochs]
+    assert len(mates[0] & mates[1]) < 0.2 * len(mates[0])
+    assert not set.intersection(*mates)
+
+
+def test_few_batches_reach_the_bound_in_nearly_every_epoch():
+    nodes = np.random.default_rng(1).lognormal(3, 0.8, 3000).astype(int) + 2
+    sizes = np.stack([nodes, nodes * (nodes - 1)], axis=1)
+    capacity = (sizes.sum(0) / 11.94).astype(int)
+    assert sum(len(pack(sizes, capacity, max_graphs=300, seed=s)) > 12 for s in range(100)) <= 1
+
+
 def test_without_shuffling_the_seed_is_ignored():
     case = GENERATED["Pareto tail, 128 a batch"]
     plans = [flat(pack_set(case, shuffle=False, seed=seed)) for seed in (0, 5)]
@@ -102,7 +117,7 @@ def test_without_shuffling_the_seed_is_ignored():
 @pytest.mark.parametrize(
     ("sizes", "capacity", "error", "text"),
     [
-        ([[1, 9]], [5, 5], OverSizeError, "graph 0 has 9 in column 1, but the budget is 5"),
+        ([[1, 9]], [5, 5], OverSizeError, r"sizes\[0, 1\] is 9, but capacity\[1\] is 5"),
         ([[1], [-2]], [5], ValueError, "graph 1 has the size -2"),
         ([[1.5]], [5], TypeError, "integers"),
         ([[1, 2]], [5], ValueError, r"\[1, 2\] and \[1\]"),

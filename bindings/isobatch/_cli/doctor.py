@@ -51,7 +51,8 @@ def _mps_status(torch: Any) -> str:
     if platform.system() != "Darwin":
         return "unavailable: it needs macOS"
     built = torch.backends.mps.is_built()
-    return f"unavailable: {'this Mac has no Metal support' if built else 'PyTorch is built without it'}"
+    reason = "this Mac has no Metal support" if built else "PyTorch is built without it"
+    return f"unavailable: {reason}"
 
 
 def _load(name: str) -> tuple[Any, str]:
@@ -75,13 +76,14 @@ def examine() -> int:
     if torch is not None:
         _native.set_num_threads(torch.get_num_threads())
     without_torch = "unavailable: it needs PyTorch"
+    isas = " and ".join(_native.supported_isas())
     findings = {
         "isobatch": _native.version,
         "Python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
         **{name: version for name, (_, version) in libraries.items()},
         "oneTBB": _native.tbb_version(),
-        "Threads": f"{_native.num_threads()}, of {os.cpu_count()} CPUs; it follows torch.set_num_threads",
-        "Vector path": f"{_native.active_isa()} (this CPU runs {' and '.join(_native.supported_isas())})",
+        "Threads": f"{_native.num_threads()} of {os.cpu_count()} CPUs, by torch.set_num_threads",
+        "Vector path": f"{_native.active_isa()} (this CPU runs {isas})",
         "Device cpu": "available",
         "Device cuda": without_torch if torch is None else cuda_status(torch),
         "Device mps": without_torch if torch is None else _mps_status(torch),

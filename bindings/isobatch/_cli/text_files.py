@@ -6,8 +6,8 @@ import unicodedata
 from decimal import Decimal
 from pathlib import Path
 
-MAX_SIZE = 2**31 - 2
-"""With its spare slot, a larger graph would fit no batch."""
+MAX_SIZE = 200_000_000
+"""Anything larger is taken for a slip: it is far beyond a graph that is batched with others."""
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -46,9 +46,9 @@ def read_text(path: Path) -> str:
 
 def parse_integer(text: str, least: int | None = 0) -> int:
     """Takes "12", "12.0", "1.2e1" and "1 200". The error says what is wrong with the rest."""
-    if not (text.isascii() and text.isdecimal() and len(text) < 10):
-        return _parse_unusual(text, least)
-    return _in_range(int(text), text, least)
+    if text.isdecimal() and len(text) < 9 and not least:
+        return int(text)
+    return _parse_unusual(text, least)
 
 
 def _parse_unusual(original: str, least: int | None) -> int:

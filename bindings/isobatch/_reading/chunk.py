@@ -1,5 +1,6 @@
 """Items by column, where an item is a graph or a tuple or dict of graphs and plain values."""
 
+import reprlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -47,8 +48,10 @@ def split_parts(items: Sequence[Any], ids: Sequence[int]) -> dict[Any, list[Any]
         if keys_of(item) != keys:
             found = keys_of(item)
             raise InvalidGraphError(
-                f"item {ids[position] if ids else position} has the parts {list(found or ())}, but "
-                f"item {ids[0] if ids else 0} has {list(keys)}. All must have the same parts"
+                f"item {ids[position] if ids else position} has the parts "
+                f"{reprlib.repr(list(found or ()))}, but "
+                f"item {ids[0] if ids else 0} has {reprlib.repr(list(keys))}. "
+                "All must have the same parts"
             )
     return {key: [item[key] for item in items] for key in keys}
 
