@@ -249,6 +249,21 @@ def test_outputs_and_gradients_do_not_depend_on_the_padding():
     torch.testing.assert_close(*results)
 
 
+def test_a_compiled_model_is_traced_once_in_an_epoch():
+    layer, traces = GraphConv(2, 3), []
+
+    def backend(module, _):
+        traces.append(module)
+        return module
+
+    @torch.compile(backend=backend, fullgraph=True, dynamic=False)
+    def model(x, edge_index, batch):
+        return global_add_pool(layer(x, edge_index), batch, size=8)
+
+    outputs = [model(batch.x, batch.edge_index, batch.batch) for batch in packed(varied(30))]
+    assert len(outputs) > len(traces) == 1
+
+
 def test_padding_loops_are_spread_so_that_float16_survives():
     graphs = [graph(2, 2, x=torch.ones(2, 4).half())]
     batch = pad(graphs, 86, 170, node_pad_value=1)

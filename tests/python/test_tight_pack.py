@@ -50,7 +50,7 @@ def test_public_sizes_pack_at_the_bound(real_data):
 
 
 @pytest.mark.parametrize(
-    ("name", "excess"), zip(GENERATED, [0, 0.012, 0, 0.003, 0.045, 0.03], strict=True)
+    ("name", "excess"), list(zip(GENERATED, [0, 0.012, 0, 0.003, 0.045, 0.03], strict=True))
 )
 def test_generated_sizes_pack_near_the_bound(name, excess):
     case = GENERATED[name]
@@ -157,6 +157,12 @@ def test_the_loader_draws_from_a_sampler_with_repeats():
 
     loader = packed(Stored(varied(20)), strategy=TIGHT, sampler=sampler())
     assert sorted(flat(members(loader))) == sorted(sampler())
+
+
+def test_a_stream_from_several_workers_is_numbered_as_it_arrives():
+    loader = packed(Stream(varied(56)), strategy=TIGHT, num_workers=2)
+    arrived = flat(members(packed(Stream(varied(56)), num_workers=2)))
+    assert loader.restore_order(flat(members(loader))) == arrived
 
 
 def test_every_type_is_packed():

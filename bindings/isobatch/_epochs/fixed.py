@@ -21,6 +21,7 @@ from isobatch._native import Offsets, PackingProblem, Plan
 from isobatch._reading.block import Indices
 from isobatch._reading.chunk import Chunk, read_chunk
 from isobatch._reading.datasets import as_indices
+from isobatch._reading.scan import is_indexed
 from isobatch._stats import Tally
 
 
@@ -43,6 +44,19 @@ class _Progress:
     def count(self, batch: Any) -> Any:
         self.delivered += 1
         return batch
+
+
+class _Numbering:
+    """Graphs without a dataset index are numbered as they arrive, from whichever worker."""
+
+    def __init__(self) -> None:
+        self._count = 0
+
+    def __call__(self, chunk: Chunk) -> Chunk:
+        for block in chunk.blocks:
+            block.ids = range(self._count, self._count + chunk.size)
+        self._count += chunk.size
+        return chunk
 
 
 class FixedEpochs:
@@ -157,6 +171,8 @@ class FixedEpochs:
             count = planned if count is None else count
         else:
             chunks = self._unplanned_chunks(loader, survey)
+            if not is_indexed(loader.dataset):
+                chunks = map(_Numbering(), chunks)
             batches = UnplannedArrivals(chunks, self._surveyor, self._packer, tally)
         if self._steps is not None:
             batches = PinnedSteps(batches, self._steps, self._surveyor, tally)
