@@ -20,6 +20,7 @@ include(cmake/Targets.cmake)
 
 add_subdirectory(core)
 add_subdirectory(loaders)
+add_subdirectory(ops)
 
 if(ISOBATCH_BUILD_PYTHON)
   add_subdirectory(bindings)

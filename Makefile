@@ -4,8 +4,8 @@ BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 
 CMAKE_FLAGS := -G Ninja -DISOBATCH_PYTHON_PREFIXES=ON -DPython_EXECUTABLE=$(BIN)/python
-CXX_SOURCES := $(shell find core loaders bindings tests benchmarks examples -name '*.[ch]pp')
-NATIVE_INPUTS := $(shell find core loaders bindings/src cmake -type f) CMakeLists.txt bindings/CMakeLists.txt
+CXX_SOURCES := $(shell find core loaders ops bindings tests benchmarks examples -name '*.[ch]pp')
+NATIVE_INPUTS := $(shell find core loaders ops bindings/src cmake -type f) CMakeLists.txt bindings/CMakeLists.txt
 
 .PHONY: setup demo test test-cpp test-python test-install bench lint tidy sanitize format clean
 

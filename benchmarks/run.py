@@ -10,6 +10,7 @@ from pathlib import Path
 
 import loading
 import numpy as np
+import operators
 import packing
 import torch
 import torch_geometric
@@ -18,7 +19,7 @@ from workloads import MOLHIV_GRAPHS, molecules, sizes_of
 
 import isobatch
 
-SUITES = ("native", "loading", "packing")
+SUITES = ("native", "loading", "packing", "operators")
 
 
 def run_native(program: Path, stored: InMemoryDataset) -> None:
@@ -38,10 +39,13 @@ def main() -> None:
     parser.add_argument(
         "--data",
         type=Path,
-        help="a folder with molhiv.npz and sizes/; by default, generated graphs",
+        help="a folder with molhiv.npz, sizes/ and meshes/; by default, generated graphs",
     )
     parser.add_argument("--native", type=Path, help="the C++ benchmark program")
     parser.add_argument("--only", choices=SUITES)
+    parser.add_argument(
+        "--matching", default="", help="only the operators with this in their names"
+    )
     parser.add_argument("--graphs", type=int, default=MOLHIV_GRAPHS, help="how many to generate")
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
@@ -61,6 +65,8 @@ def main() -> None:
         loading.run(stored, arguments.rounds)
     if arguments.only in (None, "packing"):
         packing.run(stored, arguments.data, arguments.rounds)
+    if arguments.only in (None, "operators"):
+        operators.run(stored, arguments.data, arguments.rounds, arguments.matching)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ set(ISOBATCH_ISAS baseline)
 if(ISOBATCH_X86_64)
   list(APPEND ISOBATCH_ISAS avx2)
 endif()
-set(ISOBATCH_FLAGS_avx2 -mavx2 -mfma)
+set(ISOBATCH_FLAGS_avx2 -mavx2 -mfma -mf16c)
 
 # The language level, warnings and sanitizers that all of the project's own code is built with.
 function(isobatch_configure target)

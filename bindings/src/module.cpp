@@ -27,9 +27,18 @@ PYBIND11_MODULE(_native, module) {
   });
   module.def("tbb_version", tbb_version);
   module.def("active_isa", [] { return name_of(active_isa()); });
+  module.def("set_active_isa", [](std::string_view name) {
+    for (const Isa isa : supported_isas()) {
+      if (name_of(isa) != name) continue;
+      set_active_isa(isa);
+      return;
+    }
+    fail("this CPU does not run ", name);
+  });
 
   bind_columns(module);
   bind_tables(module);
   bind_samplers(module);
   bind_collation(module);
+  bind_ops(module);
 }

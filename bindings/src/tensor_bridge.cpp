@@ -125,7 +125,13 @@ TensorBridge::TensorBridge(const py::object& sample, py::object to_dlpack, py::o
 }
 
 bool TensorBridge::view(PyObject* object, TensorView& view) const {
-  if (reinterpret_cast<PyObject*>(Py_TYPE(object)) != tensor_type_.ptr()) return false;
+  return reinterpret_cast<PyObject*>(Py_TYPE(object)) == tensor_type_.ptr() &&
+         view_memory(object, view) && !has_hidden_state(object, view.dtype);
+}
+
+bool TensorBridge::view_memory(PyObject* object, TensorView& view) const {
+  if (PyObject_TypeCheck(object, reinterpret_cast<PyTypeObject*>(tensor_type_.ptr())) == 0)
+    return false;
   if (api_ != nullptr) {
     dlpack::Tensor tensor{};
     if (api_->tensor_from_object(object, &tensor) != 0) return refused();
@@ -139,15 +145,19 @@ bool TensorBridge::view(PyObject* object, TensorView& view) const {
     if (managed == nullptr) return refused();
     if (!read_tensor(managed->tensor, view)) return false;
   }
-  return !has_hidden_state(object, view.dtype);
+  return true;
 }
 
 bool TensorBridge::has_hidden_state(PyObject* object, DType dtype) const {
   if (dtype < DType::Float16) return false;
   const descrgetfunc get = Py_TYPE(requires_grad_.ptr())->tp_descr_get;
   return is_true(get(requires_grad_.ptr(), object, tensor_type_.ptr())) ||
-         is_true(PyObject_CallOneArg(is_neg_.ptr(), object)) ||
+         is_negated(object, dtype) ||
          (dtype >= DType::Complex64 && is_true(PyObject_CallOneArg(is_conj_.ptr(), object)));
+}
+
+bool TensorBridge::is_negated(PyObject* object, DType dtype) const {
+  return dtype >= DType::Float16 && is_true(PyObject_CallOneArg(is_neg_.ptr(), object));
 }
 
 py::object TensorBridge::wrap(Array array) const {

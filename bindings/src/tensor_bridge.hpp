@@ -35,6 +35,9 @@ class TensorBridge {
   /// False for anything whose memory does not tell all: subclasses, sparse tensors, other
   /// devices, unknown dtypes, tensors that record gradients, and lazily negated or conjugated ones.
   [[nodiscard]] bool view(PyObject* object, TensorView& view) const;
+  /// As `view`, but it takes subclasses, and does not look at gradients or lazy operations.
+  [[nodiscard]] bool view_memory(PyObject* object, TensorView& view) const;
+  [[nodiscard]] bool is_negated(PyObject* object, DType dtype) const;
   [[nodiscard]] py::object wrap(Array array) const;
   [[nodiscard]] const TensorPrefetcher& prefetcher() const { return prefetcher_; }
 

@@ -15,6 +15,28 @@ std::int64_t volume(std::span<const std::int64_t> shape) {
   return product;
 }
 
+std::string to_string(const Shape& shape) {
+  std::string text = "[";
+  for (const std::int64_t extent : shape) text += message(text.size() > 1 ? ", " : "", extent);
+  return text + "]";
+}
+
+ArrayView::ArrayView(const void* first, DType type, Shape extents)
+    : data(first), dtype(type), shape(std::move(extents)), strides(shape.size()) {
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    strides[axis] = volume(std::span(shape).subspan(axis + 1));
+  }
+}
+
+bool ArrayView::is_row_major() const {
+  if (volume(shape) == 0) return true;
+  std::int64_t expected = 1;
+  for (std::size_t axis = shape.size(); axis-- > 0; expected *= shape[axis]) {
+    if (shape[axis] > 1 && strides[axis] != expected) return false;
+  }
+  return true;
+}
+
 Shape ValueType::shape(std::int64_t rows) const {
   Shape result;
   result.reserve(before.size() + 1 + after.size());

@@ -60,7 +60,14 @@ class detail::FreeLists {
   bool give(std::byte* data, std::size_t size_class) {
     if (guard_.forked()) return false;
     const std::scoped_lock lock(mutex_);
-    if (idle_ + bytes_of_class(size_class) > limit_.load(std::memory_order_relaxed)) return false;
+    const std::int64_t room = limit_.load(std::memory_order_relaxed) - bytes_of_class(size_class);
+    if (room < 0) return false;
+    // Sizes that are no longer asked for must not hold the pool for ever.
+    for (std::size_t other = kNumClasses; idle_ > room && other-- > 0;) {
+      while (other != size_class && heads_[other] != nullptr && idle_ > room)
+        free_aligned(pop(other));
+    }
+    if (idle_ > room) return false;
     std::memcpy(data, static_cast<const void*>(&heads_[size_class]), sizeof(std::byte*));
     heads_[size_class] = data;
     idle_ += bytes_of_class(size_class);

@@ -36,6 +36,7 @@ std::string_view name_of(Isa isa) { return isa == Isa::Avx2 ? "avx2" : "baseline
 std::vector<Isa> supported_isas() {
   std::vector<Isa> isas{Isa::Baseline};
 #ifdef ISOBATCH_WITH_AVX2
+  // Every CPU with these two also has F16C.
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) isas.push_back(Isa::Avx2);
 #endif
   return isas;

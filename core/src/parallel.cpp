@@ -8,8 +8,11 @@
 
 #include <algorithm>
 #include <atomic>
+#include <exception>
 #include <map>
 #include <mutex>
+#include <utility>
+#include <vector>
 
 #include "isobatch/core/error.hpp"
 
@@ -18,6 +21,7 @@ namespace {
 
 std::atomic<int> requested_threads{0};
 std::atomic<int> fork_generation{0};
+thread_local const BorrowedThreads* borrowed = nullptr;
 
 [[maybe_unused]] const int kForkHandler =
     pthread_atfork(nullptr, nullptr, [] { fork_generation.fetch_add(1); });
@@ -46,12 +50,52 @@ int num_threads() {
 }
 
 void parallel_for(std::int64_t count, const std::function<void(std::int64_t)>& body) {
-  const int threads = count > 1 ? num_threads() : 1;
-  if (threads == 1) {
-    for (std::int64_t i = 0; i < count; ++i) body(i);
-    return;
+  int threads = 1;
+  if (count > 1 && fork_generation.load(std::memory_order_relaxed) == 0) {
+    threads = borrowed != nullptr ? borrowed->threads_ : num_threads();
   }
-  arena_of(threads).execute([&] { tbb::parallel_for(std::int64_t{0}, count, body); });
+  if (threads <= 1) {
+    for (std::int64_t i = 0; i < count; ++i) body(i);
+  } else if (borrowed != nullptr) {
+    borrowed->run(count, body);
+  } else {
+    arena_of(threads).execute([&] { tbb::parallel_for(std::int64_t{0}, count, body); });
+  }
+}
+
+BorrowedThreads::BorrowedThreads(OpenMp library, int threads)
+    : library_(library), threads_(threads), outer_(std::exchange(borrowed, this)) {}
+
+BorrowedThreads::~BorrowedThreads() { borrowed = outer_; }
+
+void BorrowedThreads::run(std::int64_t count, const std::function<void(std::int64_t)>& body) const {
+  // A thread starts on the share that the host's own loops give it, which is then in its cache.
+  struct alignas(64) Share {
+    std::atomic<std::int64_t> taken{0};
+  };
+  std::vector<Share> shares(threads_);
+  std::atomic_flag failed;
+  std::exception_ptr error;
+  auto work = [&] {
+    const BorrowedThreads nested_loops_are_serial(library_, 1);
+    try {
+      for (int turn = 0, own = library_.thread_number(); turn < threads_; ++turn) {
+        const std::int64_t share = (own + turn) % threads_;
+        const std::int64_t begin = count * share / threads_;
+        const std::int64_t end = count * (share + 1) / threads_;
+        for (std::int64_t i = begin + shares[share].taken++; i < end;
+             i = begin + shares[share].taken++) {
+          body(i);
+        }
+      }
+    } catch (...) {
+      if (!failed.test_and_set()) error = std::current_exception();
+    }
+  };
+  // Always the whole team: OpenMP ends the threads that a smaller one leaves out.
+  library_.launch([](void* context) { (*static_cast<decltype(work)*>(context))(); }, &work,
+                  threads_, 0);
+  if (error) std::rethrow_exception(error);
 }
 
 const char* tbb_version() { return TBB_runtime_version(); }

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from isobatch import _native
+from isobatch._bridge import BRIDGE
 from isobatch._collation.assembler import Assembler, PaddingStyle
 from isobatch._collation.layout import Layout
 from isobatch._collation.lengths import check_features, features_of
 from isobatch._collation.recipe import Selection
 from isobatch._collation.settings import Settings
 from isobatch._reading.block import Block, Indices
-from isobatch._reading.tensors import BRIDGE
 
 Collated = tuple[list[Any], int, int, tuple[int, list[int]] | None]
 """The arrays, the number of real graphs, the padding degree, and what was trimmed."""

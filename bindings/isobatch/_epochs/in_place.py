@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
+from isobatch._bridge import BRIDGE
 from isobatch._collation.engine import Collated, Engine
 from isobatch._native import Plan, Prefetcher
 from isobatch._reading.block import Indices
 from isobatch._reading.datasets import Columnar, read_in_place
-from isobatch._reading.tensors import BRIDGE
 
 
 class InPlaceReader:

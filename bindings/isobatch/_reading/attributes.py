@@ -9,11 +9,12 @@ import torch
 from torch import Tensor
 from torch_geometric.typing import SparseTensor, TensorFrame
 
+from isobatch._bridge import BRIDGE
 from isobatch._native import Column, InvalidGraphError, Offsets
 from isobatch._reading import rules
 from isobatch._reading.block import Block, FieldSpec, Form, Path, Special, StoreSpec
 from isobatch._reading.conform import fail_on_missing_key
-from isobatch._reading.tensors import BRIDGE, flat_column, is_dense, read_irregular
+from isobatch._reading.tensors import flat_column, is_dense, read_irregular
 
 
 def holds_tensors(value: Any) -> bool:

@@ -12,12 +12,12 @@ from torch_geometric.data import Batch, Data, HeteroData
 from torch_geometric.data.data import BaseData
 from torch_geometric.typing import TensorFrame
 
+from isobatch._bridge import BRIDGE
 from isobatch._native import InvalidGraphError, Offsets, attribute_of, transpose
 from isobatch._reading import rules
 from isobatch._reading.attributes import AttributeReader
 from isobatch._reading.block import Block, FieldSpec, StoreSpec, Structure
 from isobatch._reading.conform import fail_on_missing_key
-from isobatch._reading.tensors import BRIDGE
 
 _ARRAYS = (Tensor, np.ndarray, TensorFrame)
 _MAX_NODES = 2**40

@@ -9,12 +9,13 @@ import torch
 from torch_geometric import EdgeIndex
 from torch_geometric.data import Batch, HeteroData
 
+from isobatch._bridge import BRIDGE
 from isobatch._reading import conform
 from isobatch._reading.block import TENSOR_FORMS, Block, FieldSpec, Path
 from isobatch._reading.chunk import GRAPH
 from isobatch._reading.datasets import read_in_place
 from isobatch._reading.scan import scan
-from isobatch._reading.tensors import BRIDGE, restore
+from isobatch._reading.tensors import restore
 
 
 def _copy(value: Any) -> Any:

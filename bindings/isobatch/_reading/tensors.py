@@ -6,18 +6,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils import dlpack
 from torch_geometric import EdgeIndex, Index
 
-from isobatch._native import Column, InvalidGraphError, Offsets, TensorBridge
+from isobatch._bridge import BRIDGE
+from isobatch._native import Column, InvalidGraphError, Offsets
 from isobatch._reading.block import Special
-
-BRIDGE = TensorBridge(
-    torch.empty(1, device="cpu"),
-    dlpack.to_dlpack,  # type: ignore[attr-defined]
-    getattr(torch._C, "_from_dlpack", dlpack.from_dlpack),
-    getattr(Tensor, "__dlpack_c_exchange_api__", None),
-)
 
 OFFSET_DTYPES = frozenset(
     {"int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "float32", "float64"}

@@ -14,6 +14,8 @@ using Shape = std::vector<std::int64_t>;
 
 /// The number of elements. Throws if an extent is negative or the product overflows.
 [[nodiscard]] std::int64_t volume(std::span<const std::int64_t> shape);
+/// For example "[2, 3]".
+[[nodiscard]] std::string to_string(const Shape& shape);
 
 /// A row-major array that owns its memory.
 struct Array {
@@ -29,6 +31,32 @@ struct Array {
     }
     return {reinterpret_cast<T*>(data.get()), static_cast<std::size_t>(volume(shape))};
   }
+};
+
+/// Someone else's array, with any strides. The memory must outlive the view.
+struct ArrayView {
+  const void* data = nullptr;
+  DType dtype = DType::Float32;
+  Shape shape;
+  /// In elements.
+  Shape strides;
+
+  ArrayView() = default;
+  /// Row-major.
+  ArrayView(const void* first, DType type, Shape extents);
+  ArrayView(const Array& array) : ArrayView(array.data.get(), array.dtype, array.shape) {}
+  /// Row-major. `extents` must cover exactly the given values.
+  template <typename T>
+  ArrayView(const std::vector<T>& values, Shape extents)
+      : ArrayView(values.data(), dtype_of<T>(), std::move(extents)) {
+    if (volume(shape) != std::ssize(values)) {
+      fail(values.size(), " values cannot have the shape ", to_string(shape));
+    }
+  }
+  template <typename T>
+  ArrayView(const std::vector<T>& values) : ArrayView(values, {std::ssize(values)}) {}
+
+  [[nodiscard]] bool is_row_major() const;
 };
 
 /// One graph's value of a field: shape `before` + [rows] + `after`, where only the number of rows

@@ -41,6 +41,10 @@ enum class DType : std::uint8_t {
   return dtype >= DType::Int8 && dtype <= DType::UInt64;
 }
 
+[[nodiscard]] constexpr bool is_floating(DType dtype) {
+  return dtype >= DType::Float16 && dtype <= DType::Float64;
+}
+
 /// Whether a field of this dtype can take per-graph offsets.
 [[nodiscard]] constexpr bool can_offset(DType dtype) {
   return (is_integer(dtype) && dtype != DType::UInt64) || dtype == DType::Float32 ||

@@ -13,6 +13,32 @@ void set_num_threads(int count);
 /// Calls `body(i)` for each i in [0, count), in any order, on up to `num_threads()` threads.
 void parallel_for(std::int64_t count, const std::function<void(std::int64_t)>& body);
 
+/// Two entry points that the GNU, LLVM and Intel OpenMP libraries all export.
+struct OpenMp {
+  /// `GOMP_parallel`.
+  void (*launch)(void (*work)(void*), void* context, unsigned threads, unsigned flags) = nullptr;
+  /// `omp_get_thread_num`.
+  int (*thread_number)() = nullptr;
+};
+
+/// While it lives, this thread's parallel loops run on the host program's OpenMP threads. Those
+/// spin between the host's own loops, so oneTBB's would compete with them for the cores.
+class BorrowedThreads {
+ public:
+  BorrowedThreads(OpenMp library, int threads);
+  ~BorrowedThreads();
+  BorrowedThreads(const BorrowedThreads&) = delete;
+  BorrowedThreads& operator=(const BorrowedThreads&) = delete;
+
+ private:
+  friend void parallel_for(std::int64_t count, const std::function<void(std::int64_t)>& body);
+  void run(std::int64_t count, const std::function<void(std::int64_t)>& body) const;
+
+  OpenMp library_;
+  int threads_;
+  const BorrowedThreads* outer_;
+};
+
 /// Of the oneTBB library in use.
 [[nodiscard]] const char* tbb_version();
 

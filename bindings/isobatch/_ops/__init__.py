@@ -1,0 +1,1 @@
+"""The PyTorch operators `isobatch::*`: their schemas, shapes and portable forms."""

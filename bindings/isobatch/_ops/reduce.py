@@ -1,0 +1,96 @@
+"""Segment reductions, their fused form over edges, and the power mean."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from isobatch._ops.registry import Operator
+from isobatch._ops.segments import segment_of_rows, sizes_of, widened
+
+REDUCTIONS = ("sum", "mean", "min", "max")
+
+
+def _reduce(x: Tensor, index: Tensor, size: int, reduce: str) -> Tensor:
+    spread = index[:, None].expand_as(x)
+    shape = (size + 1, x.shape[1])
+    if reduce in ("sum", "mean"):
+        total = x.new_zeros(shape).scatter_add(0, spread, x)[:size]
+        return total if reduce == "sum" else total / sizes_of(index, size)[:size, None].clamp(min=1)
+    if x.is_floating_point():
+        start = math.inf if reduce == "min" else -math.inf
+    elif x.dtype == torch.bool:
+        start = reduce == "min"
+    else:
+        start = torch.iinfo(x.dtype).max if reduce == "min" else torch.iinfo(x.dtype).min
+    best = x.new_full(shape, start).scatter_reduce(0, spread, x, f"a{reduce}")
+    return best.masked_fill(sizes_of(index, size)[:, None] == 0, 0)[:size]
+
+
+def _narrowed(result: Tensor, x: Tensor) -> Tensor:
+    return result.to(x.dtype) if x.is_floating_point() else result
+
+
+def _segment_reduce(
+    x: Tensor, index: Tensor | None, ptr: Tensor | None, size: int, reduce: str
+) -> Tensor:
+    return _narrowed(_reduce(widened(x), segment_of_rows(x, index, ptr, size), size, reduce), x)
+
+
+def _gather_reduce(
+    x: Tensor, weight: Tensor | None, source: Tensor, target: Tensor, size: int, reduce: str
+) -> Tensor:
+    messages = widened(x).index_select(0, source)
+    if weight is not None:
+        messages = messages * weight[:, None].to(messages.dtype)
+    return _narrowed(_reduce(messages, target.long(), size, reduce), x)
+
+
+def _clamped_power(x: Tensor, p: Tensor, low: float, high: float) -> Tensor:
+    base = x.clamp(low, high)
+    # A power of 0 is a constant here, because its derivatives need not be finite.
+    is_zero = (base == 0) & (p != 1)
+    at_zero = torch.zeros_like(p).masked_fill(p < 0, math.inf)
+    return torch.where(is_zero, at_zero, base.masked_fill(is_zero, 1).pow(p))
+
+
+def _power_mean(
+    x: Tensor,
+    p: Tensor,
+    index: Tensor | None,
+    ptr: Tensor | None,
+    size: int,
+    low: float,
+    high: float,
+) -> Tensor:
+    wide = widened(x)
+    p = p.to(wide.dtype)
+    powers = _clamped_power(wide, p, low, high)
+    means = _reduce(powers, segment_of_rows(x, index, ptr, size), size, "mean")
+    return _clamped_power(means, 1 / p, low, high).to(x.dtype)
+
+
+segment_reduce = Operator(
+    "segment_reduce",
+    "Tensor x, Tensor? index, Tensor? ptr, SymInt size, str reduce",
+    shape=lambda x, index, ptr, size, reduce: x.new_empty(size, x.shape[1]),
+    portable=_segment_reduce,
+    reads_first=lambda arguments, _: arguments[-1] in ("min", "max"),
+)
+
+gather_reduce = Operator(
+    "gather_reduce",
+    "Tensor x, Tensor? weight, Tensor source, Tensor target, SymInt size, str reduce",
+    shape=lambda x, weight, source, target, size, reduce: x.new_empty(size, x.shape[1]),
+    portable=_gather_reduce,
+    differentiable=2,
+    reads_first=lambda arguments, wanted: wanted[1] or arguments[-1] in ("min", "max"),
+)
+
+power_mean = Operator(
+    "power_mean",
+    "Tensor x, Tensor p, Tensor? index, Tensor? ptr, SymInt size, float low, float high",
+    shape=lambda x, p, index, ptr, size, low, high: x.new_empty(size, x.shape[1]),
+    portable=_power_mean,
+    differentiable=2,
+)

@@ -1,0 +1,37 @@
+isobatch_add_library(
+  ops
+  src/check.cpp
+  src/dense.cpp
+  src/neighbor_lists.cpp
+  src/neighbors.cpp
+  src/operands.cpp
+  src/partition.cpp
+  src/point_tree.cpp
+  src/power_mean.cpp
+  src/quantile.cpp
+  src/reduce.cpp
+  src/rows.cpp
+  src/scatter.cpp
+  src/spline_basis.cpp
+  src/spline_conv.cpp
+  src/spline_products.cpp
+  src/spline_terms.cpp)
+isobatch_add_kernels(
+  isobatch_ops
+  src/kernels/half_kernels.cpp
+  src/kernels/power_kernels.cpp
+  src/kernels/product_kernels.cpp
+  src/kernels/quantile_kernels.cpp
+  src/kernels/rank_kernels.cpp
+  src/kernels/reduce_kernels.cpp
+  src/kernels/search_kernels.cpp)
+target_link_libraries(isobatch_ops PUBLIC isobatch::core)
+
+# A multiply-add that is fused in one loop and not in another would break ties between equal values.
+set(float_flags -ffp-contract=off -fno-trapping-math -fno-math-errno)
+target_compile_options(isobatch_ops PRIVATE ${float_flags})
+foreach(isa IN LISTS ISOBATCH_ISAS)
+  target_compile_options(isobatch_ops_${isa} PRIVATE ${float_flags})
+  target_include_directories(isobatch_ops_${isa} PRIVATE include)
+  target_link_libraries(isobatch_ops_${isa} PRIVATE Eigen3::Eigen)
+endforeach()

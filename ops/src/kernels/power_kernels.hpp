@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+
+#include "dispatch.hpp"
+
+namespace isobatch::ops {
+
+/// The kernels take values in blocks of this many.
+inline constexpr int kPowerBlock = 64;
+
+/// `clamp(x[i])^exponents[i % period]`, for i in [0, count).
+template <typename T>
+struct PowerJob {
+  const T* x;
+  std::int64_t count;
+  /// `period + kPowerBlock` values that repeat with the period.
+  const T* exponents;
+  std::int64_t period;
+  T min;
+  T max;
+};
+
+template <typename T>
+struct PowerKernels {
+  template <Isa>
+  static PowerKernels compiled_for();
+
+  void (*forward)(const PowerJob<T>& job, T* out);
+  /// Adds to `grad_exponents`, which is laid out as the exponents. `grad_x` may be `grad`.
+  void (*backward)(const PowerJob<T>& job, const T* grad, T* grad_x, double* grad_exponents);
+};
+
+}  // namespace isobatch::ops

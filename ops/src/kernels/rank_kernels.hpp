@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstdint>
+
+#include "dispatch.hpp"
+
+namespace isobatch::ops {
+
+/// The most keys that `rank` takes. Its cost is quadratic, but it has no branch to mispredict.
+inline constexpr int kMostRanked = 64;
+
+struct RankKernels {
+  template <Isa>
+  static RankKernels compiled_for();
+
+  /// `ranks[i]` is the number of pairs `(keys[j], ties[j])` below pair i. No two may be equal.
+  /// All three arrays have room for `kMostRanked` entries.
+  void (*rank)(const double* keys, const double* ties, int count, std::int64_t* ranks);
+};
+
+}  // namespace isobatch::ops

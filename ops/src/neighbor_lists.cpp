@@ -1,0 +1,241 @@
+#include "neighbor_lists.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <limits>
+
+#include "operands.hpp"
+#include "point_tree.hpp"
+#include "smallest.hpp"
+#include "tasks.hpp"
+
+namespace isobatch::ops {
+namespace {
+
+constexpr std::int64_t kTaskQueries = 256;
+
+struct Range {
+  std::int64_t begin;
+  std::int64_t end;
+};
+
+template <typename T>
+struct Graph {
+  Range points;
+  Range queries;
+  PointTree<T> tree{};
+  /// Queries that are close in this order are close in space, so they walk the tree alike.
+  std::vector<std::int32_t> order{};
+};
+
+template <typename T>
+Range rows_of(const Cloud<T>& cloud, std::int64_t graph) {
+  if (cloud.batch == nullptr) return {0, graph == 0 ? cloud.count : 0};
+  const auto [first, last] = std::equal_range(cloud.batch, cloud.batch + cloud.count, graph);
+  return {first - cloud.batch, last - cloud.batch};
+}
+
+template <typename T>
+PointTree<T> tree_of(const Cloud<T>& cloud, Range rows, std::int64_t most_wanted) {
+  std::vector<std::int32_t> ids;
+  ids.reserve(rows.end - rows.begin);
+  for (std::int64_t i = rows.begin; i < rows.end; ++i) {
+    const T* const point = cloud.coordinates + (i * cloud.dimensions);
+    const bool counts = cloud.mask == nullptr || cloud.mask[i] != 0;
+    if (counts &&
+        std::all_of(point, point + cloud.dimensions, [](T v) { return std::isfinite(v); })) {
+      ids.push_back(static_cast<std::int32_t>(i));
+    }
+  }
+  return {cloud.coordinates, cloud.dimensions, std::move(ids), most_wanted};
+}
+
+template <typename T>
+std::vector<Graph<T>> index_graphs(const Cloud<T>& points, const Cloud<T>& queries,
+                                   std::int64_t most_wanted) {
+  std::vector<Graph<T>> graphs;
+  for (std::int64_t row = 0; row < queries.count; row = graphs.back().queries.end) {
+    const std::int64_t graph = queries.batch != nullptr ? queries.batch[row] : 0;
+    graphs.push_back({rows_of(points, graph), rows_of(queries, graph)});
+  }
+  const auto bounds = cut_by_cost(std::ssize(graphs), 4 * kTaskQueries, [&](std::int64_t g) {
+    return g == 0 ? 0 : graphs[g - 1].points.end + graphs[g - 1].queries.end;
+  });
+  parallel_for(std::ssize(bounds) - 1, [&](std::int64_t task) {
+    for (auto& graph : std::span(graphs).subspan(bounds[task], bounds[task + 1] - bounds[task])) {
+      graph.tree = tree_of(points, graph.points, most_wanted);
+      if (graph.tree.size() == 0) continue;
+      const PointTree<T> own =
+          queries == points ? PointTree<T>() : tree_of(queries, graph.queries, 1);
+      const auto order = (queries == points ? graph.tree : own).ids();
+      graph.order.assign(order.begin(), order.end());
+    }
+  });
+  return graphs;
+}
+
+/// Some queries of one graph.
+template <typename T>
+struct Chunk {
+  const PointTree<T>* tree;
+  std::span<const std::int32_t> queries;
+  std::int64_t queries_before;
+};
+
+/// One task's search. The kernel narrows the points down in `T`, and float64 then decides.
+template <typename T>
+class Searcher {
+ public:
+  Searcher(const Cloud<T>& points, const Cloud<T>& queries, const NeighborSearch& search,
+           std::int64_t most_wanted, std::int64_t largest_tree)
+      : points_(points),
+        queries_(queries),
+        search_(search),
+        most_wanted_(most_wanted),
+        squared_radius_(search.radius ? *search.radius * *search.radius : kInfinity),
+        lanes_(table_.lanes),
+        capacity_(largest_tree + kPointBlock),
+        coordinates_(2 * kGroups * lanes_ * points.dimensions),
+        distances_(2 * kGroups * lanes_ * capacity_),
+        positions_(kGroups * capacity_),
+        candidates_(kGroups * lanes_ * capacity_),
+        counts_(kGroups * lanes_) {}
+
+  /// Appends each query's neighbours to `found`, and where they end to `ends`.
+  void run(const Chunk<T>& chunk, std::vector<std::int32_t>& found,
+           std::vector<std::int64_t>& ends) {
+    const std::array groups{group(*chunk.tree, 0), group(*chunk.tree, 1)};
+    for (auto rest = chunk.queries; !rest.empty();) {
+      const std::int64_t used = std::min(kGroups * lanes_, std::ssize(rest));
+      const std::int64_t count = divide_up(used, lanes_);
+      for (std::int64_t g = 0; g < count; ++g) {
+        for (std::int64_t lane = 0; lane < lanes_; ++lane) {
+          const T* query = coordinates_of(rest[std::min((g * lanes_) + lane, used - 1)]);
+          T* const column = &coordinates_[(2 * g * lanes_ * points_.dimensions) + lane];
+          for (std::int64_t d = 0; d < points_.dimensions; ++d) column[d * lanes_] = query[d];
+        }
+      }
+      table_.find_candidates(groups.data(), static_cast<int>(count));
+      for (std::int64_t i = 0; i < used; ++i) {
+        decide(rest[i], &candidates_[i * capacity_], counts_[i], found);
+        ends.push_back(std::ssize(found));
+      }
+      rest = rest.subspan(used);
+    }
+  }
+
+ private:
+  static constexpr std::int64_t kGroups = 2;
+  static constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+  [[nodiscard]] GroupSearch<T> group(const PointTree<T>& tree, std::int64_t g) const {
+    const bool is_finite = squared_radius_ <= std::numeric_limits<T>::max();
+    return {.tree = tree.view(),
+            .queries = &coordinates_[2 * g * lanes_ * points_.dimensions],
+            .k = std::min(most_wanted_, tree.size()),
+            .squared_radius = static_cast<T>(is_finite ? squared_radius_ : kInfinity),
+            .centred_queries = &coordinates_[((2 * g) + 1) * lanes_ * points_.dimensions],
+            .nearest = &distances_[2 * g * lanes_ * capacity_],
+            .seen_distances = &distances_[((2 * g) + 1) * lanes_ * capacity_],
+            .seen_positions = &positions_[g * capacity_],
+            .candidates = &candidates_[g * lanes_ * capacity_],
+            .capacity = capacity_,
+            .counts = &counts_[g * lanes_]};
+  }
+
+  [[nodiscard]] const T* coordinates_of(std::int32_t query) const {
+    return queries_.coordinates + (query * queries_.dimensions);
+  }
+
+  void decide(std::int32_t query, std::int32_t* candidates, std::int64_t count,
+              std::vector<std::int32_t>& found) {
+    if (search_.skip_self) {
+      std::int64_t self = count;
+      for (std::int64_t i = 0; i < count; ++i) self = candidates[i] == query ? i : self;
+      if (self < count) candidates[self] = candidates[--count];
+    }
+    smallest_.reset(count);
+    const double* const distances = smallest_.keys();
+    table_.squared_distances(coordinates_of(query), points_.coordinates, candidates, count,
+                             points_.dimensions, smallest_.keys());
+    std::copy_n(candidates, count, smallest_.ties());
+    auto picked = smallest_.pick(search_.k);
+    while (search_.radius && !picked.empty() && distances[picked.back()] >= squared_radius_) {
+      picked = picked.first(picked.size() - 1);
+    }
+    const std::size_t start = found.size();
+    found.resize(start + picked.size());
+    for (std::size_t i = 0; i < picked.size(); ++i) found[start + i] = candidates[picked[i]];
+  }
+
+  SearchKernels<T> table_ = kernels<SearchKernels<T>>();
+  Cloud<T> points_;
+  Cloud<T> queries_;
+  NeighborSearch search_;
+  std::int64_t most_wanted_;
+  double squared_radius_;
+  std::int64_t lanes_;
+  std::int64_t capacity_;
+  Scratch<T> coordinates_;
+  Scratch<T> distances_;
+  Scratch<std::int32_t> positions_;
+  Scratch<std::int32_t> candidates_;
+  Scratch<std::int64_t> counts_;
+  Smallest smallest_;
+};
+
+}  // namespace
+
+template <typename T>
+NeighborLists find_neighbors(const Cloud<T>& points, const Cloud<T>& queries,
+                             const NeighborSearch& search) {
+  NeighborLists lists;
+  lists.of_query.resize(queries.count);
+  if (search.k == 0) return lists;
+  const std::int64_t most_wanted = std::min(search.k, points.count) + (search.skip_self ? 1 : 0);
+  const auto graphs = index_graphs(points, queries, most_wanted);
+
+  std::vector<Chunk<T>> chunks;
+  std::int64_t total = 0;
+  for (const Graph<T>& graph : graphs) {
+    // A large tree's scratch memory is worth more queries.
+    const std::int64_t step = kTaskQueries * divide_up(graph.tree.size() + 1, 64 * kTaskQueries);
+    for (std::span rest(graph.order); !rest.empty();) {
+      const std::int64_t count = std::min(step, std::ssize(rest));
+      chunks.push_back({&graph.tree, rest.first(count), total});
+      rest = rest.subspan(count);
+      total += count;
+    }
+  }
+  const auto bounds = cut_by_cost(std::ssize(chunks), kTaskQueries, [&](std::int64_t c) {
+    return c < std::ssize(chunks) ? chunks[c].queries_before : total;
+  });
+  lists.storage.resize(bounds.size() - 1);
+  parallel_for(std::ssize(lists.storage), [&](std::int64_t task) {
+    const auto own = std::span(chunks).subspan(bounds[task], bounds[task + 1] - bounds[task]);
+    std::int64_t largest_tree = 0;
+    for (const Chunk<T>& chunk : own) largest_tree = std::max(largest_tree, chunk.tree->size());
+    Searcher<T> searcher(points, queries, search, most_wanted, largest_tree);
+    std::vector<std::int32_t> found;
+    found.reserve(kTaskQueries * std::min<std::int64_t>(search.k, kMostRanked));
+    std::vector<std::int64_t> ends{0};
+    for (const Chunk<T>& chunk : own) searcher.run(chunk, found, ends);
+    const std::int64_t* end = ends.data();
+    for (const Chunk<T>& chunk : own) {
+      for (const std::int32_t query : chunk.queries) {
+        lists.of_query[query] = std::span(found).subspan(end[0], end[1] - end[0]);
+        ++end;
+      }
+    }
+    lists.storage[task] = std::move(found);
+  });
+  return lists;
+}
+
+template NeighborLists find_neighbors(const Cloud<float>&, const Cloud<float>&,
+                                      const NeighborSearch&);
+template NeighborLists find_neighbors(const Cloud<double>&, const Cloud<double>&,
+                                      const NeighborSearch&);
+
+}  // namespace isobatch::ops

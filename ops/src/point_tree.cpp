@@ -1,0 +1,152 @@
+#include "point_tree.hpp"
+
+#include <algorithm>
+#include <functional>
+#include <limits>
+#include <numeric>
+#include <utility>
+
+#include "tasks.hpp"
+
+namespace isobatch::ops {
+namespace {
+
+// In fewer dimensions, neighbours are too close for the rounding of dot products.
+constexpr std::int64_t kLeastForDotProducts = 16;
+
+// Boxes rule out little in many dimensions, so a tree pays only for far more points there.
+std::int64_t largest_leaf(std::int64_t points, std::int64_t dimensions) {
+  const bool is_low = dimensions <= 8;
+  if (points <= (is_low ? 64 : 2048)) return points;
+  return is_low ? 16 : 128;
+}
+
+}  // namespace
+
+template <typename T>
+class PointTree<T>::Builder {
+ public:
+  Builder(PointTree& tree, const T* points, std::int64_t most_wanted)
+      : tree_(tree),
+        points_(points),
+        dimensions_(tree.dimensions_),
+        most_wanted_(most_wanted),
+        largest_leaf_(largest_leaf(tree.size(), tree.dimensions_)) {}
+
+  void add_node(std::int32_t begin, std::int32_t end) {  // NOLINT(misc-no-recursion): it halves.
+    const std::int64_t node = std::ssize(tree_.nodes_);
+    tree_.nodes_.push_back({begin, end, 0});
+    const bool is_leaf = end - begin <= largest_leaf_;
+    if (is_leaf && node == 0) return;  // The root's box is never looked at.
+    const std::int64_t axis = add_box(begin, end);
+    if (is_leaf) return;
+    if (axis < 0) {
+      // Without this, every one of many duplicates would be a candidate for all the others.
+      std::sort(tree_.ids_.begin() + begin, tree_.ids_.begin() + end);
+      tree_.nodes_[node].end =
+          static_cast<std::int32_t>(std::min<std::int64_t>(end, begin + most_wanted_));
+      return;
+    }
+    // Every node starts at a block.
+    const auto middle = static_cast<std::int32_t>(
+        begin + (divide_up((end - begin) / 2, kPointBlock) * kPointBlock));
+    split(begin, middle, end, axis);
+    add_node(begin, middle);
+    tree_.nodes_[node].second_child = static_cast<std::int32_t>(tree_.nodes_.size());
+    add_node(middle, end);
+  }
+
+ private:
+  struct Keyed {
+    T key;
+    std::int32_t id;
+  };
+
+  // Returns the box's longest axis, or -1 if it is a point.
+  std::int64_t add_box(std::int32_t begin, std::int32_t end) {
+    const std::int64_t dimensions = dimensions_;
+    tree_.boxes_.resize(tree_.boxes_.size() + (2 * dimensions));
+    T* const high = tree_.boxes_.data() + tree_.boxes_.size() - dimensions;
+    T* const low = high - dimensions;
+    std::int64_t longest = -1;
+    T longest_extent = 0;
+    for (std::int64_t d = 0; d < dimensions; ++d) {
+      T least = std::numeric_limits<T>::infinity();
+      T most = -least;
+      for (std::int32_t i = begin; i < end; ++i) {
+        const T value = points_[(tree_.ids_[i] * dimensions) + d];
+        least = std::min(least, value);
+        most = std::max(most, value);
+      }
+      low[d] = least;
+      high[d] = most;
+      if (most - least > longest_extent) {
+        longest_extent = most - least;
+        longest = d;
+      }
+    }
+    return longest;
+  }
+
+  void split(std::int32_t begin, std::int32_t middle, std::int32_t end, std::int64_t axis) {
+    keyed_.resize(end - begin);
+    std::int32_t* const ids = tree_.ids_.data() + begin;
+    for (std::int32_t i = 0; i < end - begin; ++i) {
+      keyed_[i] = {points_[(ids[i] * dimensions_) + axis], ids[i]};
+    }
+    std::ranges::nth_element(keyed_, keyed_.begin() + (middle - begin), {}, &Keyed::key);
+    for (std::int32_t i = 0; i < end - begin; ++i) ids[i] = keyed_[i].id;
+  }
+
+  PointTree& tree_;
+  const T* points_;
+  std::int64_t dimensions_;
+  std::int64_t most_wanted_;
+  std::int64_t largest_leaf_;
+  std::vector<Keyed> keyed_;
+};
+
+template <typename T>
+PointTree<T>::PointTree(const T* points, std::int64_t dimensions, std::vector<std::int32_t> ids,
+                        std::int64_t most_wanted)
+    : dimensions_(dimensions), ids_(std::move(ids)) {
+  Builder(*this, points, most_wanted).add_node(0, static_cast<std::int32_t>(size()));
+  blocks_.assign(divide_up(size(), kPointBlock) * kPointBlock * dimensions,
+                 std::numeric_limits<T>::quiet_NaN());
+  if (dimensions >= kLeastForDotProducts && size() > 0) find_norms(points);
+  const bool is_centred = !squared_norms_.empty();
+  for (std::int64_t i = 0; i < size(); ++i) {
+    const std::int64_t lane = i % kPointBlock;
+    T* const block = blocks_.data() + ((i - lane) * dimensions);
+    for (std::int64_t d = 0; d < dimensions; ++d) {
+      const T value = points[(ids_[i] * dimensions) + d];
+      block[(d * kPointBlock) + lane] = is_centred ? -2 * (value - centre_[d]) : value;
+    }
+  }
+}
+
+template <typename T>
+void PointTree<T>::find_norms(const T* points) {
+  const std::int64_t dimensions = dimensions_;
+  const T share = 1 / static_cast<T>(size());
+  centre_.assign(dimensions, 0);
+  for (const std::int32_t id : ids_) {
+    for (std::int64_t d = 0; d < dimensions; ++d)
+      centre_[d] += share * points[(id * dimensions) + d];
+  }
+  squared_norms_.assign(divide_up(size(), kPointBlock) * kPointBlock, 0);
+  const auto square = [](T value, T centre) { return (value - centre) * (value - centre); };
+  for (std::int64_t i = 0; i < size(); ++i) {
+    const T* const point = points + (ids_[i] * dimensions);
+    squared_norms_[i] =
+        std::transform_reduce(point, point + dimensions, centre_.data(), T{0}, std::plus(), square);
+    if (squared_norms_[i] < kLargestNorm) continue;
+    squared_norms_.clear();
+    return;
+  }
+}
+
+template class PointTree<float>;
+template class PointTree<double>;
+
+}  // namespace isobatch::ops
