@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
+from op_support import FORMS, form
 
 settings.register_profile(
     "seeded",
@@ -22,6 +23,12 @@ ROOT = Path(__file__).parents[2]
 @pytest.fixture(autouse=True)
 def _seed():
     torch.manual_seed(0)
+
+
+@pytest.fixture(params=FORMS)
+def each_form(request):
+    with form(request.param):
+        yield request.param
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,191 @@
+"""Ways to run an operator, and one call of each with the inputs that it needs."""
+
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+from unittest import mock
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from isobatch import _native, nn
+from isobatch._ops import registry
+from isobatch._ops.reduce import power_mean
+from isobatch._ops.spline import spline_conv
+
+FORMS = [*_native.supported_isas(), "portable"]
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+
+
+@contextmanager
+def form(name):
+    """An instruction set of the native kernels, or the portable form."""
+    if name == "portable":
+        with mock.patch.object(registry, "runs_natively", lambda x: False):
+            yield
+        return
+    before = _native.active_isa()
+    _native.set_active_isa(name)
+    try:
+        yield
+    finally:
+        _native.set_active_isa(before)
+
+
+@contextmanager
+def threads(count):
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+class Calls(TorchDispatchMode):
+    """Records the operators that run, with their arguments."""
+
+    def __init__(self):
+        super().__init__()
+        self.seen = []
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        self.seen.append((op, args))
+        return op(*args, **(kwargs or {}))
+
+
+def same(actual, expected, **tolerance):
+    if not isinstance(expected, torch.Tensor):
+        expected = torch.tensor(expected, dtype=actual.dtype)
+    tolerance = tolerance or {"rtol": 1e-12, "atol": 1e-12}
+    torch.testing.assert_close(actual, expected, equal_nan=True, **tolerance)
+
+
+def identical(actual, expected):
+    same(actual, expected, rtol=0, atol=0)
+
+
+def with_gradients(function, *inputs, seed=1):
+    """The result, and then the gradient of each floating-point input."""
+    inputs = [x.detach().requires_grad_() if x.is_floating_point() else x for x in inputs]
+    out = function(*inputs)
+    if not out.requires_grad:
+        return [out]
+    grad = torch.randint(-8, 9, out.shape, generator=torch.Generator().manual_seed(seed)) / 4
+    leaves = [x for x in inputs if x.requires_grad]
+    return [out.detach(), *torch.autograd.grad(out, leaves, grad.to(out))]
+
+
+@dataclass
+class Sample:
+    """`make(rows, channels)` gives the tensors that `function` takes."""
+
+    function: Any
+    make: Any
+
+
+SEGMENTS = 5
+
+
+def _randn(*shape):
+    return torch.randn(shape, dtype=torch.float64)
+
+
+def _by_index(rows, channels):
+    return _randn(rows, channels), torch.randint(SEGMENTS - 1, (rows,))
+
+
+def _by_ptr(rows, channels):
+    return _randn(rows, channels), torch.randint(rows + 1, (SEGMENTS + 1,)).sort().values
+
+
+def _positive(rows, channels):
+    x, index = _by_index(rows, channels)
+    return x.abs() + 0.1, index, _randn(channels).abs() + 1
+
+
+def _edges(rows, channels):
+    return _randn(SEGMENTS, channels), torch.randint(SEGMENTS, (2, rows)), _randn(rows)
+
+
+def _spline(rows, channels):
+    return torch.rand(rows, 2, dtype=torch.float64), torch.tensor([5, 4]), torch.tensor([1, 0])
+
+
+def _weighting(rows, channels):
+    terms = _randn(rows, 3), torch.randint(6, (rows, 3))
+    return _randn(rows, channels), _randn(6, channels, 4), *terms
+
+
+def _convolution(rows, channels):
+    x, edges, _ = _edges(rows, channels)
+    return x, edges, torch.rand(rows, 2, dtype=torch.float64), _randn(12, channels, 4)
+
+
+def _points(rows, channels):
+    x, index = _by_index(rows, channels)
+    return x, index.sort().values, torch.rand(rows) < 0.8
+
+
+def _aggregate(module, key="index"):
+    return lambda x, rows: module(x, **{key: rows}, dim_size=SEGMENTS)
+
+
+def _power_mean(x, index, p):
+    return power_mean(x, p, index, None, SEGMENTS, 1e-4, 100.0)
+
+
+def _convolve(x, edges, pseudo, weight):
+    sizes = torch.arange(3, 5, device=x.device)
+    terms = nn.spline_basis(pseudo, sizes, sizes - 3, 2)
+    return spline_conv(x, weight, *terms, edges[0], edges[1], SEGMENTS, "mean")
+
+
+def _slots(search, argument):
+    def function(x, batch, mask):
+        edges, used = search(x, argument, batch, static=True, mask=mask)
+        return torch.cat([edges, used[None].long()])
+
+    return function
+
+
+def _gather(reduce):
+    return lambda x, edges, weight: nn.gather_reduce(x, edges, weight, reduce=reduce)
+
+
+SAMPLES = {
+    "sum": Sample(_aggregate(nn.SumAggregation()), _by_index),
+    "mean by ptr": Sample(_aggregate(nn.MeanAggregation(), "ptr"), _by_ptr),
+    "min by ptr": Sample(_aggregate(nn.MinAggregation(), "ptr"), _by_ptr),
+    "max": Sample(_aggregate(nn.MaxAggregation()), _by_index),
+    "median": Sample(_aggregate(nn.MedianAggregation(-1.0)), _by_index),
+    "quantiles by ptr": Sample(_aggregate(nn.QuantileAggregation([0.3, 0.9]), "ptr"), _by_ptr),
+    "sort": Sample(_aggregate(nn.SortAggregation(3)), _by_index),
+    "power mean": Sample(_power_mean, _positive),
+    "gather mean": Sample(_gather("mean"), _edges),
+    "gather max": Sample(_gather("max"), _edges),
+    "dense batch": Sample(lambda x, i: nn.to_dense_batch(x, i, -1.0, 4, SEGMENTS)[0], _by_index),
+    "average pool": Sample(lambda x, i: nn.avg_pool_x(i, x, i // 2, 3, 2)[0], _by_index),
+    "max pool": Sample(lambda x, i: nn.max_pool_x(i, x, i // 2, 3, 2)[0], _by_index),
+    "spline basis": Sample(lambda *inputs: nn.spline_basis(*inputs, 3)[0], _spline),
+    "spline weighting": Sample(nn.spline_weighting, _weighting),
+    "spline convolution": Sample(_convolve, _convolution),
+    "knn": Sample(_slots(nn.knn_graph, 3), _points),
+    "radius": Sample(_slots(nn.radius_graph, 2.0), _points),
+}
+
+
+class AllSamples(torch.nn.Module):
+    """Runs every sample, since tracing has a large cost for each model."""
+
+    def forward(self, inputs):
+        return {name: sample.function(*inputs[name]) for name, sample in SAMPLES.items()}
+
+
+def all_inputs(dtype=torch.float64):
+    return {name: cast(sample.make(14, 3), dtype) for name, sample in SAMPLES.items()}
+
+
+def cast(inputs, dtype):
+    return [x.to(dtype) if x.is_floating_point() else x for x in inputs]
