@@ -9,18 +9,28 @@ endif()
 
 add_executable(
   isobatch_tests
+  array_test.cpp
   buffer_test.cpp
   collator_test.cpp
   column_test.cpp
+  dense_test.cpp
   dtype_test.cpp
+  neighbors_test.cpp
+  op_contract_test.cpp
+  op_support.cpp
   options_test.cpp
+  parallel_test.cpp
   planner_test.cpp
+  power_mean_test.cpp
   prefetcher_test.cpp
+  quantile_test.cpp
+  reduce_test.cpp
   samplers_test.cpp
+  spline_test.cpp
   tight_pack_test.cpp
   trim_test.cpp)
 isobatch_configure(isobatch_tests)
-target_link_libraries(isobatch_tests PRIVATE isobatch::loaders GTest::gtest_main)
+target_link_libraries(isobatch_tests PRIVATE isobatch::loaders isobatch::ops GTest::gtest_main)
 
 include(GoogleTest)
 gtest_discover_tests(isobatch_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 120)
@@ -32,12 +42,20 @@ if(NOT ISOBATCH_SANITIZE)
       ${CMAKE_COMMAND} -DBUILD=${PROJECT_BINARY_DIR} -DEXAMPLE=${PROJECT_SOURCE_DIR}/examples/cpp
       -DCOMPILER=${CMAKE_CXX_COMPILER} -DGENERATOR=${CMAKE_GENERATOR} -P
       ${CMAKE_CURRENT_SOURCE_DIR}/installed_package.cmake)
-  set_tests_properties(InstalledPackage.BuildsAndRunsTheExample
-                       PROPERTIES PASS_REGULAR_EXPRESSION "batch 0 0 0 1 1 2 3 3")
+  set_tests_properties(
+    InstalledPackage.BuildsAndRunsTheExample
+    PROPERTIES PASS_REGULAR_EXPRESSION "batch 0 0 0 1 1 2 3 3.*means 25 20 15 50 40\nmedians 20 40\n")
   foreach(isa IN LISTS ISOBATCH_ISAS)
     add_test(NAME Kernels.ShareNoWeakSymbols.${isa}
              COMMAND ${CMAKE_NM} --defined-only $<TARGET_OBJECTS:isobatch_loaders_${isa}>
              COMMAND_EXPAND_LISTS)
     set_tests_properties(Kernels.ShareNoWeakSymbols.${isa} PROPERTIES FAIL_REGULAR_EXPRESSION " W ")
+    list(FIND ISOBATCH_ISAS ${isa} isa_number)
+    add_test(
+      NAME Kernels.ShareNoWeakSymbols.ops.${isa}
+      COMMAND
+        ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DISA=${isa} -DISA_NUMBER=${isa_number}
+        "-DOBJECTS=$<TARGET_OBJECTS:isobatch_ops_${isa}>" -P
+        ${CMAKE_CURRENT_SOURCE_DIR}/weak_symbols.cmake)
   endforeach()
 endif()

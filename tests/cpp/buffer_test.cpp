@@ -38,6 +38,24 @@ TEST(BufferPool, BoundsItsIdleMemory) {
   EXPECT_EQ(pool.idle_bytes(), 9 * 1024);
 }
 
+TEST(BufferPool, EvictsOtherSizesToMakeRoomTheLargestFirst) {
+  const BufferPool pool;
+  pool.keep_up_to(8192);
+  for (const std::int64_t bytes : {1024, 4096, 2048}) pool.allocate(bytes).reset();
+  EXPECT_EQ(pool.idle_bytes(), 1024 + 4096 + 2048);
+  pool.allocate(3072).reset();
+  EXPECT_EQ(pool.idle_bytes(), 1024 + 2048 + 3072);
+  pool.allocate(8192).reset();
+  EXPECT_EQ(pool.idle_bytes(), 8192);
+}
+
+TEST(BufferPool, EvictsNothingForABufferAboveItsBound) {
+  const BufferPool pool;
+  pool.keep_up_to(8192);
+  for (const std::int64_t bytes : {1024, 8193}) pool.allocate(bytes).reset();
+  EXPECT_EQ(pool.idle_bytes(), 1024);
+}
+
 TEST(BufferPool, BuffersOutliveIt) {
   Buffer buffer;
   {

@@ -1,4 +1,4 @@
-# Installs the build, then builds and runs the example against that installation alone.
+# Installs the build, then builds and runs the examples against that installation alone.
 set(work ${BUILD}/installed_package)
 file(REMOVE_RECURSE ${work})
 
@@ -11,3 +11,4 @@ run(${CMAKE_COMMAND} -S ${EXAMPLE} -B ${work}/build -G ${GENERATOR}
     -DCMAKE_CXX_COMPILER=${COMPILER} -DCMAKE_PREFIX_PATH=${work}/prefix)
 run(${CMAKE_COMMAND} --build ${work}/build)
 run(${work}/build/pack_and_pad)
+run(${work}/build/pool_neighbors)
