@@ -7,6 +7,7 @@ if(NOT benchmark_FOUND)
   FetchContent_MakeAvailable(benchmark)
 endif()
 
-add_executable(isobatch_benchmarks loaders_benchmark.cpp workload.cpp)
+add_executable(isobatch_benchmarks loaders_benchmark.cpp ops_benchmark.cpp workload.cpp)
 isobatch_configure(isobatch_benchmarks)
-target_link_libraries(isobatch_benchmarks PRIVATE isobatch::loaders benchmark::benchmark_main)
+target_link_libraries(isobatch_benchmarks PRIVATE isobatch::loaders isobatch::ops
+                                                  benchmark::benchmark_main)
