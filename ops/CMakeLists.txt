@@ -4,6 +4,7 @@ isobatch_add_library(
   src/dense.cpp
   src/neighbor_lists.cpp
   src/neighbors.cpp
+  src/normalize.cpp
   src/operands.cpp
   src/partition.cpp
   src/point_tree.cpp
@@ -19,6 +20,7 @@ isobatch_add_library(
 isobatch_add_kernels(
   isobatch_ops
   src/kernels/half_kernels.cpp
+  src/kernels/normalize_kernels.cpp
   src/kernels/power_kernels.cpp
   src/kernels/product_kernels.cpp
   src/kernels/quantile_kernels.cpp

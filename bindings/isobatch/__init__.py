@@ -19,6 +19,10 @@ if TYPE_CHECKING:
     from isobatch._options import FixedSizeOptions
     from isobatch._packing import pack
     from isobatch._sampler import FixedBatchSampler, StreamPackingSampler
+    from isobatch._static.check import check_static
+    from isobatch._static.model import make_static
+    from isobatch._static.padding import StaticError
+    from isobatch._static.report import StaticReport
     from isobatch._stats import LoaderStats
     from isobatch._strategies import FixedSizeStrategy, OverSizeStrategy
     from isobatch._table import GraphTable
@@ -36,8 +40,12 @@ _MODULES = {
     "IsobatchWarning": "_notices",
     "LoaderStats": "_stats",
     "OverSizeStrategy": "_strategies",
+    "StaticError": "_static.padding",
+    "StaticReport": "_static.report",
     "StreamPackingSampler": "_sampler",
+    "check_static": "_static.check",
     "make_exclude_keys": "_helpers",
+    "make_static": "_static.model",
     "pack": "_packing",
     "set_aggregation_dim_size": "_helpers",
     "unpad": "_unpad",
@@ -57,9 +65,13 @@ __all__ = [
     "LoaderStats",
     "OverSizeError",
     "OverSizeStrategy",
+    "StaticError",
+    "StaticReport",
     "StreamPackingSampler",
     "__version__",
+    "check_static",
     "make_exclude_keys",
+    "make_static",
     "pack",
     "set_aggregation_dim_size",
     "unpad",

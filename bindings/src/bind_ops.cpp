@@ -5,6 +5,7 @@
 
 #include "isobatch/ops/dense.hpp"
 #include "isobatch/ops/neighbors.hpp"
+#include "isobatch/ops/normalize.hpp"
 #include "isobatch/ops/power_mean.hpp"
 #include "isobatch/ops/quantile.hpp"
 #include "isobatch/ops/reduce.hpp"
@@ -65,6 +66,24 @@ void bind_reductions(Class& cls) {
     auto result = call(ops::power_mean_backward, call.view(grad), call.view(x),
                        call.segments(index, ptr, size), call.view(p), ops::Clamp{min, max});
     return tensors(call, std::move(result.x), std::move(result.p));
+  });
+}
+
+void bind_normalization(Class& cls) {
+  const auto options = [](Call call, Tensor weight, Tensor bias, Tensor mask, double eps) {
+    return ops::Normalization{call.view(mask), call.view_or_none(weight), call.view_or_none(bias),
+                              eps};
+  };
+  cls.def(
+      "normalize", [=](Call call, Tensor x, Tensor weight, Tensor bias, Tensor mask, double eps) {
+        auto result = call(ops::normalize, call.view(x), options(call, weight, bias, mask, eps));
+        return tensors(call, std::move(result.values), std::move(result.moments));
+      });
+  cls.def("normalize_backward", [=](Call call, Tensor grad, Tensor x, Tensor weight, Tensor bias,
+                                    Tensor mask, double eps, Wanted<3>) {
+    auto result = call(ops::normalize_backward, call.view(grad), call.view(x),
+                       options(call, weight, bias, mask, eps));
+    return tensors(call, std::move(result.x), std::move(result.weight), std::move(result.bias));
   });
 }
 
@@ -165,6 +184,7 @@ void bind_ops(py::module_& module) {
   cls.def(py::init<TensorBridge, py::object, std::string>());
   cls.def_property_readonly("borrows_threads", &OpCaller::borrows_threads);
   bind_reductions(cls);
+  bind_normalization(cls);
   bind_orderings(cls);
   bind_splines(cls);
   bind_search(cls, "neighbors", ops::neighbors,

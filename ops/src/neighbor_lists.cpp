@@ -188,13 +188,18 @@ class Searcher {
 }  // namespace
 
 template <typename T>
-NeighborLists find_neighbors(const Cloud<T>& points, const Cloud<T>& queries,
+NeighborLists find_neighbors(const Check& check, const Cloud<T>& points, const Cloud<T>& queries,
                              const NeighborSearch& search) {
   NeighborLists lists;
   lists.of_query.resize(queries.count);
   if (search.k == 0) return lists;
   const std::int64_t most_wanted = std::min(search.k, points.count) + (search.skip_self ? 1 : 0);
   const auto graphs = index_graphs(points, queries, most_wanted);
+
+  std::int64_t pairs = 0;
+  for (const Graph<T>& graph : graphs)
+    pairs += std::ssize(graph.order) * std::min(search.k, graph.tree.size());
+  if (!search.radius) check.fits({2, pairs}, DType::Int64);
 
   std::vector<Chunk<T>> chunks;
   std::int64_t total = 0;
@@ -233,9 +238,9 @@ NeighborLists find_neighbors(const Cloud<T>& points, const Cloud<T>& queries,
   return lists;
 }
 
-template NeighborLists find_neighbors(const Cloud<float>&, const Cloud<float>&,
+template NeighborLists find_neighbors(const Check&, const Cloud<float>&, const Cloud<float>&,
                                       const NeighborSearch&);
-template NeighborLists find_neighbors(const Cloud<double>&, const Cloud<double>&,
+template NeighborLists find_neighbors(const Check&, const Cloud<double>&, const Cloud<double>&,
                                       const NeighborSearch&);
 
 }  // namespace isobatch::ops

@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "check.hpp"
 #include "isobatch/ops/neighbors.hpp"
 
 namespace isobatch::ops {
@@ -27,7 +28,7 @@ struct NeighborLists {
 };
 
 template <typename T>
-NeighborLists find_neighbors(const Cloud<T>& points, const Cloud<T>& queries,
+NeighborLists find_neighbors(const Check& check, const Cloud<T>& points, const Cloud<T>& queries,
                              const NeighborSearch& search);
 
 }  // namespace isobatch::ops

@@ -115,9 +115,10 @@ NeighborLists search_lists(const Check& check, const Points& points, const Point
     const CheckedCloud<T> x(check, "x", points, search);
     if (is_same(points.coordinates, queries.coordinates) && is_same(points.batch, queries.batch) &&
         is_same(points.mask, queries.mask)) {
-      return find_neighbors(x.cloud(), x.cloud(), search);
+      return find_neighbors(check, x.cloud(), x.cloud(), search);
     }
-    return find_neighbors(x.cloud(), CheckedCloud<T>(check, "y", queries, search).cloud(), search);
+    return find_neighbors(check, x.cloud(), CheckedCloud<T>(check, "y", queries, search).cloud(),
+                          search);
   });
 }
 
@@ -145,9 +146,6 @@ Array neighbors(const Points& points, const Points& queries, const NeighborSearc
   const Check check = check_for(search);
   check_search(check, points.coordinates, queries.coordinates, search);
   const std::int64_t num_points = points.coordinates.shape[0];
-  if (!search.radius && !points.batch && !points.mask && !queries.mask) {
-    check.fits({2, queries.coordinates.shape[0], std::min(search.k, num_points)}, DType::Int64);
-  }
   const NeighborLists lists = search_lists(check, points, queries, search);
   std::vector<std::int64_t> offsets{0};
   offsets.reserve(lists.of_query.size() + 1);

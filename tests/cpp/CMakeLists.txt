@@ -50,6 +50,9 @@ if(NOT ISOBATCH_SANITIZE)
              COMMAND ${CMAKE_NM} --defined-only $<TARGET_OBJECTS:isobatch_loaders_${isa}>
              COMMAND_EXPAND_LISTS)
     set_tests_properties(Kernels.ShareNoWeakSymbols.${isa} PROPERTIES FAIL_REGULAR_EXPRESSION " W ")
+    if(CMAKE_BUILD_TYPE STREQUAL Debug)
+      continue() # Without inlining, the accessors of std::array are left as symbols.
+    endif()
     list(FIND ISOBATCH_ISAS ${isa} isa_number)
     add_test(
       NAME Kernels.ShareNoWeakSymbols.ops.${isa}

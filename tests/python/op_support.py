@@ -11,6 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from isobatch import _native, nn
 from isobatch._ops import registry
+from isobatch._ops.normalize import normalize
 from isobatch._ops.reduce import power_mean
 from isobatch._ops.spline import spline_conv
 
@@ -123,6 +124,10 @@ def _convolution(rows, channels):
     return x, edges, torch.rand(rows, 2, dtype=torch.float64), _randn(12, channels, 4)
 
 
+def _masked_rows(rows, channels):
+    return _randn(rows, channels), _randn(channels), _randn(channels), torch.rand(rows) < 0.8
+
+
 def _points(rows, channels):
     x, index = _by_index(rows, channels)
     return x, index.sort().values, torch.rand(rows) < 0.8
@@ -171,6 +176,7 @@ SAMPLES = {
     "spline basis": Sample(lambda *inputs: nn.spline_basis(*inputs, 3)[0], _spline),
     "spline weighting": Sample(nn.spline_weighting, _weighting),
     "spline convolution": Sample(_convolve, _convolution),
+    "normalize": Sample(lambda *inputs: normalize(*inputs, 1e-5)[0], _masked_rows),
     "knn": Sample(_slots(nn.knn_graph, 3), _points),
     "radius": Sample(_slots(nn.radius_graph, 2.0), _points),
 }

@@ -255,6 +255,16 @@ def test_power_mean_of_zeros_has_finite_gradients(p, clamp_min, each_form):
     assert module.p.grad.isfinite().all()
 
 
+def test_power_mean_passes_no_gradient_where_it_gets_none():
+    module = nn.PowerMeanAggregation(2, learn=True)
+    x = torch.tensor([[NAN], [1], [2]], requires_grad=True)
+    module(x, ptr=torch.tensor([0, 1, 3]))[1].sum().backward()
+    assert x.grad[0] == 0
+    assert module.p.grad.item() == pytest.approx(0.0762, abs=1e-4)
+    overflowing = with_gradients(nn.PowerMeanAggregation(30), torch.tensor([[100.0], [50]]))
+    identical(overflowing[1], [[0], [0]])
+
+
 def test_power_mean_learns_an_exponent_for_each_channel(each_form):
     module = nn.PowerMeanAggregation(learn=True, channels=3, clamp_max=2).double()
     module.p.data = torch.tensor([1, -1.5, 3], dtype=torch.float64)

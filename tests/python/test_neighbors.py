@@ -149,6 +149,11 @@ X = torch.rand(4, 2)
         (lambda: nn.knn(X, X.T, 1), ValueError, r"y must have the shape \[\*, 2\]"),
         (lambda: nn.knn_graph(X, -1), ValueError, "k must be at least 0"),
         (lambda: nn.knn_graph(X, 2**50, static=True), ValueError, "would not fit"),
+        (
+            lambda: nn.knn_graph(torch.ones(10**6), 10**6, torch.zeros(10**6).long()),
+            ValueError,
+            "would not fit",
+        ),
         (lambda: nn.knn_graph(X, 1, flow="up"), ValueError, "'up'"),
         (lambda: nn.knn_graph(X, 1, mask=torch.ones(4)), ValueError, "must be bool"),
         (lambda: nn.radius_graph(X, math.nan), ValueError, "r must be at least 0"),

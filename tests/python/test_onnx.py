@@ -1,7 +1,11 @@
 import pytest
 import torch
 from op_support import AllSamples, all_inputs, same
+from static_cases import CASES, AllCases
+from static_support import padded_batches, random_graphs
 from torch.utils._pytree import tree_leaves
+
+from isobatch import make_static
 
 onnxruntime = pytest.importorskip("onnxruntime")
 pytest.importorskip("onnxscript")
@@ -32,3 +36,15 @@ def test_every_operator_runs_in_onnx_runtime():
             inputs[name][0].round_()  # Ties.
         for actual, (name, expected) in zip(run(inputs), AllSamples()(inputs).items(), strict=True):
             same(actual, expected, rtol=1e-5, atol=1e-5, msg=lambda text, n=name: f"{n}: {text}")
+
+
+def test_every_static_layer_runs_in_onnx_runtime():
+    batches = [
+        batch.apply(lambda x: x.float() if x.is_floating_point() else x)
+        for batch in padded_batches(random_graphs())
+    ]
+    static = make_static(AllCases(CASES))
+    static(batches[1])  # The running statistics should not be the initial ones.
+    run = exported(static, (batches[0],))
+    for name, actual, expected in zip(CASES, run(batches[2]), static(batches[2]), strict=True):
+        same(actual, expected, rtol=1e-4, atol=1e-3, msg=lambda text, n=name: f"{n}: {text}")

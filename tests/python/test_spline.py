@@ -135,9 +135,10 @@ def test_the_fused_layer_equals_message_passing():
     for pair, size in (((x, x[:5, :3]), None), ((x, None), (9, 5)), ((x, None), None)):
         same(layer(pair, edges, pseudo, size), hooked(pair, edges, pseudo, size))
     assert len(messages) == 3
-    reverse = nn.SplineConv((4, 3), 6, 2, 3, flow="target_to_source").double()
-    reverse.load_state_dict(layer.state_dict())
-    same(reverse((x, x[:5, :3]), edges.flip(0), pseudo), layer((x, x[:5, :3]), edges, pseudo))
+    reverse = nn.SplineConv(4, 6, 2, 3, root_weight=False, flow="target_to_source").double()
+    for pair in (x, (x, x[:5] * 2)):
+        expected = reverse.propagate(edges, x=pair, edge_attr=pseudo, size=None)
+        same(reverse(pair, edges, pseudo), expected)
     with pytest.raises(ValueError, match="size says 8 nodes, but x has 9"):
         layer((x, None), edges, pseudo, (8, 5))
 

@@ -128,6 +128,8 @@ class Operator:
             tensors = (x.new_empty_strided(x.shape, (0,) * x.dim()), *tensors[1:])
         ctx.save_for_backward(*tensors)
         ctx.set_materialize_grads(False)
+        if isinstance(output, tuple):
+            ctx.mark_non_differentiable(*output[1:])
 
     def _backward(self, ctx: Any, grad: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:
         arguments = [*ctx.saved_tensors, *ctx.others]

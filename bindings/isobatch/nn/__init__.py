@@ -7,8 +7,31 @@ from typing import Any
 
 import torch_geometric.nn as _pyg
 
+from isobatch._helpers import set_aggregation_dim_size
+from isobatch.nn._attention import GATConv, GATv2Conv
+from isobatch.nn._batch_norm import BatchNorm, DiffGroupNorm, HeteroBatchNorm
+from isobatch.nn._by_type import HeteroLayerNorm, HeteroLinear, MFConv
+from isobatch.nn._edge_conv import DynamicEdgeConv
+from isobatch.nn._gcn import ClusterGCNConv, GCNConv
+from isobatch.nn._graph_norm import (
+    GraphNorm,
+    GraphSizeNorm,
+    InstanceNorm,
+    LayerNorm,
+    MeanSubtractionNorm,
+    PairNorm,
+)
+from isobatch.nn._hypergraph import HypergraphConv
+from isobatch.nn._masked import edge_length, masked_loss, masked_mean
 from isobatch.nn._neighbors import knn, knn_graph, radius, radius_graph
-from isobatch.nn._pool import avg_pool_x, max_pool_x, to_dense_batch
+from isobatch.nn._pool import (
+    avg_pool_x,
+    global_add_pool,
+    global_max_pool,
+    global_mean_pool,
+    max_pool_x,
+    to_dense_batch,
+)
 from isobatch.nn._reduce import gather_reduce, scatter, segment
 from isobatch.nn._spline import SplineConv, spline_basis, spline_weighting
 from isobatch.nn.aggr import (
@@ -23,24 +46,49 @@ from isobatch.nn.aggr import (
 )
 
 __all__ = [
+    "BatchNorm",
+    "ClusterGCNConv",
+    "DiffGroupNorm",
+    "DynamicEdgeConv",
+    "GATConv",
+    "GATv2Conv",
+    "GCNConv",
+    "GraphNorm",
+    "GraphSizeNorm",
+    "HeteroBatchNorm",
+    "HeteroLayerNorm",
+    "HeteroLinear",
+    "HypergraphConv",
+    "InstanceNorm",
+    "LayerNorm",
+    "MFConv",
     "MaxAggregation",
     "MeanAggregation",
+    "MeanSubtractionNorm",
     "MedianAggregation",
     "MinAggregation",
+    "PairNorm",
     "PowerMeanAggregation",
     "QuantileAggregation",
     "SortAggregation",
     "SplineConv",
     "SumAggregation",
     "avg_pool_x",
+    "edge_length",
     "gather_reduce",
+    "global_add_pool",
+    "global_max_pool",
+    "global_mean_pool",
     "knn",
     "knn_graph",
+    "masked_loss",
+    "masked_mean",
     "max_pool_x",
     "radius",
     "radius_graph",
     "scatter",
     "segment",
+    "set_aggregation_dim_size",
     "spline_basis",
     "spline_weighting",
     "to_dense_batch",

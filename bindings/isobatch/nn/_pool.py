@@ -1,12 +1,44 @@
-"""Dense batches, and pooling by cluster."""
+"""Dense batches, and pooling by graph and by cluster."""
 
 import torch
 from torch import Tensor
+from torch_geometric import nn as pyg
 
 from isobatch._ops.dense import dense_batch
 from isobatch._ops.reduce import segment_reduce
+from isobatch._static.padding import Level, StaticError, current
 from isobatch.nn import _rows
 from isobatch.nn._reduce import reduce_along
+
+
+def _global_pool(op: str, reduce: str, x: Tensor, batch: Tensor | None, size: int | None) -> Tensor:
+    dim, padding = -1 if x.dim() == 1 else -2, current()
+    if batch is not None:
+        size = padding.num_graphs if size is None and padding is not None else size
+        return reduce_along(op, x, batch, None, size, dim, reduce)
+    mask = None if padding is None else padding.mask_of(padding.site(op), x.shape[dim], True)
+    if mask is None:
+        return getattr(pyg, op)(x, None)  # type: ignore[no-any-return]
+    if reduce == "max":  # Without a batch, PyG gives a tie's whole gradient to one row.
+        hidden = x.masked_fill(~(mask if x.dim() == 1 else mask[:, None]), -torch.inf)
+        return pyg.global_max_pool(hidden, None).masked_fill(~mask.any(), 0)  # type: ignore[no-any-return]
+    result = reduce_along(op, x, (~mask).long(), None, 2, dim, reduce).narrow(dim, 0, 1)
+    return result if x.dim() <= 2 else result.squeeze(dim)
+
+
+def global_add_pool(x: Tensor, batch: Tensor | None, size: int | None = None) -> Tensor:
+    """The sum over each graph's nodes, or over all real nodes if `batch` is None."""
+    return _global_pool("global_add_pool", "sum", x, batch, size)
+
+
+def global_mean_pool(x: Tensor, batch: Tensor | None, size: int | None = None) -> Tensor:
+    """The mean over each graph's nodes, or over all real nodes if `batch` is None."""
+    return _global_pool("global_mean_pool", "mean", x, batch, size)
+
+
+def global_max_pool(x: Tensor, batch: Tensor | None, size: int | None = None) -> Tensor:
+    """The maximum over each graph's nodes, or over all real nodes if `batch` is None."""
+    return _global_pool("global_max_pool", "max", x, batch, size)
 
 
 def to_dense_batch(
@@ -19,8 +51,30 @@ def to_dense_batch(
     """`x` as [graphs, max_num_nodes, ...], and the mask of the slots that hold a node.
 
     `batch` need not be sorted. As in PyG, nodes beyond `max_num_nodes` are left out. The shapes
-    are static if both `max_num_nodes` and `batch_size` are given.
+    are static if both `max_num_nodes` and `batch_size` are given. In a static model they default
+    to the node and graph slots, and padding nodes get no slot.
     """
+    padding = current()
+    if padding is None:
+        return _to_dense(x, batch, fill_value, max_num_nodes, batch_size)
+    if batch is None:
+        real = padding.mask_of(padding.site("to_dense_batch"), x.shape[0], prefer_nodes=True)
+        batch, size = x.new_zeros(x.shape[0], dtype=torch.int64), batch_size or 1
+    else:
+        real, size = padding.graphs_mask[batch], batch_size or padding.num_graphs
+    slots = x.shape[0] if max_num_nodes is None else max_num_nodes
+    index = batch if real is None else torch.where(real, batch, size)
+    values, mask = _to_dense(x, index, fill_value, slots, size + 1)
+    return values[:size], mask[:size]
+
+
+def _to_dense(
+    x: Tensor,
+    batch: Tensor | None,
+    fill_value: float | Tensor,
+    max_num_nodes: int | None,
+    batch_size: int | None,
+) -> tuple[Tensor, Tensor]:
     rows = _rows.as_rows(x, _rows.axis_of("to_dense_batch", x, 0))
     if batch is None and max_num_nodes is None:
         return x.unsqueeze(0), x.new_ones(1, x.shape[0], dtype=torch.bool)
@@ -46,6 +100,18 @@ def _pool_x(
     batch_size: int | None,
     size: int | None,
 ) -> tuple[Tensor, Tensor | None]:
+    padding = current()
+    if padding is not None:
+        if size is None:
+            raise StaticError(f"{op} needs size=, the clusters of a graph, in a static model")
+        total = size * (batch_size or padding.num_graphs)
+        # A padding node's cluster could be any, so it gets an extra one.
+        index = torch.where(padding.graphs_mask[batch], cluster, total)
+        if total == size * padding.num_graphs and size > 1:
+            padding.add(
+                Level("cluster", None, padding.graphs_mask[:, None].expand(-1, size).flatten())
+            )
+        return reduce_along(op, x, index, None, total + 1, 0, reduce)[:total], None
     if size is not None:
         graphs = _rows.count_of(batch) if batch_size is None else batch_size
         return reduce_along(op, x, cluster, None, graphs * size, 0, reduce), None

@@ -9,6 +9,7 @@ from torch_geometric.nn import MessagePassing
 from torch_geometric.nn import aggr as pyg
 
 from isobatch.nn import aggr
+from isobatch.nn._reduce import gather_reduce
 
 _REDUCTIONS = {
     getattr(module, f"{name.title()}Aggregation"): name
@@ -27,26 +28,66 @@ def fusable_reduction(layer: MessagePassing, edge_index: Any) -> str | None:
         or layer._message_forward_hooks
         or layer._aggregate_forward_pre_hooks
         or layer._aggregate_forward_hooks
+        or layer.aggr_module is None
+        or layer.aggr_module._forward_hooks
+        or layer.aggr_module._forward_pre_hooks
     )
     if is_observed or not isinstance(edge_index, Tensor) or edge_index.layout != torch.strided:
+        return None
+    cls = type(layer)
+    if cls.aggregate is not MessagePassing.aggregate or cls.update is not MessagePassing.update:
         return None
     return _REDUCTIONS.get(type(layer.aggr_module))
 
 
-def count_targets(
-    layer: MessagePassing, edge_index: Tensor, size: Any, sources: Tensor, targets: Tensor | None
-) -> int:
-    """The rows that `propagate` would return."""
+def sources_and_count(
+    layer: MessagePassing, edge_index: Tensor, size: Any, x: Any
+) -> tuple[Any, int]:
+    """The features that `propagate` would send, and the rows that it would return."""
+    pair = (x, None) if isinstance(x, Tensor) else x
     if isinstance(edge_index, EdgeIndex):
         size = edge_index.sparse_size()
     stated = (None, None) if size is None else size
     if layer.flow != "source_to_target":
-        stated = stated[::-1]
-    for count, x in zip(stated, (sources, targets), strict=True):
-        if count is not None and x is not None and count != x.shape[layer.node_dim]:
-            raise ValueError(
-                f"{type(layer).__name__}: size says {count} nodes, but x has {x.shape[layer.node_dim]}"
-            )
-    if targets is not None:
-        return targets.shape[layer.node_dim]
-    return sources.shape[layer.node_dim] if stated[1] is None else stated[1]
+        pair, stated = pair if isinstance(x, Tensor) else pair[::-1], stated[::-1]
+    counts = []
+    for count, side in zip(stated, pair, strict=True):
+        rows = count if side is None else side.shape[layer.node_dim]
+        if count is not None and count != rows:
+            raise ValueError(f"{type(layer).__name__}: size says {count} nodes, but x has {rows}")
+        counts.append(rows)
+    return pair[0], counts[0] if counts[1] is None else counts[1]
+
+
+def propagate_plainly(
+    layer: MessagePassing, edge_index: Any, size: Any, x: Any, weight: Tensor | None
+) -> Tensor | None:
+    """`propagate` for the messages `weight * x_j`, or None if it cannot be fused."""
+    reduce = fusable_reduction(layer, edge_index)
+    if reduce is None or not isinstance(x, (Tensor, tuple, list)):
+        return None
+    sources, count = sources_and_count(layer, edge_index, size, x)
+    if not isinstance(sources, Tensor):
+        return None
+    if weight is not None:
+        # PyG's layers broadcast a column of weights against the messages.
+        if sources.dim() < 2 or layer.node_dim % sources.dim() != sources.dim() - 2:
+            return None
+        weight = weight.flatten()
+        if weight.shape[0] != edge_index.shape[1]:
+            return None
+    return gather_reduce(
+        sources,
+        edge_index,
+        weight,
+        reduce=reduce,
+        dim_size=count,
+        dim=layer.node_dim,
+        flow=layer.flow,
+    )
+
+
+def use_native_aggregation(layer: MessagePassing) -> None:
+    name = _REDUCTIONS.get(type(layer.aggr_module))
+    if name is not None:
+        layer.aggr_module = getattr(aggr, f"{name.title()}Aggregation")()

@@ -4,6 +4,7 @@ from torch import Tensor
 from torch_geometric import utils
 
 from isobatch._ops import reduce as ops
+from isobatch._static.padding import current
 from isobatch.nn import _rows
 
 
@@ -31,6 +32,9 @@ def scatter(
     `reduce` is "sum", "mean", "min" or "max", and an empty segment gives 0. PyG computes "mul"
     and "any".
     """
+    padding = current()
+    if dim_size is None and padding is not None:
+        dim_size = padding.segment_count(padding.site("scatter"), index, "dim_size")
     if reduce in ("mul", "any"):
         return utils.scatter(src, index, dim, dim_size, reduce)  # type: ignore[no-any-return]
     return reduce_along("scatter", src, index, None, dim_size, dim, reduce)

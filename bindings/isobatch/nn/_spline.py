@@ -123,8 +123,10 @@ class SplineConv(MessagePassing):
         is_plain = type(self).message is SplineConv.message and sources.dim() == 2
         out: Tensor
         if reduce in ("sum", "mean") and is_plain:
+            sources, count = _propagation.sources_and_count(
+                self, edge_index, size, (sources, targets)
+            )
             _check_floating("SplineConv", "x", sources)
-            count = _propagation.count_targets(self, edge_index, size, sources, targets)
             ends = _rows.ends_of("SplineConv", edge_index, self.flow)
             sources = _rows.promoted(sources, self.weight)
             out = ops.spline_conv(

@@ -13,6 +13,7 @@ from isobatch._ops.dense import sort_pool
 from isobatch._ops.quantile import quantile
 from isobatch._ops.reduce import power_mean
 from isobatch._ops.segments import positions, segment_of_rows
+from isobatch._static.padding import current, site_of
 from isobatch.nn import _rows
 from isobatch.nn._reduce import reduce_along
 
@@ -28,7 +29,33 @@ __all__ = [
 ]
 
 
-class _NativeReduce:
+class TakesCountFromModel:
+    """In a static model, gives an aggregation the `dim_size` that PyG would read from the index."""
+
+    def __call__(
+        self,
+        x: Tensor,
+        index: Tensor | None = None,
+        ptr: Tensor | None = None,
+        dim_size: int | None = None,
+        dim: int = -2,
+        **kwargs: Any,
+    ) -> Any:
+        call = super().__call__  # type: ignore[misc]
+        is_open = ptr is None and (index is None or dim_size is None)
+        padding = current(self) if is_open else None
+        if padding is not None and index is not None:
+            dim_size = padding.segment_count(site_of(self), index, "dim_size")
+        elif padding is not None:
+            mask = padding.mask_of(site_of(self), x.shape[dim], prefer_nodes=True)
+            size = dim_size or 1
+            if mask is not None:
+                return call(x, ~mask * size, None, size + 1, dim, **kwargs).narrow(dim, 0, size)
+            dim_size = size
+        return call(x, index, ptr, dim_size, dim, **kwargs)
+
+
+class _NativeReduce(TakesCountFromModel):
     def reduce(
         self,
         x: Tensor,
@@ -99,7 +126,7 @@ class PowerMeanAggregation(_NativeReduce, pyg.PowerMeanAggregation):
         return _rows.from_rows(result, x, axis)
 
 
-class QuantileAggregation(pyg.QuantileAggregation):
+class QuantileAggregation(TakesCountFromModel, pyg.QuantileAggregation):
     """Each channel's quantiles `q`, as NumPy defines them; `fill_value` for an empty segment.
 
     Several quantiles are concatenated along the axis after `dim`.
@@ -130,7 +157,7 @@ class QuantileAggregation(pyg.QuantileAggregation):
 
     def _levels(self) -> list[float]:
         """The buffer `q` is float32, which cannot find the right row among millions."""
-        return [float(q) for q in (self._q if isinstance(self._q, list | tuple) else [self._q])]
+        return [float(q) for q in (self._q if isinstance(self._q, (list, tuple)) else [self._q])]
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
         super()._load_from_state_dict(state, prefix, *rest)
@@ -141,14 +168,14 @@ class QuantileAggregation(pyg.QuantileAggregation):
         if not torch.equal(stored, torch.tensor(self._levels(), device="cpu").to(stored.dtype)):
             # The shortest decimals are what the other module was given.
             levels = [float(str(np.float32(q))) for q in stored.tolist()]
-            self._q: Any = levels if isinstance(self._q, list | tuple) else levels[0]
+            self._q: Any = levels if isinstance(self._q, (list, tuple)) else levels[0]
 
 
 class MedianAggregation(QuantileAggregation, pyg.MedianAggregation):
     """Each channel's lower median, or `fill_value` for an empty segment."""
 
 
-class SortAggregation(pyg.SortAggregation):
+class SortAggregation(TakesCountFromModel, pyg.SortAggregation):
     """Each segment's `k` rows with the largest last channel, concatenated and padded with zeros.
 
     Ties keep their order. The channels are the last axis other than `dim`, and each position along

@@ -100,8 +100,9 @@ void backward(const PowerJob<T>& job, const T* grad, T* grad_x, double* grad_exp
     for (int i = 0; i < kPowerBlock; ++i) {
       const T at_zero = p[i] == 1 ? given[i] : 0;
       const T inside = base[i] == 0 ? at_zero : by_x[i];
-      by_x[i] = x[i] == base[i] || __builtin_isnan(x[i]) ? inside : 0;
-      // A row with no gradient, such as padding, adds nothing even if it is not finite.
+      const T unclamped = x[i] == base[i] || __builtin_isnan(x[i]) ? inside : 0;
+      // A value with no gradient, such as padding, passes none on even if its power is not finite.
+      by_x[i] = given[i] == 0 ? 0 : unclamped;
       by_p[i] = base[i] == 0 || given[i] == 0 ? 0 : by_p[i];
     }
     store_block(by_x, available, grad_x + at);

@@ -44,6 +44,7 @@ struct ArrayView {
   ArrayView() = default;
   /// Row-major.
   ArrayView(const void* first, DType type, Shape extents);
+  // NOLINTNEXTLINE(misc-explicit-constructor): a view converts as a span does.
   ArrayView(const Array& array) : ArrayView(array.data.get(), array.dtype, array.shape) {}
   /// Row-major. `extents` must cover exactly the given values.
   template <typename T>
@@ -54,6 +55,7 @@ struct ArrayView {
     }
   }
   template <typename T>
+  // NOLINTNEXTLINE(misc-explicit-constructor)
   ArrayView(const std::vector<T>& values) : ArrayView(values, {std::ssize(values)}) {}
 
   [[nodiscard]] bool is_row_major() const;

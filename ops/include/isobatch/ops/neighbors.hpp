@@ -22,7 +22,7 @@ struct NeighborSearch {
   std::int64_t k = 1;
   /// If given, only points strictly nearer than this are neighbours.
   std::optional<double> radius = std::nullopt;
-  /// Ranks by angle. A zero vector is at a right angle to every other vector.
+  /// Ranks by the distance between unit vectors. Zero vectors share a direction of their own.
   bool cosine = false;
   /// Query i is point i, and is not its own neighbour.
   bool skip_self = false;
@@ -33,12 +33,13 @@ struct NeighborSearch {
 };
 
 /// [2, pairs] as int64: each query, with its nearest points of the same graph. Pairs are ordered
-/// by query, then by the distance in float64, then by the point's index.
+/// by query, then by the squared distance in float64, then by the point's index.
 [[nodiscard]] Array neighbors(const Points& points, const Points& queries,
                               const NeighborSearch& search);
 
 struct NeighborSlots {
-  /// [2, queries * k]. An empty slot of query i holds point `min(i, points - 1)`.
+  /// [2, queries * k]. An empty slot of query i holds point `min(i, points - 1)`, or 0 if there
+  /// are no points.
   Array edge_index;
   /// [queries * k], true for the slots that hold a neighbour.
   Array mask;

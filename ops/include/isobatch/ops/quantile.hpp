@@ -29,7 +29,7 @@ struct QuantileRanks {
   double fraction;
 };
 
-/// For a segment of at least one row.
+/// `q` must be in [0, 1], and `rows` at least 1.
 [[nodiscard]] QuantileRanks quantile_ranks(double q, std::int64_t rows,
                                            Interpolation interpolation);
 

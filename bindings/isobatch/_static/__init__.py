@@ -1,0 +1,1 @@
+"""Static models: their padding, their conversion and their checks."""

@@ -1,0 +1,61 @@
+"""Reads the masks of fixed-size batches, also under torch.compile."""
+
+from typing import Any
+
+from torch_geometric.data import Data, HeteroData
+
+from isobatch._static.padding import Level, Padding, StaticError
+
+_KINDS = {"nodes_mask": "node", "edges_mask": "edge", "graphs_mask": "graph"}
+
+
+def stores_of(batch: Any) -> dict[Any, Any]:
+    if isinstance(batch, Data):
+        return {None: batch._store}
+    return {None: batch._global_store, **batch._node_store_dict, **batch._edge_store_dict}
+
+
+def batches_in(values: Any) -> list[Any]:
+    if isinstance(values, (Data, HeteroData)):
+        return [values]
+    if isinstance(values, dict):
+        return batches_in(list(values.values()))
+    if isinstance(values, (list, tuple)):
+        return [batch for value in values for batch in batches_in(value)]
+    return []
+
+
+def _levels_of(batch: Any) -> list[Level]:
+    stores = stores_of(batch)
+    made = stores[None].__dict__.get("_mask_keys")
+    levels = []
+    for key, store in stores.items():
+        fields = store._mapping
+        names = [name for owner, name in made or () if owner == key and name not in _KINDS]
+        for name in [*_KINDS, *names]:
+            if name in fields:
+                kind = _KINDS.get(name, name[: -len("_mask")])
+                vector = fields.get("batch") if kind == "node" else None
+                levels.append(Level(kind, key, fields[name], vector))
+    if (made is not None or levels) and "graphs_mask" not in stores[None]._mapping:
+        raise StaticError(
+            "the batch is padded but has no graphs_mask. Load it with add_pad_masks=True, or "
+            "collate it with add_masks_to_batch=True"
+        )
+    return levels
+
+
+def padding_of(batches: list[Any], stated: dict[str, Any]) -> Padding | None:
+    """None if no batch has padding."""
+    levels: list[Level] = []
+    for batch in batches:
+        for level in _levels_of(batch):
+            is_known = [
+                other
+                for other in levels
+                if other.mask is level.mask or other.kind == level.kind == "graph"
+            ]
+            if not is_known:
+                levels.append(level)
+    masks = [level.mask for level in levels if level.kind == "graph"]
+    return Padding(levels, masks[0], stated) if masks else None

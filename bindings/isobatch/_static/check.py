@@ -1,0 +1,169 @@
+import copy
+import inspect
+from collections.abc import Iterable
+from itertools import islice
+from typing import Any
+
+import torch
+from torch.nn import Module
+
+from isobatch import _arguments
+from isobatch._static.batches import batches_in, padding_of
+from isobatch._static.compare import Tolerance
+from isobatch._static.convert import convert
+from isobatch._static.model import StaticModel, make_static, with_forward
+from isobatch._static.report import Finding, StaticReport
+from isobatch._static.trial import Forward, Run, Trial
+from isobatch._static.unsupported import refusal
+from isobatch._unpad import unpad
+
+
+class _IgnoresPadding:
+    _model_forward: Any
+
+    def forward(self, *args: Any, padding: Any = None, **kwargs: Any) -> Any:
+        return self._model_forward(*args, **kwargs)
+
+
+def _default_forward(model: Module) -> Forward:
+    """Passes the batch, or those of its fields that the model's arguments name."""
+    parameters = inspect.signature(model.forward).parameters
+    names = [
+        name
+        for name, p in parameters.items()
+        if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+    ]
+    if len(names) <= 1 and not {"x", "pos", "input", "x_dict"}.intersection(names):
+        return lambda module, batch: module(batch)
+    has_edge_features = any(getattr(module, "edge_dim", None) for module in model.modules())
+    optional = [
+        n
+        for n in ("batch", "edge_attr")[: 1 + has_edge_features]
+        if n in parameters and n not in names
+    ]
+
+    def field(batch: Any, name: str) -> Any:
+        name = "x" if name == "input" else name
+        value = getattr(batch, name, None)
+        if value is None and hasattr(batch, "node_types") and hasattr(batch, "collect"):
+            value = batch.collect(name, allow_empty=True) or None
+        if value is None and name in names:
+            raise ValueError(
+                f"check_static: the batch has no '{name}' for the model's forward. Say how to call "
+                "it, with forward=lambda model, batch: ..."
+            )
+        return value
+
+    return lambda module, batch: module(
+        *[field(batch, name) for name in names], **{name: field(batch, name) for name in optional}
+    )
+
+
+def _copy_of(batch: Any, in_float64: bool) -> Any:
+    batch = copy.deepcopy(batch)
+    for part in batches_in(batch) if in_float64 else ():
+        part.apply(lambda x: x.double() if x.is_floating_point() else x)
+    return batch
+
+
+def _working_copy(
+    model: Module, batch: Any, forward: Forward, takes_padding: bool
+) -> tuple[Module, bool]:
+    """A copy with its lazy parameters made, and whether it can run in float64."""
+
+    def attempt(in_float64: bool) -> Module:
+        result = copy.deepcopy(model)
+        for module in result.modules():
+            if getattr(module, "cached", False) is True:
+                module.cached = False  # type: ignore[assignment]
+            if isinstance(module, torch.nn.MultiheadAttention | torch.nn.RNNBase):
+                module.dropout = 0.0
+        result = result.double() if in_float64 else result
+        caller = (
+            with_forward(convert(result, {}, replace=False), _IgnoresPadding)
+            if takes_padding
+            else result
+        )
+        with torch.no_grad():
+            forward(caller.eval(), _copy_of(batch, in_float64))
+        return result
+
+    try:
+        return attempt(True), True
+    except (RuntimeError, TypeError):
+        pass
+    return attempt(False), False
+
+
+def check_static(
+    model: Module, loader: Iterable[Any], forward: Forward | None = None, *, num_batches: int = 3
+) -> StaticReport:
+    """Checks that `model` is static, and that padding does not change what it computes.
+
+    It runs copies of the model on the loader's first batches, with and without their padding, in
+    training and in evaluation mode, and compares outputs, gradients and buffers. For a model from
+    `make_static`, the unpadded run is the original's. It also looks for shapes that depend on the
+    data and for reads of values on the host. Dropout is turned off, and float64 is used if the
+    model can run in it.
+
+    `forward(model, batch)` returns the model's output, with its real rows first. By default the
+    model gets the batch, or the fields that its arguments name.
+    """
+    if not isinstance(model, Module):
+        raise TypeError(f"check_static takes a torch.nn.Module, not a {type(model).__name__}")
+    model = getattr(model, "_orig_mod", model)
+    origin = model._static_origin if isinstance(model, StaticModel) else None
+    original = model if origin is None else origin.model
+    forward = forward or _default_forward(original)
+    findings = [
+        Finding(
+            name,
+            type(module).__name__,
+            "output",
+            "keeps its first batch's edges",
+            "set cached=False",
+        )
+        for name, module in original.named_modules()
+        if getattr(module, "cached", False) is True and refusal(module)
+    ]
+    notes: list[str] = []
+    with torch.random.fork_rng(devices=[]), torch.enable_grad():
+        is_batch = bool(batches_in(loader)) and not isinstance(loader, list | tuple)
+        batches = (
+            [loader]
+            if is_batch
+            else list(islice(loader, _arguments.count("num_batches", num_batches, 1)))
+        )
+        if not batches or any(padding_of(batches_in(batch), {}) is None for batch in batches):
+            raise ValueError(
+                "check_static needs fixed-size batches, as FixedSizeDataLoader gives them"
+            )
+        batches = [b for b in batches if batches_in(b)[0].graphs_mask.any()]
+        if not batches:
+            raise ValueError("check_static: the batches hold nothing but padding")
+        base, in_float64 = _working_copy(original, unpad(batches[0]), forward, origin is not None)
+        widths = [torch.finfo(p.dtype).eps for p in base.parameters() if p.is_floating_point()]
+        tolerance = Tolerance(1e-7 if in_float64 else max([2e-3, *(8 * eps for eps in widths)]))
+        for batch, training in ((b, mode) for b in batches for mode in (True, False)):
+            plain, padded = copy.deepcopy(base), copy.deepcopy(base)
+            if origin is not None:
+                plain, padded = (
+                    with_forward(plain, _IgnoresPadding),
+                    make_static(padded, origin.levels),
+                )
+            reference = Run(plain.train(training), _copy_of(unpad(batch), in_float64))
+            reference.forward(forward)
+            trial = Trial(
+                Run(padded.train(training), _copy_of(batch, in_float64)), reference, tolerance
+            )
+            findings += trial.findings(forward)
+            notes += trial.notes
+    distinct = {
+        (finding.module, finding.kind, finding.fix): finding for finding in reversed(findings)
+    }
+    kept = [
+        finding
+        for finding in findings
+        if distinct[finding.module, finding.kind, finding.fix] is finding
+    ]
+    return StaticReport(tuple(kept), len(batches), tuple(dict.fromkeys(notes)))

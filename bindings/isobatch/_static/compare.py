@@ -1,0 +1,77 @@
+"""Compares a padded run with an unpadded one, and finds the module where they part."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from isobatch._static.watch import Call
+
+
+def real_part(padded: Tensor, plain: Tensor) -> Tensor | None:
+    """Real rows come first. None if `padded` is not `plain` with more rows."""
+    if padded.dim() != plain.dim() or any(
+        a < b for a, b in zip(padded.shape, plain.shape, strict=True)
+    ):
+        return None
+    return padded[tuple(slice(size) for size in plain.shape)]
+
+
+def magnitude(x: Tensor) -> float:
+    return float(x.detach().double().nan_to_num(0, 0, 0).abs().max()) if x.numel() > 0 else 0.0
+
+
+class Tolerance(NamedTuple):
+    relative: float
+
+    def error(self, padded: Tensor, plain: Tensor, least_scale: float = 0) -> float:
+        """The largest difference in the real rows, or 0 if rounding explains it."""
+        real = real_part(padded, plain)
+        if real is None:
+            return torch.inf
+        real, expected = real.detach().double(), plain.detach().double()
+        agrees = (real == expected) | (real.isnan() & expected.isnan())
+        error = magnitude((real - expected).masked_fill(agrees, 0).nan_to_num(1e300, 1e300, 1e300))
+        allowed = self.relative * max(magnitude(expected), least_scale) * plain.is_floating_point()
+        return 0 if error <= allowed else error if error < 1e300 else torch.inf
+
+
+def describe(error: float) -> str:
+    return f"by {error:.3g}" if error < torch.inf else "in shape, or in not being finite"
+
+
+class Parting(NamedTuple):
+    time: int
+    module: str
+    is_own_code: bool
+    """The fault lies in the module's own code, between its submodules."""
+
+
+def first_parting(
+    padded: list[Call], plain: list[Call], tolerance: Tolerance, slots: set[int]
+) -> Parting | None:
+    """`slots` are the batch's sizes. Tensors of other sizes may not have their real rows first."""
+
+    def differ(ours: list[Tensor], theirs: list[Tensor]) -> bool:
+        pairs = zip(ours, theirs, strict=True) if len(ours) == len(theirs) else ()
+        return any(
+            a.is_floating_point()
+            and (a.shape == b.shape or (a.dim() > 0 and a.shape[0] in slots))
+            and tolerance.error(a, b) > 0
+            for a, b in pairs
+        )
+
+    by_module = defaultdict(list)
+    for call in reversed(plain):
+        by_module[call.module].append(call)
+    partings = []
+    for call in padded:
+        if not by_module[call.module]:
+            continue
+        other = by_module[call.module].pop()
+        if differ(call.inputs, other.inputs):
+            partings.append(Parting(call.started, call.caller, True))
+        elif differ(call.outputs, other.outputs):
+            partings.append(Parting(call.ended, call.module, False))
+    return min(partings, default=None)

@@ -1,0 +1,105 @@
+import copy
+import inspect
+from collections.abc import Mapping
+from typing import Any, NamedTuple, TypeVar
+
+from torch.nn import Module
+
+from isobatch import nn
+from isobatch._static.batches import batches_in, padding_of
+from isobatch._static.convert import convert, derive
+from isobatch._static.padding import RUNNING, StaticError
+from isobatch._static.pytree import register_batch_classes
+
+ModuleType = TypeVar("ModuleType", bound=Module)
+
+
+class Origin(NamedTuple):
+    model: Module
+    levels: dict[str, Any]
+
+
+class StaticModel:
+    """Goes before the model's own class, and tells its layers of the padding while it runs."""
+
+    _static_origin: Origin
+    _static_levels: dict[str, Any]
+    _model_forward: Any
+
+    def forward(self, *args: Any, padding: Any = None, **kwargs: Any) -> Any:
+        batches = batches_in([args, kwargs] if padding is None else padding)
+        if padding is not None and not batches:
+            raise TypeError(f"padding must be the batch, not a {type(padding).__name__}")
+        if not batches and len(RUNNING.stack) == 0:
+            raise StaticError(
+                "a static model needs to know which rows are padding: call it with padding=batch"
+            )
+        # Inside another static model, that one's padding holds.
+        RUNNING.stack.append(
+            padding_of(batches, self._static_levels) if batches else RUNNING.stack[-1]
+        )
+        try:
+            return self._model_forward(*args, **kwargs)
+        finally:
+            RUNNING.stack.pop()
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        assert isinstance(self, Module)
+        return _restore, (*self._static_origin, [module.training for module in self.modules()])
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        restore, arguments = self.__reduce_ex__(None)
+        return restore(*copy.deepcopy(arguments, memo))
+
+
+def _restore(model: Module, levels: dict[str, Any], modes: list[bool]) -> Module:
+    static = make_static(model, levels)
+    for module, mode in zip(static.modules(), modes, strict=False):
+        module.training = mode
+    return static
+
+
+def with_forward(root: Any, mixin: type) -> Any:
+    """Puts `mixin.forward` in place of the module's own, which becomes `_model_forward`."""
+    cls, own = type(root), vars(root).pop("forward", None)
+    forward = cls.forward if own is None else getattr(own, "__func__", staticmethod(own))
+    root.__class__ = derive(cls, mixin, cls, _model_forward=forward)
+    return root
+
+
+def _check_levels(model: Module, levels: dict[str, Any]) -> None:
+    names = {name for name, _ in model.named_modules()} | {n for n in nn.__all__ if n.islower()}
+    for name, level in levels.items():
+        if name not in names:
+            raise StaticError(f"levels names {name!r}, which is no module of the model")
+        if not isinstance(level, str | tuple | None):
+            raise TypeError(f"the level of {name!r} must be a name, a type or None, not {level!r}")
+
+
+def make_static(model: ModuleType, levels: Mapping[str, Any] | None = None) -> ModuleType:
+    """A model that computes on fixed-size batches what `model` computes on their real graphs.
+
+    It shares the parameters and buffers of `model`, has the same `state_dict` keys, and leaves
+    `model` working. Call it with the model's own arguments and `padding=batch`, which is not needed
+    if one of the arguments is the batch.
+
+    A norm finds its mask by its number of rows. Where that is not enough, `levels` maps the name of
+    a module, and so of all inside it, to "node", "edge", "graph", a node or an edge type, or a
+    field with a length of its own. None leaves the module as it is.
+    """
+    if not isinstance(model, Module):
+        raise TypeError(f"make_static takes a torch.nn.Module, not a {type(model).__name__}")
+    stated = dict(levels or {})
+    source: Module = model
+    if isinstance(model, StaticModel):
+        source, stated = model._static_origin.model, model._static_origin.levels | stated
+    if hasattr(source, "_orig_mod"):
+        raise StaticError("the model is compiled. Call make_static first, and compile its result")
+    if "padding" in inspect.signature(source.forward).parameters:
+        raise StaticError(f"{type(source).__name__}.forward has an argument 'padding'. Rename it")
+    _check_levels(source, stated)
+    register_batch_classes()
+    root = with_forward(convert(source, stated), StaticModel)
+    # Through the dictionary, so that the original does not become a submodule.
+    vars(root).update(_static_origin=Origin(source, stated), _static_levels=stated)
+    return root  # type: ignore[no-any-return]

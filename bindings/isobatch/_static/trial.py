@@ -1,0 +1,193 @@
+"""Runs a model on a padded batch and on its real graphs, and says what went wrong where."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+
+from isobatch import nn
+from isobatch._static.batches import batches_in, padding_of
+from isobatch._static.compare import Tolerance, describe, first_parting, magnitude, real_part
+from isobatch._static.convert import static_class
+from isobatch._static.model import StaticModel
+from isobatch._static.padding import RUNNING, StaticError
+from isobatch._static.report import Finding, Kind
+from isobatch._static.unsupported import refusal
+from isobatch._static.watch import Event, Place, Watch, tensors_in
+
+Forward = Callable[[Any, Any], Any]
+
+_CONVERT = "run the model through isobatch.make_static"
+_MASK = "keep padding out with the batch's masks, as isobatch.nn.masked_mean and masked_loss do"
+_LAST = 2**62
+
+
+class Run:
+    """One pass of a model over a batch of its own."""
+
+    def __init__(self, model: Module, batch: Any) -> None:
+        self.model, self.batch, self.watch = model, batch, Watch(model)
+        self.outputs: list[Tensor] = []
+        self.inputs = [x.detach().requires_grad_() for x in tensors_in(batch)]
+        # Copies, so that the model may write to them.
+        copies = {
+            id(x): leaf.clone() for x, leaf in zip(tensors_in(batch), self.inputs, strict=True)
+        }
+        for part in batches_in(batch):
+            part.apply(lambda x: copies.get(id(x), x))
+
+    def forward(self, forward: Forward) -> None:
+        is_static = isinstance(self.model, StaticModel)
+        if isinstance(self.model, StaticModel):
+            RUNNING.stack.append(padding_of(batches_in(self.batch), self.model._static_levels))
+        try:
+            with self.watch.active():
+                output = forward(self.model, self.batch)
+        finally:
+            if is_static:
+                RUNNING.stack.pop()
+        self.outputs = tensors_in(output)
+
+    def gradients(self, outputs: list[Tensor]) -> dict[str, Tensor]:
+        """Of a fixed, irregular sum of the outputs. Inputs are named by their position."""
+        leaves = {name: p for name, p in self.model.named_parameters() if p.requires_grad}
+        sources = leaves | {f"#{i}": x for i, x in enumerate(self.inputs)}
+        terms = [
+            (x.flatten() * torch.arange(1, x.numel() + 1, device=x.device).sin()).sum()
+            for x in outputs
+            if x.requires_grad
+        ]
+        if not terms:
+            return {}
+        found = torch.autograd.grad(terms, list(sources.values()), materialize_grads=True)
+        return dict(zip(sources, found, strict=True))
+
+
+class Trial:
+    """`plain` has been run already."""
+
+    def __init__(self, padded: Run, plain: Run, tolerance: Tolerance) -> None:
+        self.padded, self.plain, self.tolerance = padded, plain, tolerance
+        self.notes: list[str] = []
+        self._modules = dict(padded.model.named_modules())
+
+    def findings(self, forward: Forward) -> list[Finding]:
+        found: list[tuple[int, Finding]] = []
+        try:
+            self.padded.forward(forward)
+        except Exception as error:
+            fix = "follow that message" if isinstance(error, StaticError) else None
+            cause = f"fails on the padded batch with {type(error).__name__}: {error}"
+            found.append(self._finding(self.padded.watch.place(), "error", cause, fix))
+        else:
+            found += self._compare()
+        found += map(self._from_event, self.padded.watch.events)
+        return [finding for _, finding in sorted(found, key=lambda pair: pair[0])]
+
+    def _finding(
+        self, place: Place, kind: Kind, cause: str, fix: str | None = None
+    ) -> tuple[int, Finding]:
+        module = self._modules[place.module]
+        cause += f" ({place.line})" if place.line else ""
+        fix = fix or self._fix(module, place, kind)
+        return place.time, Finding(place.module, type(module).__name__, kind, cause, fix)
+
+    def _fix(self, module: Module, place: Place, kind: Kind) -> str:
+        is_static = hasattr(module, "_static_site")
+        if place.pyg_function in nn.__all__ and "torch_geometric" not in place.line:
+            return f"import {place.pyg_function} from isobatch.nn" + (
+                "" if is_static else f", and {_CONVERT}"
+            )
+        reason = refusal(module)
+        if reason is not None:
+            return f"this layer {reason}"
+        is_ours = (
+            type(module).__module__.startswith("isobatch")
+            or place.pyg_function is None
+            and not place.line
+        )
+        if (
+            not is_static
+            and (static_class(type(module)) is not type(module) or is_ours)
+            and place.module
+        ):
+            return _CONVERT
+        if kind in ("shape", "synchronisation"):
+            advice = "take counts from shapes, and mask with torch.where instead of filtering"
+            return advice if is_static else f"{advice}; for functions of isobatch.nn, {_CONVERT}"
+        if is_static and "Norm" in type(module).__name__:
+            return f"state its level, with levels={{'{place.module}': ...}}"
+        return _MASK if is_static else f"{_CONVERT}, import pools from isobatch.nn, and {_MASK}"
+
+    def _from_event(self, event: Event) -> tuple[int, Finding]:
+        through = f" through PyG's {event.place.pyg_function}" if event.place.pyg_function else ""
+        if event.kind == "shape":
+            cause = f"makes a shape that depends on the data, with {event.operator}{through}"
+        else:
+            cause = f"reads a tensor's value on the host, with {event.operator}{through}"
+        return self._finding(event.place, event.kind, cause)
+
+    def _compare(self) -> Iterator[tuple[int, Finding]]:
+        ours, theirs = self.padded.outputs, self.plain.outputs
+        if self.plain.watch.random:
+            self.notes.append(
+                f"'{self.plain.watch.random[0] or 'the model'}' draws random numbers other than "
+                f"dropout's, so results were not compared in {self._mode()} mode"
+            )
+            return
+        if not theirs:
+            raise ValueError("check_static: the forward pass returned no tensor to compare")
+        pairs = list(zip(ours, theirs, strict=False))
+        error = (
+            max(self.tolerance.error(*pair) for pair in pairs)
+            if len(ours) == len(theirs)
+            else torch.inf
+        )
+        if error > 0:
+            cause = f"lets padding into real rows: in {self._mode()} mode, the model's output is off {describe(error)}"
+            yield self._finding(self._where_runs_part(), "output", cause)
+        else:
+            yield from self._compare_gradients([real_part(*pair) for pair in pairs])
+        buffers = dict(self.plain.model.named_buffers())
+        for name, buffer in self.padded.model.named_buffers():
+            error = self.tolerance.error(buffer, buffers[name], 1e-3) if name in buffers else 0
+            if error > 0:
+                module, _, key = name.rpartition(".")
+                cause = f"lets padding into its buffer '{key}', which is off {describe(error)}"
+                yield self._finding(Place(_LAST, module), "buffer", cause)
+                return
+
+    def _mode(self) -> str:
+        return "training" if self.padded.model.training else "evaluation"
+
+    def _where_runs_part(self) -> Place:
+        padding = padding_of(batches_in(self.padded.batch), {})
+        slots = {level.mask.shape[0] for level in padding.levels} if padding else set()
+        parting = first_parting(
+            self.padded.watch.calls, self.plain.watch.calls, self.tolerance, slots
+        )
+        return Place(_LAST, "") if parting is None else Place(parting.time, parting.module)
+
+    def _compare_gradients(self, outputs: list[Any]) -> Iterator[tuple[int, Finding]]:
+        ours, theirs = self.padded.gradients(outputs), self.plain.gradients(self.plain.outputs)
+        bad = self.padded.watch.first_bad_gradient
+        if bad is not None and self.plain.watch.first_bad_gradient is None:
+            cause = f"gives padding a gradient that is not finite, in {bad[1]}"
+            fix = "mask before the operation and not after it; for distances, use isobatch.nn.edge_length"
+            yield self._finding(bad[0], "gradient", cause, fix)
+            return
+        # A gradient that cancels, like that of a bias before a norm, is all rounding.
+        scale = 1e-2 * max(map(magnitude, theirs.values()), default=0)
+        ended = {call.module: call.ended for call in self.padded.watch.calls}
+        wrong = [
+            (ended.get(name.rpartition(".")[0], 0) * ("#" not in name), name, error)
+            for name in ours.keys() & theirs.keys()
+            if (error := self.tolerance.error(ours[name], theirs[name], scale)) > 0
+        ]
+        if wrong:
+            _, name, error = max(wrong)
+            what = "an input" if "#" in name else f"'{name}'"
+            cause = f"lets padding into the gradient of {what}, which is off {describe(error)}"
+            yield self._finding(Place(_LAST, name.rpartition(".")[0]), "gradient", cause)

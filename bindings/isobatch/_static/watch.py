@@ -1,0 +1,191 @@
+"""Watches one run of a model: what each module takes and gives, and which operators it uses."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import Module, functional
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+from torch_geometric.data import Data, HeteroData
+
+from isobatch._static.batches import stores_of
+
+_DROPOUTS = {getattr(functional, name) for name in dir(functional) if "dropout" in name}
+_READS = (Tensor.tolist, Tensor.numpy, Tensor.__array__)
+
+
+def tensors_in(value: Any) -> list[Tensor]:
+    """Of a batch, only the floating-point fields: the others differ by their padding."""
+    is_batch: Callable[[Any], bool] = lambda leaf: isinstance(leaf, Data | HeteroData)  # noqa: E731
+    found = []
+    for leaf in tree_leaves(value, is_leaf=is_batch):
+        if isinstance(leaf, Data | HeteroData):
+            fields = [dict(store._mapping) for store in stores_of(leaf).values()]
+            found += [x for x in tensors_in(fields) if x.is_floating_point()]
+        elif isinstance(leaf, Tensor) and leaf.layout == torch.strided:
+            found.append(leaf)
+    return found
+
+
+class Place(NamedTuple):
+    time: int
+    module: str
+    pyg_function: str | None = None
+    line: str = ""
+
+
+class Event(NamedTuple):
+    """An operator that keeps a model from being static."""
+
+    place: Place
+    kind: Literal["shape", "synchronisation"]
+    operator: str
+
+
+@dataclass
+class Call:
+    module: str
+    caller: str
+    started: int
+    inputs: list[Tensor]
+    outputs: list[Tensor] = field(default_factory=list)
+    ended: int = 0
+
+
+def _code_at_fault() -> tuple[str | None, str]:
+    """The function of PyG that the running module called, if any, and the line of that call."""
+    frame, function = inspect.currentframe(), None
+    while frame is not None:
+        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        if package == "torch_geometric" and frame.f_code.co_name != "forward":
+            is_method = "self" in frame.f_locals or frame.f_code.co_name == "wrapper"
+            function = function if is_method else frame.f_code.co_name
+        elif package not in ("torch", "isobatch"):
+            return function, f"{frame.f_code.co_filename}:{frame.f_lineno}"
+        frame = frame.f_back
+    return function, ""
+
+
+class Watch:
+    """While it is active, dropout keeps everything, so that runs of different shapes can agree."""
+
+    def __init__(self, model: Module) -> None:
+        self.calls: list[Call] = []
+        self.events: list[Event] = []
+        self.random: list[str] = []
+        self.first_bad_gradient: tuple[Place, str] | None = None
+        self.running: list[Call] = []
+        self.function: Any = None
+        self._model = model
+        self._time = 0
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            for name, module in self._model.named_modules():
+                stack.enter_context(
+                    module.register_forward_pre_hook(self._enter(name), with_kwargs=True)
+                )
+                stack.enter_context(module.register_forward_hook(self._leave))
+            stack.enter_context(_Functions(self))
+            stack.enter_context(_Operators(self))
+            yield
+
+    def place(self) -> Place:
+        self._time += 1
+        return Place(self._time, self.running[-1].module if self.running else "", *_code_at_fault())
+
+    def _enter(self, name: str) -> Callable[..., None]:
+        def hook(_: Module, args: Any, kwargs: Any) -> None:
+            time, caller, *_ = self.place()  # type: ignore[assignment]
+            given = tensors_in([args, {k: v for k, v in kwargs.items() if k != "padding"}])
+            self.running.append(Call(name, caller, time, [x.detach().clone() for x in given]))
+
+        return hook
+
+    def _leave(self, module: Module, args: Any, output: Any) -> None:
+        call = self.running.pop()
+        call.outputs, call.ended = (
+            [x.detach().clone() for x in tensors_in(output)],
+            self.place().time,
+        )
+        self.calls.append(call)
+
+    def follow_gradient(self, output: Tensor, function: str) -> None:
+        place = self.place()
+
+        def hook(given: Any, received: Any) -> None:
+            is_finite = [
+                all(x.isfinite().all() for x in tensors_in(xs)) for xs in (received, given)
+            ]
+            if self.first_bad_gradient is None and is_finite == [True, False]:
+                self.first_bad_gradient = place, function
+
+        assert output.grad_fn is not None
+        output.grad_fn.register_hook(hook)
+
+
+class _Functions(TorchFunctionMode):
+    def __init__(self, watch: Watch) -> None:
+        super().__init__()
+        self.watch = watch
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs, watch = kwargs or {}, self.watch
+        if function in _DROPOUTS:
+            return args[0] if args else kwargs["input"]
+        name = getattr(function, "__name__", str(function))
+        if function in _READS:
+            watch.events.append(Event(watch.place(), "synchronisation", name))
+        watch.function = name, args, kwargs
+        result = function(*args, **kwargs)
+        is_new = isinstance(result, Tensor) and not any(result is x for x in args)
+        if is_new and result.grad_fn is not None:
+            watch.follow_gradient(result, name)
+        return result
+
+
+def _has_dynamic_shape(op: Any, args: Any, kwargs: Any) -> bool:
+    name = op.name()
+    if name.startswith(("aten::index.", "aten::index_put")):
+        has_mask = any(index is not None and index.dtype == torch.bool for index in args[1])
+        return has_mask and (name.startswith("aten::index.") or args[2].numel() > 1)
+    if name.startswith("aten::repeat_interleave"):
+        return kwargs.get("output_size") is None
+    return name == "isobatch::neighbors" or torch.Tag.dynamic_output_shape in op.tags
+
+
+class _Operators(TorchDispatchMode):
+    def __init__(self, watch: Watch) -> None:
+        super().__init__()
+        self.watch = watch
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, watch = kwargs or {}, self.watch
+        if (
+            torch.Tag.nondeterministic_seeded in op.tags
+            and "attention" not in op.name()
+            and "rnn" not in op.name()
+        ):
+            watch.random.append(watch.place().module)
+        elif _has_dynamic_shape(op, args, kwargs):
+            watch.events.append(Event(watch.place(), "shape", op.name()))
+        elif torch.Tag.data_dependent_output in op.tags and not _only_validates(watch.function):
+            watch.events.append(Event(watch.place(), "synchronisation", watch.function[0]))
+        return op(*args, **kwargs)
+
+
+def _only_validates(call: Any) -> bool:
+    """On the CPU these read values to check them, which a traced model does not."""
+    name, args, kwargs = call
+    if name == "one_hot":
+        return bool((args[1] if len(args) > 1 else kwargs.get("num_classes", -1)) > 0)
+    return name in ("masked_fill", "masked_fill_", "index_fill", "index_fill_", "fill_")

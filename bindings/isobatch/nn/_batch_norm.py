@@ -1,0 +1,137 @@
+"""Norms over a whole batch. Each takes `mask=`, the real rows; in a static model it is not needed."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch_geometric import nn as pyg
+
+from isobatch._ops.normalize import normalize
+from isobatch._ops.segments import sizes_of, widened
+from isobatch._static.padding import mask_for
+from isobatch.nn._by_type import with_valid_padding
+from isobatch.nn._reduce import scatter
+
+
+def _step(norm: Any, active: Tensor) -> Tensor:
+    """How far the running statistics move: not at all if `active` is false."""
+    share = active.to(norm.running_mean.dtype)
+    return (
+        share / norm.num_batches_tracked.clamp(min=1)
+        if norm.momentum is None
+        else share * norm.momentum
+    )
+
+
+class MaskedBatchNorm(torch.nn.modules.batchnorm._BatchNorm):
+    """PyTorch's batch norms, over real rows. Padding rows give 0, and pass no gradient on.
+
+    With fewer than two real values, which PyTorch refuses, the running statistics stay as they are.
+    """
+
+    def forward(self, input: Tensor, *, mask: Tensor | None = None) -> Tensor:
+        uses_batch = self.training or self.running_mean is None
+        mask = mask_for(self, input.shape[0], mask) if uses_batch else None
+        if mask is None:
+            return super().forward(input)
+        self._check_input_dim(input)
+        rows = input
+        if input.dim() > 2:
+            moved = input.movedim(1, -1)
+            rows = moved.flatten(0, -2)
+            mask = mask.view(-1, *[1] * (input.dim() - 2)).expand(moved.shape[:-1]).flatten()
+        out, moments = normalize(rows, self.weight, self.bias, mask, self.eps)
+        if self.training and self.track_running_stats:
+            self._track(moments, mask)
+        return out if input.dim() == 2 else out.view(moved.shape).movedim(-1, 1).contiguous()  # type: ignore[no-any-return]
+
+    def _track(self, moments: Tensor, mask: Tensor) -> None:
+        assert self.running_mean is not None and self.running_var is not None
+        assert self.num_batches_tracked is not None
+        active = mask.sum() > 1
+        self.num_batches_tracked.add_(active)
+        step = _step(self, active)
+        mean, unbiased_variance = moments.to(step.dtype).unbind()
+        self.running_mean.lerp_(mean, step)
+        self.running_var.lerp_(unbiased_variance, step)
+
+
+class BatchNorm1d(MaskedBatchNorm, torch.nn.BatchNorm1d):
+    pass
+
+
+class BatchNorm2d(MaskedBatchNorm, torch.nn.BatchNorm2d):
+    pass
+
+
+class BatchNorm3d(MaskedBatchNorm, torch.nn.BatchNorm3d):
+    pass
+
+
+class BatchNorm(pyg.BatchNorm):
+    """PyG's `BatchNorm`, over real rows."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.module.__class__ = BatchNorm1d
+
+    def forward(self, x: Tensor, *, mask: Tensor | None = None) -> Tensor:
+        norm = self.module
+        if not (self.allow_single_element and norm.training):
+            return norm(x, mask=mask)  # type: ignore[no-any-return]
+        mask = mask_for(norm, x.shape[0], mask)
+        if mask is None and x.shape[0] > 1:
+            return norm(x)  # type: ignore[no-any-return]
+        statistics = norm.running_mean.clone(), norm.running_var.clone()
+        alone = functional.batch_norm(x, *statistics, norm.weight, norm.bias, False, 0.0, norm.eps)
+        return alone if mask is None else torch.where(mask.sum() > 1, norm(x, mask=mask), alone)
+
+
+class DiffGroupNorm(pyg.DiffGroupNorm):
+    """PyG's `DiffGroupNorm`, over real rows."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.norm.__class__ = BatchNorm1d
+
+    def forward(self, x: Tensor, *, mask: Tensor | None = None) -> Tensor:
+        shares = self.lin(x).softmax(-1)
+        grouped = self.norm((shares[:, :, None] * x[:, None]).flatten(1), mask=mask)
+        return x + self.lamda * grouped.unflatten(1, (self.groups, -1)).sum(1)  # type: ignore[no-any-return]
+
+
+class HeteroBatchNorm(pyg.HeteroBatchNorm):
+    """PyG's `HeteroBatchNorm`, over real rows. As there, the statistics pass no gradient on."""
+
+    def forward(self, x: Tensor, type_vec: Tensor, *, mask: Tensor | None = None) -> Tensor:
+        uses_batch = self.training or not self.track_running_stats
+        mask = mask_for(self, x.shape[0], mask) if uses_batch else None
+        wide = widened(x)
+        if uses_batch:
+            index = type_vec if mask is None else torch.where(mask, type_vec, self.num_types)
+            mean, variance = self._moments(wide.detach(), index.long(), mask is not None)
+            types = type_vec if mask is None else type_vec * mask
+        else:
+            mean, variance = self.running_mean, self.running_var
+            types = with_valid_padding(self, type_vec)
+        out = (wide - mean.index_select(0, types)) / variance.clamp(
+            min=self.eps
+        ).sqrt().index_select(0, types)
+        out = (out if mask is None else out.masked_fill(~mask[:, None], 0)).to(x.dtype)
+        if self.affine:
+            out = out * self.weight.index_select(0, types) + self.bias.index_select(0, types)
+        return out
+
+    def _moments(self, x: Tensor, index: Tensor, has_extra_type: bool) -> tuple[Tensor, Tensor]:
+        types = self.num_types
+        mean = scatter(x, index, 0, types + has_extra_type, "mean")
+        variance = scatter((x - mean.index_select(0, index)).square(), index, 0, len(mean), "mean")
+        if self.training and self.track_running_stats:
+            is_present = sizes_of(index, types)[:types, None] > 0
+            if self.momentum is None:
+                self.num_batches_tracked.add_(is_present.any())
+            step = _step(self, is_present)
+            self.running_mean.lerp_(mean[:types].to(step.dtype), step)
+            self.running_var.lerp_(variance[:types].to(step.dtype), step)
+        return mean, variance

@@ -1,0 +1,159 @@
+import copy
+
+import pytest
+import torch
+from static_cases import CASES, build
+from static_support import WIDTH, Model, padded_batches, random_graphs
+from torch_geometric import nn as pyg
+from torch_geometric.nn import global_mean_pool
+
+from isobatch import DataLoader, check_static, make_static, nn
+
+W = WIDTH
+
+
+@pytest.fixture
+def batches():
+    return padded_batches(random_graphs(), node_pad_value=0)
+
+
+def first_of(report):
+    assert not report
+    assert str(report).splitlines()[1].startswith(str(report.findings[0]).splitlines()[0])
+    return report.findings[0]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_converted_layers_pass(name, batches):
+    report = check_static(make_static(build(name)[0]), batches, num_batches=1)
+    assert report, report
+    assert not report.notes
+
+
+def test_a_stock_batch_norm_is_named_and_nothing_is_changed(batches):
+    model = pyg.GraphSAGE(W, 8, 3, norm="batch_norm", dropout=0.5)
+    state, random = copy.deepcopy(model.state_dict()), torch.get_rng_state()
+    finding = first_of(check_static(model, batches))
+    assert (finding.module, finding.kind) == ("norms.0.module", "output")
+    assert "make_static" in finding.fix
+    assert check_static(make_static(model), batches)
+    assert check_static(make_static(model), batches, lambda m, b: m(b.x, b.edge_index, padding=b))
+    torch.testing.assert_close(model.state_dict(), state, rtol=0, atol=0)
+    assert torch.equal(torch.get_rng_state(), random)
+
+
+def test_stock_self_loops_are_a_dynamic_shape(batches):
+    finding = first_of(check_static(pyg.GCN(-1, 8, 2), batches))
+    assert (finding.module, finding.kind) == ("convs.0", "shape")
+    assert "make_static" in finding.fix
+
+
+def test_pygs_own_function_is_named(batches):
+    model = make_static(Model(lambda _, b: global_mean_pool(b.x, b.batch)))
+    finding = first_of(check_static(model, batches))
+    assert finding.kind == "synchronisation"
+    assert "global_mean_pool" in finding.cause
+    assert "test_check_static.py" in finding.cause
+    assert finding.fix == "import global_mean_pool from isobatch.nn"
+
+
+@pytest.mark.parametrize(
+    ("call", "kind"),
+    [
+        (lambda x: x - x.mean(0), "output"),
+        (lambda x: x + x.mean(0) - x.mean(0).detach(), "gradient"),
+        (lambda x: x * len(x[:1].tolist()), "synchronisation"),
+        (lambda x: x + 0 * x[x > 0].sum(), "shape"),
+        (lambda x: x.view(int(x.ne(0).any(1).sum()), W), "synchronisation"),
+    ],
+)
+def test_faults_in_a_users_own_module(call, kind, batches):
+    inner = Model(
+        lambda self, x: self.last(call(x * self.scale)),
+        last=torch.nn.Tanh(),
+        scale=torch.nn.Parameter(torch.ones(W)),
+    )
+    model = Model(lambda self, b: self.inner(b.x), inner=inner)
+    finding = first_of(check_static(make_static(model), batches))
+    assert (finding.module, finding.kind) == ("inner", kind)
+
+
+def test_a_buffer_that_sees_padding(batches):
+    def call(self, batch):
+        self.seen += len(batch.x)
+        return batch.x
+
+    model = Model(call)
+    model.register_buffer("seen", torch.zeros(()))
+    assert first_of(check_static(model, batches)).kind == "buffer"
+
+
+def test_the_root_of_a_zero_length_is_reported(batches):
+    def energy(length):
+        def call(_, batch):
+            edges = batch.edge_index
+            lengths = length(batch.pos, edges).masked_fill(edges[0] == edges[1], 0)
+            return nn.global_add_pool(nn.scatter(lengths, edges[1], 0, len(batch.x)), batch.batch)
+
+        return make_static(Model(call))
+
+    graphs = random_graphs()
+    for i, graph in enumerate(graphs):
+        graphs[i] = graph.edge_subgraph(graph.edge_index[0] != graph.edge_index[1])
+    batches = padded_batches(graphs)
+    finding = first_of(
+        check_static(energy(lambda p, e: (p[e[0]] - p[e[1]]).square().sum(1).sqrt()), batches)
+    )
+    assert finding.kind == "gradient"
+    assert "sqrt" in finding.cause
+    assert "edge_length" in finding.fix
+    assert check_static(energy(nn.edge_length), batches)
+
+
+def test_a_cached_layer_is_reported(batches):
+    finding = first_of(
+        check_static(
+            Model(lambda s, b: s.conv(b.x, b.edge_index), conv=pyg.GCNConv(W, 2, cached=True)),
+            batches,
+        )
+    )
+    assert (finding.module, finding.fix) == ("conv", "set cached=False")
+
+
+def test_an_undecided_level_is_reported():
+    model = make_static(Model(lambda s, b: s.norm(b.x), norm=torch.nn.BatchNorm1d(W)))
+    finding = first_of(check_static(model, padded_batches(random_graphs(), nodes=150, edges=150)))
+    assert (finding.module, finding.kind) == ("norm", "error")
+    assert "levels=" in finding.cause
+
+
+def test_a_float32_model_with_embeddings_passes(batches):
+    def call(self, batch):
+        kinds = torch.nn.functional.one_hot(batch.node_type, 3).float()
+        return (
+            self.gnn(
+                self.embed(batch.node_type) + kinds.float() @ torch.ones(3, 8), batch.edge_index
+            ).float()
+            @ self.out
+        )
+
+    parts = {"embed": torch.nn.Embedding(3, 8), "out": torch.nn.Parameter(torch.randn(8))}
+    report = check_static(
+        make_static(Model(call, gnn=pyg.GIN(8, 8, 2, norm="batch_norm"), **parts)), batches
+    )
+    assert report, report
+
+
+def test_randomness_is_noted(batches):
+    report = check_static(Model(lambda _, b: b.x + torch.randn_like(b.x)), batches)
+    assert report
+    assert "were not compared" in str(report)
+
+
+def test_bad_arguments(batches):
+    with pytest.raises(ValueError, match="fixed-size batches"):
+        check_static(pyg.GCN(W, 2, 1), DataLoader(random_graphs(), 4))
+    with pytest.raises(ValueError, match=r"no 'type_vec'.*forward="):
+        check_static(pyg.HeteroLinear(W, 2, 3), batches)
+    with pytest.raises(ValueError, match="no tensor"):
+        check_static(Model(lambda *_: None), batches)

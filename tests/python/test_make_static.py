@@ -1,0 +1,296 @@
+import copy
+import pickle
+import threading
+
+import pytest
+import torch
+from op_support import Calls, identical, same
+from static_support import CLOSE, WIDTH, Model, assert_as_stock, padded_batches, random_graphs
+from torch.utils.checkpoint import checkpoint
+from torch_geometric import nn as pyg
+from torch_geometric.datasets import FakeHeteroDataset
+
+from isobatch import (
+    FixedSizeCollater,
+    FixedSizeOptions,
+    StaticError,
+    make_static,
+    nn,
+    unpad,
+)
+
+W = WIDTH
+
+
+@pytest.fixture
+def batches():
+    return padded_batches(random_graphs())
+
+
+def gin():
+    return pyg.GIN(W, 8, 2, norm="batch_norm").double()
+
+
+def run(model, batch, **more):
+    return model(batch.x, batch.edge_index, **more)
+
+
+def test_it_shares_state_and_leaves_the_original_alone(batches):
+    model = gin()
+    untouched = copy.deepcopy(model)
+    static = make_static(model)
+    assert isinstance(static, pyg.GIN)
+    assert list(static.state_dict()) == list(model.state_dict())
+    assert all(a is b for a, b in zip(static.parameters(), model.parameters(), strict=True))
+    assert list(map(type, model.modules())) == list(map(type, untouched.modules()))
+    identical(run(model, batches[0]), run(untouched, batches[0]))
+    run(static, batches[0], padding=batches[0])
+    assert model.norms[0].module.num_batches_tracked == 2
+    static.eval().float()
+    assert model.training
+    assert model.norms[0].module.running_mean.dtype == torch.float32
+
+
+def test_copies_and_pickles(batches):
+    static = make_static(gin(), levels={"norms": "node"}).eval()
+    expected = run(static, batches[0], padding=batches[0])
+    for other in (copy.deepcopy(static), pickle.loads(pickle.dumps(static))):
+        assert next(other.parameters()) is not next(static.parameters())
+        identical(run(other, batches[0], padding=batches[0]), expected)
+    assert next(make_static(static).parameters()) is next(static.parameters())
+
+
+def test_the_padding_must_be_given(batches):
+    model, batch = gin(), batches[0]
+    static = make_static(model)
+    with pytest.raises(StaticError, match="padding=batch"):
+        run(static, batch)
+    with pytest.raises(TypeError, match="not a Tensor"):
+        run(static, batch, padding=batch.nodes_mask)
+    with pytest.raises(StaticError, match="add_masks_to_batch"):
+        run(
+            static,
+            batch,
+            padding=FixedSizeCollater(FixedSizeOptions(40, 90, 3))(random_graphs()[:2]),
+        )
+    with pytest.raises(StaticError, match=r"'norms\.0\.module' belongs to a static model"):
+        static.norms[0](torch.ones(3, 8))
+    plain = unpad(batch)
+    same(run(static, plain, padding=plain), run(model, plain))
+
+
+def test_checkpointing_inside_the_model_is_refused_and_around_it_works(batches):
+    def call(self, batch):
+        return checkpoint(self.mlp, batch.x, use_reentrant=False)
+
+    static = make_static(Model(call, mlp=pyg.MLP([W, 4, 4])).double())
+    with pytest.raises(StaticError, match="checkpointing"):
+        static(batches[0]).sum().backward()
+    static, batch = make_static(gin()), batches[0]
+    checkpoint(
+        lambda x: static(x, batch.edge_index, padding=batch), batch.x, use_reentrant=False
+    ).sum().backward()
+    assert next(static.parameters()).grad is not None
+
+
+def two_norms():
+    def call(self, batch):
+        return self.on_nodes(batch.x) + nn.scatter(
+            self.on_edges(batch.edge_attr), batch.edge_index[1], 0, len(batch.x)
+        ).sum(1, True)
+
+    return Model(call, on_nodes=pyg.BatchNorm(W), on_edges=torch.nn.BatchNorm1d(2)).double()
+
+
+def test_levels_decide_where_sizes_cannot():
+    batches = padded_batches(random_graphs(), nodes=150, edges=150)
+    with pytest.raises(StaticError, match=r"'on_nodes\.module' got 150 rows.*levels=\{'on_nodes"):
+        make_static(two_norms())(batches[0])
+    assert_as_stock(two_norms(), batches, levels={"": "node", "on_edges": "edge"})
+    with pytest.raises(StaticError, match="'typo', which is no module"):
+        make_static(two_norms(), levels={"typo": "node"})
+    with pytest.raises(StaticError, match="the level 'nodes'"):
+        make_static(two_norms(), levels={"": "nodes"})(batches[0])
+
+
+def test_rows_of_no_level(batches):
+    def call(self, batch):
+        return self.folded(batch.x.view(-1, 2)).view(-1, W) + self.table(self.rows).sum()
+
+    def model():
+        rows = torch.nn.Parameter(torch.randn(11, 2))
+        return Model(
+            call, folded=torch.nn.BatchNorm1d(2), table=torch.nn.BatchNorm1d(2), rows=rows
+        ).double()
+
+    with pytest.raises(StaticError, match=r"'folded' got \d+ rows, but the batch has"):
+        make_static(model())(batches[0])
+    assert_as_stock(model(), batches, levels={"folded": "node", "table": None})
+
+
+class Typed(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.norm = pyg.SAGEConv(-1, 4), pyg.BatchNorm(4)
+        self.second = pyg.GINConv(pyg.MLP([4, 4, 4]))
+        self.third = pyg.GATConv(4, 2, add_self_loops=False)
+
+    def forward(self, x, edge_index):
+        x = self.norm(self.first(x, edge_index)).relu()
+        return self.third(self.second(x, edge_index), edge_index)
+
+
+def test_a_model_from_to_hetero_with_equal_budgets():
+    torch.set_default_dtype(torch.float64)
+    try:
+        graphs = list(FakeHeteroDataset(6, 2, 8, avg_num_nodes=8, avg_degree=2))
+    finally:
+        torch.set_default_dtype(torch.float32)
+    nodes, edges = graphs[0].metadata()
+    options = FixedSizeOptions(
+        dict.fromkeys(nodes, 50), dict.fromkeys(edges, 120), 4, node_pad_value=5
+    )
+    batches = [FixedSizeCollater(options, True)(part) for part in (graphs[:3], graphs[3:5])]
+    typed = pyg.to_hetero(Typed(), graphs[0].metadata())
+    model = Model(
+        lambda self, b: self.gnn(b.x_dict, b.edge_index_dict)[nodes[0]], gnn=typed
+    ).double()
+    model(unpad(batches[0]))
+    assert_as_stock(model, batches)
+    static = copy.deepcopy(make_static(typed))
+    actual = static(batches[0].x_dict, batches[0].edge_index_dict, padding=batches[0])[nodes[0]]
+    expected = model.train()(unpad(batches[0]))
+    same(actual[: len(expected)], expected, **CLOSE)
+
+
+def test_pygs_sequential_with_a_pooling_function(batches):
+    steps = [
+        (pyg.GCNConv(W, 4), "x, e -> x"),
+        pyg.BatchNorm(4),
+        (pyg.global_mean_pool, "x, b -> x"),
+    ]
+    model, batch = pyg.Sequential("x, e, b", steps).double(), batches[0]
+    with Calls() as calls:
+        actual = make_static(model)(batch.x, batch.edge_index, batch.batch, padding=batch)
+    plain = unpad(batch)
+    same(actual[batch.graphs_mask], model(plain.x, plain.edge_index, plain.batch), **CLOSE)
+    assert not any("local_scalar" in op.name() for op, _ in calls.seen)
+
+
+def test_subclasses_and_modules_in_plain_lists(batches):
+    class Shifted(torch.nn.BatchNorm1d):
+        def forward(self, x):
+            return super().forward(x) + 1
+
+    norm = Shifted(W)
+    assert_as_stock(Model(lambda self, b: self.steps[0](b.x), norm=norm, steps=[norm]), batches)
+
+
+def test_lazy_parameters_are_made_once_for_both(batches):
+    model, batch = (
+        Model(
+            lambda s, b: s.conv(s.lin(b.x), b.edge_index),
+            lin=torch.nn.LazyLinear(3),
+            conv=pyg.GCNConv(-1, 2),
+        ).double(),
+        batches[0],
+    )
+    static = make_static(model)
+    same(static(batch), model(batch))
+    same(static(batch), model(batch))
+
+
+class Own(pyg.MessagePassing):
+    def forward(self, x, edge_index):
+        return self.propagate(edge_index, x=x)
+
+    def message(self, x_j):
+        return x_j
+
+
+class Doubling(Own):
+    def message(self, x_j):
+        return 2 * x_j
+
+
+@pytest.mark.parametrize(
+    ("make", "is_fused"),
+    [
+        (lambda: pyg.GINConv(torch.nn.Identity()), True),
+        (lambda: pyg.SAGEConv(W, 2), True),
+        (lambda: pyg.GCNConv(W, 2), True),
+        (lambda: pyg.GraphConv(W, 2), True),
+        (Own, True),
+        (Doubling, False),
+        (lambda: pyg.SAGEConv(W, 2, aggr="var"), False),
+    ],
+)
+def test_plain_messages_go_through_the_fused_kernel(make, is_fused, batches):
+    layer, batch = make().double(), batches[0]
+    static = make_static(layer)
+    with Calls() as calls:
+        actual = run(static, batch, padding=batch)
+    same(actual, run(layer, batch))
+    assert any(op.name() == "isobatch::gather_reduce" for op, _ in calls.seen) == is_fused
+    static.register_message_forward_hook(lambda _, __, out: out * 0)
+    assert not run(static, batch, padding=batch).allclose(actual)
+    same(run(layer, batch), actual)
+
+
+def test_graphs_that_the_model_makes_have_their_own_masks(batches):
+    def call(self, batch):
+        near, far = (
+            nn.radius_graph(batch.pos, r, batch.batch, max_num_neighbors=3) for r in (1.5, 3)
+        )
+        x = self.on_near(batch.x, near) + self.on_far(batch.x, far)
+        return self.gcn(x, nn.knn_graph(batch.pos, 4, batch.batch))
+
+    convs = {name: pyg.EdgeConv(pyg.MLP([2 * W, 4, 4]), "mean") for name in ("on_near", "on_far")}
+    assert_as_stock(Model(call, gcn=pyg.GCNConv(4, 2), **convs), batches)
+
+
+def test_empty_slots_without_a_padding_node_are_an_error():
+    graph = random_graphs()[1]
+    batch = FixedSizeCollater(FixedSizeOptions(2, graph.num_edges, 2), True)([graph])
+    with pytest.raises(RuntimeError, match="need a padding node"):
+        make_static(Model(lambda _, b: nn.knn_graph(b.pos, 3, b.batch)))(batch)
+
+
+@pytest.mark.parametrize(
+    ("module", "text"),
+    [
+        (lambda: pyg.GCNConv(2, 2, cached=True), "cached=True"),
+        (lambda: pyg.SGConv(2, 2), "self-loops"),
+        (torch.nn.LazyBatchNorm1d, "Run the model once"),
+        (lambda: torch.nn.SyncBatchNorm(2), "BatchNorm1d"),
+    ],
+)
+def test_what_cannot_be_converted_is_named(module, text):
+    model = Model(None, inner=torch.nn.Sequential(module()))
+    with pytest.raises(StaticError, match=rf"'inner\.0' .*{text}.*levels="):
+        make_static(model)
+    assert type(make_static(model, levels={"inner": None}).inner[0]) is type(model.inner[0])
+
+
+def test_counts_that_cannot_be_known_are_asked_for(batches):
+    calls = {
+        "dim_size=": lambda _, b: nn.scatter(b.edge_attr, b.edge_index[1]),
+        "size=": lambda _, b: nn.max_pool_x(b.batch, b.x, b.batch),
+    }
+    for text, call in calls.items():
+        with pytest.raises(StaticError, match=text):
+            make_static(Model(call))(batches[0])
+
+
+def test_another_thread_does_not_see_the_padding(batches):
+    seen = []
+
+    def call(_, batch):
+        thread = threading.Thread(target=lambda: seen.append(nn.global_mean_pool(batch.x, None)))
+        thread.start()
+        thread.join()
+        return nn.global_mean_pool(batch.x, None)
+
+    batch = batches[0]
+    same(make_static(Model(call))(batch), batch.x[batch.nodes_mask].mean(0, keepdim=True))
+    same(seen[0], batch.x.mean(0, keepdim=True))
