@@ -12,7 +12,6 @@ import torch
 from timing import drain, medians, print_table, seconds, versus
 from torch_geometric.data import InMemoryDataset
 from torch_geometric.loader import DataLoader as PygLoader
-from torch_geometric.nn import GIN, global_add_pool
 from workloads import Lazy, Stopwatch, fresh, mean_budget, to_float
 
 import isobatch
@@ -140,26 +139,6 @@ def memory_rows(stored: InMemoryDataset) -> Iterator[list[object]]:
         yield row
 
 
-def training_rows(stored: InMemoryDataset, rounds: int) -> Iterator[list[object]]:
-    model = GIN(9, 64, 3, 1)
-    optimizer = torch.optim.Adam(model.parameters())
-
-    def train(loader: Any) -> None:
-        for batch in loader:
-            out = global_add_pool(
-                model(batch.x.float(), batch.edge_index), batch.batch, batch.num_graphs
-            )
-            losses = (out - batch.y).square()
-            optimizer.zero_grad()
-            (losses[batch.graphs_mask] if "graphs_mask" in batch else losses).mean().backward()
-            optimizer.step()
-
-    built = {key: build(stored[:8192]) for key, build in loaders(stored, 64).items()}
-    built["ready"] = list(built["PyG"])
-    times = medians({key: partial(seconds, partial(train, x)) for key, x in built.items()}, rounds)
-    yield [*row_of(times)]
-
-
 def run(stored: InMemoryDataset, rounds: int) -> None:
     ours = ["`DataLoader`", "`FixedSizeDataLoader`"]
     if Path("/proc/self/clear_refs").exists():
@@ -171,7 +150,4 @@ def run(stored: InMemoryDataset, rounds: int) -> None:
         "Building a loader and its first epoch",
         ["Dataset", "PyG", *ours],
         first_epoch_rows(stored, rounds),
-    )
-    print_table(
-        "A training epoch", ["PyG", *ours, "Batches made beforehand"], training_rows(stored, rounds)
     )

@@ -14,12 +14,13 @@ import operators
 import packing
 import torch
 import torch_geometric
+import training
 from torch_geometric.data import InMemoryDataset
 from workloads import MOLHIV_GRAPHS, molecules, sizes_of
 
 import isobatch
 
-SUITES = ("native", "loading", "packing", "operators")
+SUITES = ("native", "loading", "packing", "operators", "training")
 
 
 def run_native(program: Path, stored: InMemoryDataset) -> None:
@@ -44,7 +45,7 @@ def main() -> None:
     parser.add_argument("--native", type=Path, help="the C++ benchmark program")
     parser.add_argument("--only", choices=SUITES)
     parser.add_argument(
-        "--matching", default="", help="only the operators with this in their names"
+        "--matching", default="", help="only the operators and models with this in their names"
     )
     parser.add_argument("--graphs", type=int, default=MOLHIV_GRAPHS, help="how many to generate")
     parser.add_argument("--rounds", type=int, default=5)
@@ -67,6 +68,8 @@ def main() -> None:
         packing.run(stored, arguments.data, arguments.rounds)
     if arguments.only in (None, "operators"):
         operators.run(stored, arguments.data, arguments.rounds, arguments.matching)
+    if arguments.only in (None, "training"):
+        training.run(stored, arguments.rounds, arguments.matching)
 
 
 if __name__ == "__main__":

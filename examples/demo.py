@@ -15,10 +15,16 @@ from torch import Tensor
 from torch_geometric.data import Batch, InMemoryDataset
 from torch_geometric.datasets import TUDataset
 from torch_geometric.loader import DataLoader as PygLoader
-from torch_geometric.nn import GIN, global_mean_pool
 
-from isobatch import FixedSizeDataLoader, FixedSizeOptions, FixedSizeStrategy
+from isobatch import (
+    FixedSizeDataLoader,
+    FixedSizeOptions,
+    FixedSizeStrategy,
+    check_static,
+    make_static,
+)
 from isobatch.datasets import GeneratedMolecules
+from isobatch.nn import GIN, global_mean_pool, masked_loss
 
 GRAPHS_PER_BATCH = 32
 WIDTH = 32
@@ -45,7 +51,7 @@ class Classifier(torch.nn.Module):
     def __init__(self, num_classes: int) -> None:
         super().__init__()
         self.embed = torch.nn.LazyLinear(WIDTH)
-        self.gin = GIN(WIDTH, WIDTH, num_layers=2)
+        self.gin = GIN(WIDTH, WIDTH, num_layers=2, norm="batch_norm")
         self.head = torch.nn.Linear(WIDTH, num_classes)
 
     def forward(self, batch: Batch) -> Tensor:
@@ -54,18 +60,14 @@ class Classifier(torch.nn.Module):
         else:
             x = batch.x if batch.x.is_floating_point() else F.one_hot(batch.x[:, 0], 8).float()
         x = self.gin(self.embed(x), batch.edge_index).relu()
-        return self.head(global_mean_pool(x, batch.batch, batch.num_graphs))
-
-
-def real_rows(model: Classifier, batch: Batch) -> tuple[Tensor, Tensor]:
-    return model(batch)[batch.graphs_mask], batch.y.view(-1).long()[batch.graphs_mask]
+        return self.head(global_mean_pool(x, batch.batch))
 
 
 @torch.no_grad()
 def accuracy(model: Classifier, loader: FixedSizeDataLoader) -> float:
-    results = (real_rows(model, batch) for batch in loader)
-    hits = torch.cat([scores.argmax(1) == labels for scores, labels in results])
-    return hits.float().mean().item()
+    model.eval()
+    hits = [(model(batch).argmax(1) == batch.y.view(-1))[batch.graphs_mask] for batch in loader]
+    return torch.cat(hits).float().mean().item()
 
 
 def epoch_seconds(loader: Iterable[Any]) -> float:
@@ -103,13 +105,16 @@ def main() -> None:
         f"Loading an epoch: {ours * 1e3:.1f} ms, PyG {theirs * 1e3:.1f} ms ({theirs / ours:.0f}x)"
     )
 
-    model = Classifier(dataset.num_classes)
+    model = make_static(Classifier(dataset.num_classes))
+    print(check_static(model, train))
     print(f"Untrained: test accuracy {accuracy(model, test):.1%}")
     optimizer = torch.optim.Adam(model.parameters(), lr=5e-3)
     for epoch in range(1, arguments.epochs + 1):
+        model.train()
         for batch in train:
             optimizer.zero_grad()
-            F.cross_entropy(*real_rows(model, batch)).backward()
+            labels = batch.y.view(-1).long()
+            masked_loss(F.cross_entropy, model(batch), labels, batch.graphs_mask).backward()
             optimizer.step()
         print(f"Epoch {epoch}: test accuracy {accuracy(model, test):.1%}")
 

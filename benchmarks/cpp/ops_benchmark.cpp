@@ -8,6 +8,7 @@
 #include "isobatch/core/parallel.hpp"
 #include "isobatch/ops/dense.hpp"
 #include "isobatch/ops/neighbors.hpp"
+#include "isobatch/ops/normalize.hpp"
 #include "isobatch/ops/power_mean.hpp"
 #include "isobatch/ops/quantile.hpp"
 #include "isobatch/ops/spline.hpp"
@@ -141,6 +142,16 @@ void power_means(State& state, Pass pass, bool by_target) {
       [&](const Array& grad) { return power_mean_backward(grad, in.x, in.segments, p); });
 }
 
+void normalizing(State& state, Pass pass, bool by_target) {
+  const Rows in(by_target);
+  const ArrayView x = in.x;
+  const std::vector<std::uint8_t> real(x.shape[0], 1);
+  const Normalization options{{real.data(), DType::Bool, {x.shape[0]}}};
+  measure(
+      state, pass, [&] { return normalize(x, options).values; },
+      [&](const Array& grad) { return normalize_backward(grad, x, options); });
+}
+
 void sorting(State& state, Pass pass, std::int64_t k) {
   const Rows in(kReadout);
   measure(
@@ -228,6 +239,7 @@ BOTH_PASSES("MessageMedian", ranking, kMessages, Interpolation::Lower, 1);
 BOTH_PASSES("ReadoutQuartiles", ranking, kReadout, Interpolation::Linear, 3);
 BOTH_PASSES("MessageQuartiles", ranking, kMessages, Interpolation::Linear, 3);
 BOTH_PASSES("ReadoutPowerMean", power_means, kReadout);
+BOTH_PASSES("Normalize", normalizing, kReadout);
 BOTH_PASSES("SortPool", sorting, 30);
 BOTH_PASSES("DenseBatch", densifying, 64);
 BOTH_PASSES("SplineBasis", splines, SplineOp::Basis);

@@ -16,6 +16,7 @@ add_executable(
   dense_test.cpp
   dtype_test.cpp
   neighbors_test.cpp
+  normalize_test.cpp
   op_contract_test.cpp
   op_support.cpp
   options_test.cpp

@@ -22,6 +22,8 @@ assert Path(isobatch.__file__).is_relative_to(sys.prefix), isobatch.__file__
 batches = list(isobatch.FixedSizeDataLoader(GeneratedMolecules(500), 9))
 assert sum(int(batch.graphs_mask.sum()) for batch in batches) == 500
 assert len({repr(batch) for batch in batches}) == 1
+medians = isobatch.nn.MedianAggregation()(batches[0].x.float(), batches[0].batch)
+assert medians.shape == (9, 9)
 maps = Path("/proc/self/maps")
 if maps.exists():
     loaded = {line.split()[-1] for line in maps.read_text().splitlines() if "libtbb" in line}

@@ -23,7 +23,7 @@ needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 def form(name):
     """An instruction set of the native kernels, or the portable form."""
     if name == "portable":
-        with mock.patch.object(registry, "runs_natively", lambda x: False):
+        with mock.patch.object(registry, "runs_natively", return_value=False):
             yield
         return
     before = _native.active_isa()

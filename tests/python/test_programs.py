@@ -4,8 +4,10 @@ import re
 import subprocess
 import sys
 
+import operators
 import pytest
 from conftest import ROOT
+from workloads import molecules
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -18,6 +20,7 @@ def run(program, *arguments):
 def test_the_demo_learns_on_batches_of_one_shape():
     output = run("examples/demo.py", "--epochs", "2").stdout
     assert " 1 shape: " in output
+    assert "The model is static" in output
     before, *_, after = map(float, re.findall(r"accuracy ([\d.]+)%", output))
     assert before < 70 < 85 < after
 
@@ -33,10 +36,17 @@ def test_the_demo_refuses_another_folder(tmp_path):
 
 
 def test_the_benchmarks_run():
-    result = run("benchmarks/run.py", "--graphs", "300", "--rounds", "1")
+    result = run("benchmarks/run.py", "--graphs", "300", "--rounds", "1", "--matching", "Graph")
     assert result.returncode == 0, result.stderr
     assert "| `GraphTable` | 32 |" in result.stdout
     assert "| Edges = nodes², 32 a batch |" in result.stdout
+    assert "| GraphSAGE |" in result.stdout
+
+
+@pytest.mark.parametrize("name", ["neighbours", "Sort, 3", "kNN, 3-D,", "sum, 3", "Conv, 3"])
+def test_the_operator_benchmarks_run(name, capsys):
+    operators.run(molecules(None, 300), None, 1, name)
+    assert " ms" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -32,7 +32,7 @@ _is_batched = torch._C._functorch.is_legacy_batchedtensor
 
 def is_exporting() -> bool:
     # Under torch.compile, older versions of torch.compiler.is_exporting() are always true.
-    return torch.compiler._is_exporting_flag or torch.jit.is_tracing()
+    return torch.compiler._is_exporting_flag or torch.jit.is_tracing()  # type: ignore[attr-defined]
 
 
 def runs_natively(x: Tensor) -> bool:
@@ -98,7 +98,7 @@ class Operator:
         methods = {"forward": staticmethod(self._forward), "backward": staticmethod(self._backward)}
         function = type(name.title().replace("_", ""), (torch.autograd.Function,), methods)
         # Function.apply adds only the support for torch.func, which takes the portable form.
-        self._record = super(torch.autograd.Function, function).apply  # type: ignore[arg-type]
+        self._record = super(torch.autograd.Function, function).apply  # type: ignore[misc]
 
     def __call__(self, *arguments: Any) -> Any:
         x = arguments[0]

@@ -55,12 +55,17 @@ def derive(name_from: type, *bases: type, **members: Any) -> type:
     return type(name_from.__name__, bases, {"__module__": name_from.__module__, **members})
 
 
+def static_class(module: Module) -> Any:
+    cls: Any = type(module)
+    return _static_class(cls)
+
+
 @functools.cache
-def static_class(cls: type) -> type:
+def _static_class(cls: Any) -> Any:
     if issubclass(cls, _OURS):
         return cls
     if cls in _REPLACEMENTS:
-        return _REPLACEMENTS[cls]  # type: ignore[no-any-return]
+        return _REPLACEMENTS[cls]
     for base in cls.__mro__:
         # The subclass keeps its own methods, and its super() reaches the static ones.
         if base in _REPLACEMENTS and issubclass(_REPLACEMENTS[base], base):
@@ -151,7 +156,7 @@ def convert(model: Module, levels: dict[str, Any], replace: bool = True) -> Any:
                 f"'{label}' ({type(module).__name__}) {reason}, or leave it as it is with "
                 f"levels={{'{name}': None}}"
             )
-        cls = static_class(type(module)) if replace and level is not None else type(module)
+        cls = static_class(module) if replace and level is not None else type(module)
         clone = clones[id(module)] = _clone(module, cls)
         if not replace:
             continue

@@ -78,16 +78,17 @@ class Padding:
         found = nodes if prefer_nodes and nodes else found
         if len(found) == 1:
             return found[0].mask
+        start, entry = f"'{site.name}' got {rows} rows", f"levels={{{site.name!r}: "
         if found:
             labels = [level.label() for level in found]
             raise StaticError(
-                f"'{site.name}' got {rows} rows, which could be any of {labels}. Say which, as in "
-                f"make_static(model, levels={{'{site.name}': {labels[0]!r}}}), or use budgets that differ"
+                f"{start}, which could be any of {labels}. Say which, as in "
+                f"make_static(model, {entry}{labels[0]!r}}}), or use budgets that differ"
             )
         raise StaticError(
-            f"'{site.name}' got {rows} rows, but the batch has {self._sizes()}. If they are several "
-            f"for each node, edge or graph, say which: make_static(model, levels={{'{site.name}': "
-            f"'node'}}). If they hold no padding, use levels={{'{site.name}': None}}"
+            f"{start}, but the batch has {self._sizes()}. If they are several for each node, edge "
+            f"or graph, say which, as in make_static(model, {entry}'node'}}). If they hold no "
+            f"padding, use {entry}None}}"
         )
 
     def _stated_mask(self, site: Site, rows: int) -> Tensor:

@@ -66,11 +66,11 @@ def _flatten_with_keys(batch: Any) -> tuple[list[tuple[Any, Any]], _Layout]:
 def _unflatten(values: Any, layout: _Layout) -> Any:
     """Without PyG's constructors, which a strict export cannot trace."""
     batch: Any = object.__new__(layout.cls)
-    stores = {}
+    stores: dict[Any, Any] = {}
     for key, (cls, fields, own) in layout.stores.items():
-        stores[key] = store = object.__new__(cls)
+        stores[key] = object.__new__(cls)
         for name, value in {**own, "_mapping": dict(fields), "_parent": ref(batch)}.items():
-            store.__dict__[name] = value
+            stores[key].__dict__[name] = value
     for (key, name), value in zip(layout.tensors, values, strict=True):
         stores[key].__dict__["_mapping"][name] = value
     state = {**layout.state, "_store": stores[None]}
@@ -98,7 +98,7 @@ def _dump(layout: _Layout) -> str:
 def _load(text: str) -> _Layout:
     module, name, tensors, counts = _tuples(json.loads(text))
     batch = Batch(_base_cls=getattr(import_module(module), name))
-    for key, field_name, value in [*((*place, torch.empty(0)) for place in tensors), *counts]:
+    for key, field_name, value in [(*place, torch.empty(0)) for place in tensors] + list(counts):
         setattr(batch.stores[0] if key is None else batch[key], field_name, value)
     return replace(_flatten(batch)[1], tensors=tensors, counts=counts)
 

@@ -103,16 +103,8 @@ class Trial:
         reason = refusal(module)
         if reason is not None:
             return f"this layer {reason}"
-        is_ours = (
-            type(module).__module__.startswith("isobatch")
-            or place.pyg_function is None
-            and not place.line
-        )
-        if (
-            not is_static
-            and (static_class(type(module)) is not type(module) or is_ours)
-            and place.module
-        ):
+        is_ours = type(module).__module__.startswith("isobatch")
+        if not is_static and (is_ours or static_class(module) is not type(module)):
             return _CONVERT
         if kind in ("shape", "synchronisation"):
             advice = "take counts from shapes, and mask with torch.where instead of filtering"
@@ -146,7 +138,8 @@ class Trial:
             else torch.inf
         )
         if error > 0:
-            cause = f"lets padding into real rows: in {self._mode()} mode, the model's output is off {describe(error)}"
+            cause = f"lets padding into real rows in {self._mode()} mode"
+            cause += f", so the model's output is off {describe(error)}"
             yield self._finding(self._where_runs_part(), "output", cause)
         else:
             yield from self._compare_gradients([real_part(*pair) for pair in pairs])
@@ -175,7 +168,7 @@ class Trial:
         bad = self.padded.watch.first_bad_gradient
         if bad is not None and self.plain.watch.first_bad_gradient is None:
             cause = f"gives padding a gradient that is not finite, in {bad[1]}"
-            fix = "mask before the operation and not after it; for distances, use isobatch.nn.edge_length"
+            fix = "mask before that operation; for distances, use isobatch.nn.edge_length"
             yield self._finding(bad[0], "gradient", cause, fix)
             return
         # A gradient that cancels, like that of a bias before a norm, is all rounding.

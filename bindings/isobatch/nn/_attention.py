@@ -66,7 +66,7 @@ def _graph(layer: Any, x: Pair, edge_index: Tensor, edge_attr: Tensor | None, si
 
 def _attend(layer: Any, graph: _Graph, x: Pair, alpha: Tensor, residual: Tensor | None) -> Tensor:
     edges = graph.edge_index
-    reduce = _propagation.fusable_reduction(layer, edges)
+    reduce = _propagation.fusable_reduction(layer, edges, x)
     if reduce is not None and type(layer).message in _PLAIN_MESSAGES:
         sources, count = _propagation.sources_and_count(layer, edges, graph.size, x)
         first = 0 if layer.flow == "source_to_target" else 1

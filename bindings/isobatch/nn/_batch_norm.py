@@ -1,4 +1,4 @@
-"""Norms over a whole batch. Each takes `mask=`, the real rows; in a static model it is not needed."""
+"""Norms over a whole batch. Outside a static model, `mask=` gives the real rows."""
 
 from typing import Any
 
@@ -44,10 +44,11 @@ class MaskedBatchNorm(torch.nn.modules.batchnorm._BatchNorm):
         out, moments = normalize(rows, self.weight, self.bias, mask, self.eps)
         if self.training and self.track_running_stats:
             self._track(moments, mask)
-        return out if input.dim() == 2 else out.view(moved.shape).movedim(-1, 1).contiguous()  # type: ignore[no-any-return]
+        return out if input.dim() == 2 else out.view(moved.shape).movedim(-1, 1).contiguous()
 
     def _track(self, moments: Tensor, mask: Tensor) -> None:
-        assert self.running_mean is not None and self.running_var is not None
+        assert self.running_mean is not None
+        assert self.running_var is not None
         assert self.num_batches_tracked is not None
         active = mask.sum() > 1
         self.num_batches_tracked.add_(active)
@@ -79,10 +80,10 @@ class BatchNorm(pyg.BatchNorm):
     def forward(self, x: Tensor, *, mask: Tensor | None = None) -> Tensor:
         norm = self.module
         if not (self.allow_single_element and norm.training):
-            return norm(x, mask=mask)  # type: ignore[no-any-return]
+            return norm(x, mask=mask)
         mask = mask_for(norm, x.shape[0], mask)
         if mask is None and x.shape[0] > 1:
-            return norm(x)  # type: ignore[no-any-return]
+            return norm(x)
         statistics = norm.running_mean.clone(), norm.running_var.clone()
         alone = functional.batch_norm(x, *statistics, norm.weight, norm.bias, False, 0.0, norm.eps)
         return alone if mask is None else torch.where(mask.sum() > 1, norm(x, mask=mask), alone)
@@ -98,7 +99,7 @@ class DiffGroupNorm(pyg.DiffGroupNorm):
     def forward(self, x: Tensor, *, mask: Tensor | None = None) -> Tensor:
         shares = self.lin(x).softmax(-1)
         grouped = self.norm((shares[:, :, None] * x[:, None]).flatten(1), mask=mask)
-        return x + self.lamda * grouped.unflatten(1, (self.groups, -1)).sum(1)  # type: ignore[no-any-return]
+        return x + self.lamda * grouped.unflatten(1, (self.groups, -1)).sum(1)
 
 
 class HeteroBatchNorm(pyg.HeteroBatchNorm):

@@ -43,7 +43,7 @@ class HeteroLayerNorm(pyg.HeteroLayerNorm):
     ) -> Tensor:
         if type_ptr is None or not self.affine:
             types = None if type_vec is None else with_valid_padding(self, type_vec)
-            return super().forward(x, types, type_ptr)  # type: ignore[no-any-return]
+            return super().forward(x, types, type_ptr)
         ptr = torch.as_tensor(type_ptr, device=x.device)
         count = ptr.shape[0] - 1
         types = segment_of_rows(x, None, ptr, count)
@@ -60,7 +60,7 @@ class MFConv(pyg.MFConv):
 
     def forward(self, x: Any, edge_index: Any, size: tuple[int, int] | None = None) -> Tensor:
         if not _loops.is_edge_list(edge_index):
-            return super().forward(x, edge_index, size)  # type: ignore[no-any-return]
+            return super().forward(x, edge_index, size)
         x = (x, x) if isinstance(x, Tensor) else x
         summed = None
         if type(self).message is pyg.MFConv.message:

@@ -15,7 +15,7 @@ _PLAIN_MESSAGES = (pyg.GCNConv.message, pyg.ClusterGCNConv.message)
 def _spread(
     layer: Any, x: Tensor, edge_index: Tensor, weight: Tensor | None, loop_weight: Tensor | None
 ) -> Tensor:
-    """Passes weighted messages. With `loop_weight`, the graph's own loops must have the weight 0."""
+    """Passes weighted messages. With `loop_weight`, the graph's own loops must weigh 0."""
     out = None
     is_sum = _propagation.fusable_reduction(layer, edge_index) == "sum"
     if type(layer).message in _PLAIN_MESSAGES and (loop_weight is None or is_sum):
@@ -23,7 +23,7 @@ def _spread(
     if out is not None:
         return out if loop_weight is None else out.addcmul(loop_weight[:, None], x)
     if loop_weight is None or weight is None:
-        return layer.propagate(edge_index, x=x, edge_weight=weight)  # type: ignore[no-any-return]
+        return layer.propagate(edge_index, x=x, edge_weight=weight)
     nodes = x.shape[layer.node_dim]
     extended: Tensor = layer.propagate(
         _loops.with_loops(edge_index, nodes, (nodes, nodes)),
@@ -45,7 +45,7 @@ class GCNConv(pyg.GCNConv):
 
     def forward(self, x: Tensor, edge_index: Any, edge_weight: Tensor | None = None) -> Tensor:
         if not isinstance(x, Tensor) or not _loops.is_edge_list(edge_index):
-            return super().forward(x, edge_index, edge_weight)  # type: ignore[no-any-return]
+            return super().forward(x, edge_index, edge_weight)
         x, loop_weight = self.lin(x), None
         if self.normalize:
             edge_weight, loop_weight = self._normalise(x, edge_index, edge_weight)
@@ -94,7 +94,7 @@ class ClusterGCNConv(pyg.ClusterGCNConv):
 
     def forward(self, x: Tensor, edge_index: Any) -> Tensor:
         if not _loops.is_edge_list(edge_index):
-            return super().forward(x, edge_index)  # type: ignore[no-any-return]
+            return super().forward(x, edge_index)
         row, column = _rows.ends_of("ClusterGCNConv", edge_index, "source_to_target")
         is_loop = row == column
         # PyG computes the weights in the default dtype, whatever that of x.
@@ -107,4 +107,4 @@ class ClusterGCNConv(pyg.ClusterGCNConv):
         weight = torch.where(is_loop, own_share[column], share[column]) * counts
         loop_weight = own_share.to(x.dtype) if self.add_self_loops else None
         out = _spread(self, x, edge_index, weight.to(x.dtype), loop_weight)
-        return self.lin_out(out) + self.lin_root(x)  # type: ignore[no-any-return]
+        return self.lin_out(out) + self.lin_root(x)

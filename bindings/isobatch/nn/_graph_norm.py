@@ -1,4 +1,4 @@
-"""Norms over each graph. Each takes `mask=`, the real rows; in a static model it is not needed."""
+"""Norms over each graph. Outside a static model, `mask=` gives the real rows."""
 
 import torch
 from torch import Tensor
@@ -133,7 +133,7 @@ class InstanceNorm(pyg.InstanceNorm):
         else:
             index, size = _graphs(self, x, batch, batch_size, mask)
             if index is None:
-                return super().forward(x)  # type: ignore[no-any-return]
+                return super().forward(x)
             size = _rows.count_of(index) if size is None else size
             mean = scatter(wide, index, 0, size, "mean")
             centred = wide - mean.index_select(0, index)

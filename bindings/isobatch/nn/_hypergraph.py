@@ -84,7 +84,7 @@ class HypergraphConv(pyg.HypergraphConv):
         reduce = _propagation.fusable_reduction(self, source)
         if reduce is None or type(self).message is not pyg.HypergraphConv.message:
             pairs, size = torch.stack([source, target]), (x.shape[0], norm.shape[0])
-            return self.propagate(pairs, x=x, norm=(None, norm), alpha=alpha, size=size)  # type: ignore[no-any-return]
+            return self.propagate(pairs, x=x, norm=(None, norm), alpha=alpha, size=size)
         weight = norm.index_select(0, target)[:, None]
         return sum_by_head(
             x, source, target, weight if alpha is None else weight * alpha, norm.shape[0], reduce

@@ -35,8 +35,8 @@ def masked_loss(
     """`criterion(input[mask], target[mask], **options)` at a fixed shape, or 0 if nothing is left.
 
     `criterion` is a loss of `torch.nn` or `torch.nn.functional`, or any that takes
-    `reduction="none"`. The mask is applied first, so what it hides may be NaN. It covers the leading
-    axes: rows, or single labels.
+    `reduction="none"`. The mask is applied first, so what it hides may be NaN. It covers the
+    leading axes: rows, or single labels.
     """
     op = "masked_loss"
     if mask.dim() > 1 and not target.is_floating_point() and input.dim() > target.dim():
@@ -78,7 +78,7 @@ def masked_loss(
 
 
 def edge_length(pos: Tensor, edge_index: Tensor) -> Tensor:
-    """The distance between each edge's nodes. Where it is 0, as on padding, so are its derivatives."""
+    """Each edge's length. Where it is 0, as on padding, so are its derivatives."""
     wide = widened(pos if pos.dim() > 1 else pos[:, None])
     squares = (
         (wide.index_select(0, edge_index[0]) - wide.index_select(0, edge_index[1])).square().sum(-1)

@@ -18,10 +18,10 @@ def _global_pool(op: str, reduce: str, x: Tensor, batch: Tensor | None, size: in
         return reduce_along(op, x, batch, None, size, dim, reduce)
     mask = None if padding is None else padding.mask_of(padding.site(op), x.shape[dim], True)
     if mask is None:
-        return getattr(pyg, op)(x, None)  # type: ignore[no-any-return]
+        return getattr(pyg, op)(x, None)
     if reduce == "max":  # Without a batch, PyG gives a tie's whole gradient to one row.
         hidden = x.masked_fill(~(mask if x.dim() == 1 else mask[:, None]), -torch.inf)
-        return pyg.global_max_pool(hidden, None).masked_fill(~mask.any(), 0)  # type: ignore[no-any-return]
+        return pyg.global_max_pool(hidden, None).masked_fill(~mask.any(), 0)
     result = reduce_along(op, x, (~mask).long(), None, 2, dim, reduce).narrow(dim, 0, 1)
     return result if x.dim() <= 2 else result.squeeze(dim)
 

@@ -18,7 +18,7 @@ _REDUCTIONS = {
 }
 
 
-def fusable_reduction(layer: MessagePassing, edge_index: Any) -> str | None:
+def fusable_reduction(layer: MessagePassing, edge_index: Any, x: Any = None) -> str | None:
     """The layer's plain reduction, if nothing needs to see its messages."""
     is_observed = (
         layer.explain
@@ -33,6 +33,9 @@ def fusable_reduction(layer: MessagePassing, edge_index: Any) -> str | None:
         or layer.aggr_module._forward_pre_hooks
     )
     if is_observed or not isinstance(edge_index, Tensor) or edge_index.layout != torch.strided:
+        return None
+    # Against the flow, PyG's two versions of `propagate` read a pair in different orders.
+    if layer.flow != "source_to_target" and isinstance(x, (tuple, list)) and x[0] is not x[1]:
         return None
     cls = type(layer)
     if cls.aggregate is not MessagePassing.aggregate or cls.update is not MessagePassing.update:
@@ -49,8 +52,8 @@ def sources_and_count(
         size = edge_index.sparse_size()
     stated = (None, None) if size is None else size
     if layer.flow != "source_to_target":
-        pair, stated = pair if isinstance(x, Tensor) else pair[::-1], stated[::-1]
-    counts = []
+        stated = stated[::-1]
+    counts: list[Any] = []
     for count, side in zip(stated, pair, strict=True):
         rows = count if side is None else side.shape[layer.node_dim]
         if count is not None and count != rows:
@@ -63,7 +66,7 @@ def propagate_plainly(
     layer: MessagePassing, edge_index: Any, size: Any, x: Any, weight: Tensor | None
 ) -> Tensor | None:
     """`propagate` for the messages `weight * x_j`, or None if it cannot be fused."""
-    reduce = fusable_reduction(layer, edge_index)
+    reduce = fusable_reduction(layer, edge_index, x)
     if reduce is None or not isinstance(x, (Tensor, tuple, list)):
         return None
     sources, count = sources_and_count(layer, edge_index, size, x)

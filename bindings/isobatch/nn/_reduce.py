@@ -36,7 +36,7 @@ def scatter(
     if dim_size is None and padding is not None:
         dim_size = padding.segment_count(padding.site("scatter"), index, "dim_size")
     if reduce in ("mul", "any"):
-        return utils.scatter(src, index, dim, dim_size, reduce)  # type: ignore[no-any-return]
+        return utils.scatter(src, index, dim, dim_size, reduce)
     return reduce_along("scatter", src, index, None, dim_size, dim, reduce)
 
 

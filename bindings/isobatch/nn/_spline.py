@@ -119,7 +119,7 @@ class SplineConv(MessagePassing):
         if isinstance(self.weight, UninitializedParameter):
             self.weight.materialize((self.K, sources.shape[-1], self.out_channels))
             self._draw_weight()
-        reduce = _propagation.fusable_reduction(self, edge_index)
+        reduce = _propagation.fusable_reduction(self, edge_index, x)
         is_plain = type(self).message is SplineConv.message and sources.dim() == 2
         out: Tensor
         if reduce in ("sum", "mean") and is_plain:
@@ -162,10 +162,10 @@ class SplineConv(MessagePassing):
         super()._save_to_state_dict(destination, prefix, keep_vars or is_lazy)
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
-        stored = state.get(prefix + "weight")
-        if isinstance(self.weight, UninitializedParameter) and stored is not None:
-            if not isinstance(stored, UninitializedParameter):
-                self.weight.materialize(stored.shape)
+        stored: Any = state.get(prefix + "weight")
+        has_values = stored is not None and not isinstance(stored, UninitializedParameter)
+        if isinstance(self.weight, UninitializedParameter) and has_values:
+            self.weight.materialize(stored.shape)
         super()._load_from_state_dict(state, prefix, *rest)
 
     def __repr__(self) -> str:
