@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from isobatch._options import FixedSizeOptions
     from isobatch._packing import pack
     from isobatch._sampler import FixedBatchSampler, StreamPackingSampler
+    from isobatch._static.batches import use_padding
     from isobatch._static.check import check_static
     from isobatch._static.model import make_static
     from isobatch._static.padding import StaticError
@@ -49,6 +50,7 @@ _MODULES = {
     "pack": "_packing",
     "set_aggregation_dim_size": "_helpers",
     "unpad": "_unpad",
+    "use_padding": "_static.batches",
 }
 
 __all__ = [
@@ -75,6 +77,7 @@ __all__ = [
     "pack",
     "set_aggregation_dim_size",
     "unpad",
+    "use_padding",
 ]
 
 

@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <limits>
+#include <memory>
 #include <numeric>
 #include <vector>
 
@@ -20,58 +21,71 @@ constexpr std::int64_t kMostWindowTasks = 8;
 // Beyond this, the rows of a window would leave the cache between two messages.
 constexpr std::int64_t kMostWindowChannels = 256;
 
+/// The running result of one segment.
 template <typename T, Reduction R, int Channels>
-void scatter(const Messages<T>& messages, Partition& segments, T* out) {
-  constexpr bool kAdds = R == Reduction::Sum || R == Reduction::Mean;
-  constexpr bool kCounts = R != Reduction::Sum;
-  constexpr int kStride = Channels + (kCounts ? 1 : 0);
-  using Total = std::conditional_t<kAdds, double, T>;
-  constexpr Total kInfinity = std::numeric_limits<Total>::infinity();
+class Totals {
+ public:
+  Totals() {
+    constexpr Total kInfinity = std::numeric_limits<Total>::infinity();
+    const Total extreme = R == Reduction::Min ? kInfinity : -kInfinity;
+    values_.fill(kAdds ? 0 : extreme);
+  }
 
-  // Each segment's totals, then how many rows it has, or for an extreme whether it has any.
-  const Scratch<Total> state(segments.count() * kStride);
-  Total* const totals = state.data();
-  Total start = 0;
-  if constexpr (!kAdds) start = R == Reduction::Min ? kInfinity : -kInfinity;
-  std::fill_n(totals, segments.count() * kStride, start);
-  const std::int64_t* const index = segments.index();
-  const T* const x = messages.x;
-  const std::int64_t* const source = messages.source;
-  const T* const weight = messages.weight;
-  const auto add = [&](std::int64_t e, Total* total) {
-    const T* row = x + ((source != nullptr ? source[e] : e) * Channels);
+  void add(const Messages<T>& messages, std::int64_t e) {
+    const T* row = messages.x + ((messages.source != nullptr ? messages.source[e] : e) * Channels);
     for (int c = 0; c < Channels; ++c) {
-      const T value = weight != nullptr ? row[c] * weight[e] : row[c];
-      if constexpr (kAdds) {
-        total[c] += value;
-      } else {
-        const T best = R == Reduction::Min ? std::min(total[c], value) : std::max(total[c], value);
-        total[c] = std::isnan(value) ? value : best;
-      }
+      values_[c] =
+          combined(values_[c], messages.weight != nullptr ? row[c] * messages.weight[e] : row[c]);
     }
-    if constexpr (kCounts) total[Channels] = kAdds ? total[Channels] + 1 : 0;
-  };
+    if constexpr (kCounts) values_[Channels] = kAdds ? values_[Channels] + 1 : 0;
+  }
+
+  [[nodiscard]] T result(int c) const {
+    if constexpr (R == Reduction::Sum) {
+      return static_cast<T>(values_[c]);
+    } else if constexpr (R == Reduction::Mean) {
+      return static_cast<T>(values_[c] / std::max(values_[Channels], 1.0));
+    } else {
+      return values_[Channels] == 0 ? values_[c] : 0;
+    }
+  }
+
+ private:
+  static constexpr bool kAdds = R == Reduction::Sum || R == Reduction::Mean;
+  static constexpr bool kCounts = R != Reduction::Sum;
+  using Total = std::conditional_t<kAdds, double, T>;
+
+  static Total combined(Total total, Total value) {
+    if constexpr (kAdds) return total + value;
+    const Total best = R == Reduction::Min ? std::min(total, value) : std::max(total, value);
+    return std::isnan(value) ? value : best;
+  }
+
+  /// After the channels, a mean's number of rows, or 0 once an extreme has had one.
+  std::array<Total, Channels + (kCounts ? 1 : 0)> values_;
+};
+
+template <typename T, Reduction R, int Channels>
+void scatter(const Messages<T>& shared, Partition& segments, T* out) {
+  const Messages<T> messages = shared;  // Stores to the totals cannot alias a local copy.
+  const Scratch<Totals<T, R, Channels>> state(segments.count());
+  auto* const totals = state.data();
+  std::uninitialized_default_construct_n(totals, segments.count());
+  const std::int64_t* const index = segments.index();
   for (std::int64_t e = 0, count = segments.rows(); e < count;) {
     const std::int64_t segment = index[e];
     const std::int64_t stop = std::min(e + kScatterStep, count);
     if (index[stop - 1] != segment) {
-      for (; e < stop; ++e) add(e, totals + (index[e] * kStride));
+      for (; e < stop; ++e) totals[index[e]].add(messages, e);
       continue;
     }
     // Probably a long run, whose totals are better kept in registers.
-    std::array<Total, kStride> total;
-    std::copy_n(totals + (segment * kStride), kStride, total.begin());
-    for (; e < count && index[e] == segment; ++e) add(e, total.data());
-    std::ranges::copy(total, totals + (segment * kStride));
+    auto total = totals[segment];
+    for (; e < count && index[e] == segment; ++e) total.add(messages, e);
+    totals[segment] = total;
   }
   for (std::int64_t s = 0; s < segments.count(); ++s) {
-    const Total* total = totals + (s * kStride);
-    for (int c = 0; c < Channels; ++c) {
-      Total value = total[c];
-      if constexpr (R == Reduction::Mean) value /= std::max(total[Channels], 1.0);
-      if constexpr (!kAdds) value = total[Channels] == 0 ? value : 0;
-      out[(s * Channels) + c] = static_cast<T>(value);
-    }
+    for (int c = 0; c < Channels; ++c) out[(s * Channels) + c] = totals[s].result(c);
   }
 }
 

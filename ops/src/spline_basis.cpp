@@ -161,7 +161,7 @@ auto with_precision_and_degree(DType dtype, std::int64_t degree, const Body& bod
 SplineBasis spline_basis(const ArrayView& pseudo, const Spline& spline) {
   const Grid grid = checked(Check("spline_basis"), pseudo, spline);
   const std::int64_t size = grid.basis_size;
-  return with_precision_and_degree(pseudo.dtype, spline.degree, [&]<typename T, int Degree>() {
+  return with_precision_and_degree(pseudo.dtype, spline.degree, [&]<typename T, int Degree> {
     const Input<T> input(pseudo);
     Output<T> basis({pseudo.shape[0], size});
     Output<std::int64_t> index({pseudo.shape[0], size});
@@ -181,7 +181,7 @@ Array spline_basis_backward(const ArrayView& grad, const ArrayView& pseudo, cons
   const std::int64_t size = grid.basis_size;
   const std::int64_t dimensions = pseudo.shape[1];
   check.values("grad", grad, {pseudo.shape[0], size});
-  return with_precision_and_degree(pseudo.dtype, spline.degree, [&]<typename T, int Degree>() {
+  return with_precision_and_degree(pseudo.dtype, spline.degree, [&]<typename T, int Degree> {
     const Input<T> input(pseudo);
     const Input<T> given(grad);
     Output<T> out(pseudo.shape);

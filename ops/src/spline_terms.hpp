@@ -32,7 +32,7 @@ struct TermSource {
 template <typename T>
 struct TermBlock {
   TermBlock() = default;
-  TermBlock(const TermSource<T>& terms, std::int64_t begin, std::int64_t end);
+  TermBlock(const TermSource<T>& shared, std::int64_t begin, std::int64_t end);
 
   /// Each term's source, basis value, and position in `basis`.
   Scratch<std::int64_t> source;

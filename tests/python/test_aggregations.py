@@ -265,6 +265,12 @@ def test_power_mean_passes_no_gradient_where_it_gets_none():
     identical(overflowing[1], [[0], [0]])
 
 
+def test_power_mean_passes_no_gradient_at_a_bound(each_form):
+    module = nn.PowerMeanAggregation(1.0, learn=True).double()
+    module(column(0)).sum().backward()
+    same(module.p.grad, [-1e-4 * math.log(1e-4)])
+
+
 def test_power_mean_learns_an_exponent_for_each_channel(each_form):
     module = nn.PowerMeanAggregation(learn=True, channels=3, clamp_max=2).double()
     module.p.data = torch.tensor([1, -1.5, 3], dtype=torch.float64)

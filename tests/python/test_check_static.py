@@ -2,6 +2,7 @@ import copy
 
 import pytest
 import torch
+from op_support import Calls
 from static_cases import CASES, build
 from static_support import WIDTH, Model, padded_batches, random_graphs
 from torch_geometric import nn as pyg
@@ -63,6 +64,7 @@ def test_pygs_own_function_is_named(batches):
         (lambda x: x - x.mean(0), "output"),
         (lambda x: x + x.mean(0) - x.mean(0).detach(), "gradient"),
         (lambda x: x * len(x[:1].tolist()), "synchronisation"),
+        (lambda x: torch.cat(x.tensor_split(torch.tensor([2]))), "synchronisation"),
         (lambda x: x + 0 * x[x > 0].sum(), "shape"),
         (lambda x: x.view(int(x.ne(0).any(1).sum()), W), "synchronisation"),
     ],
@@ -144,10 +146,35 @@ def test_a_float32_model_with_embeddings_passes(batches):
     assert report, report
 
 
-def test_randomness_is_noted(batches):
-    report = check_static(Model(lambda _, b: b.x + torch.randn_like(b.x)), batches)
-    assert report
-    assert "were not compared" in str(report)
+def test_noise_hides_no_fault_and_other_randomness_is_no_pass(batches):
+    assert check_static(Model(lambda _, b: b.x + torch.randn_like(b.x)), batches)
+    noisy = Model(lambda _, b: b.x - b.x.mean(0) + torch.randn_like(b.x))
+    assert first_of(check_static(noisy, batches)).kind == "output"
+    report = check_static(Model(lambda _, b: b.x[:, torch.randperm(W)]), batches)
+    assert not report
+    assert "could not be checked in full" in str(report)
+
+
+def test_a_model_of_forces_that_reads_masks_and_keeps_an_activation(batches):
+    def call(self, batch):
+        pos = batch.pos.requires_grad_()
+        self.kept = self.lin(pos).tanh()
+        energy = nn.masked_mean(self.kept, batch.nodes_mask)
+        return torch.autograd.grad(energy, pos, create_graph=True)[0]
+
+    model = make_static(Model(call, lin=torch.nn.Linear(3, 2)).double())
+    model(batches[0].clone())
+    report = check_static(model, batches)
+    assert report, report
+
+
+def test_the_fused_kernel_is_what_is_checked(batches):
+    with Calls() as calls:
+        assert check_static(make_static(pyg.GIN(W, 4, 1)), batches)
+    assert any(op.name() == "isobatch::gather_reduce" for op, _ in calls.seen)
+    assert check_static(
+        pyg.GINEConv(torch.nn.Sequential(torch.nn.Linear(W, 2)), edge_dim=2), batches
+    )
 
 
 def test_bad_arguments(batches):

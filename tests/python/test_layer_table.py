@@ -27,7 +27,7 @@ SECTIONS = {
 STATUSES = ("static", "converted", "unsupported", "not run")
 VERSION = tuple(map(int, torch_geometric.__version__.split(".")[:2]))
 # These make a tensor on the CPU, whatever their input's device.
-NOT_ON_META = ("HGTConv", "MeshCNNConv")
+NOT_ON_META = ("MeshCNNConv",)
 
 
 class Claim(NamedTuple):

@@ -1,6 +1,8 @@
 import copy
+import inspect
 import pickle
 import threading
+from functools import partial
 
 import pytest
 import torch
@@ -17,6 +19,7 @@ from isobatch import (
     make_static,
     nn,
     unpad,
+    use_padding,
 )
 
 W = WIDTH
@@ -79,13 +82,16 @@ def test_the_padding_must_be_given(batches):
     same(run(static, plain, padding=plain), run(model, plain))
 
 
-def test_checkpointing_inside_the_model_is_refused_and_around_it_works(batches):
+def test_checkpointing_inside_the_model_needs_the_padding_in_the_backward_pass(batches):
     def call(self, batch):
         return checkpoint(self.mlp, batch.x, use_reentrant=False)
 
     static = make_static(Model(call, mlp=pyg.MLP([W, 4, 4])).double())
     with pytest.raises(StaticError, match="checkpointing"):
         static(batches[0]).sum().backward()
+    with use_padding(batches[0]):
+        static(batches[0]).sum().backward()
+    assert static.mlp.lins[0].weight.grad is not None
     static, batch = make_static(gin()), batches[0]
     checkpoint(
         lambda x: static(x, batch.edge_index, padding=batch), batch.x, use_reentrant=False
@@ -125,7 +131,7 @@ def test_rows_of_no_level(batches):
 
     with pytest.raises(StaticError, match=r"'folded' got \d+ rows, but the batch has"):
         make_static(model())(batches[0])
-    assert_as_stock(model(), batches, levels={"folded": "node", "table": None})
+    assert_as_stock(model(), batches, levels={"folded": ("node", 3), "table": None})
 
 
 class Typed(torch.nn.Module):
@@ -294,3 +300,116 @@ def test_another_thread_does_not_see_the_padding(batches):
     batch = batches[0]
     same(make_static(Model(call))(batch), batch.x[batch.nodes_mask].mean(0, keepdim=True))
     same(seen[0], batch.x.mean(0, keepdim=True))
+
+
+def test_other_methods_take_the_padding_from_a_block(batches):
+    model, batch = pyg.GAE(gin()), batches[0]
+    with use_padding(batch):
+        actual = make_static(model).encode(batch.x, batch.edge_index)
+    plain = unpad(batch)
+    same(actual[batch.nodes_mask], model.encode(plain.x, plain.edge_index), **CLOSE)
+
+
+class Capturing(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norms = torch.nn.ModuleList([torch.nn.BatchNorm1d(W) for _ in range(3)])
+        self.steps = [partial(self.step, index=0), lambda x: self.norms[1](x).relu()]
+        self.register_forward_hook(lambda _, __, out: self.norms[2](out))
+
+    def step(self, x, index):
+        return self.norms[index](x).relu()
+
+    def forward(self, batch):
+        return self.steps[1](self.steps[0](batch.x))
+
+
+def test_closures_partials_and_hooks_reach_the_converted_modules(batches):
+    def model():
+        return Model(lambda self, batch: self.inner(batch), inner=Capturing())
+
+    assert_as_stock(model(), batches, stock=model())
+
+
+@pytest.mark.parametrize("stock", [pyg.GCNConv, pyg.GATConv, pyg.SAGEConv])
+def test_a_subclass_keeps_its_own_propagate(stock, batches):
+    class Twice(stock):
+        def propagate(self, *args, **kwargs):
+            return 2 * pyg.MessagePassing.propagate(self, *args, **kwargs)
+
+    layer, batch = Twice(W, 2).double(), batches[0]
+    same(run(make_static(layer), batch, padding=batch), run(layer, batch))
+
+
+def test_an_index_that_is_not_the_batch_vector(batches):
+    def call(self, batch):
+        zeros = torch.zeros_like(batch.batch)
+        x = self.instance(self.norm(batch.x, batch.node_type), zeros)
+        parts = nn.global_mean_pool(x.sin(), zeros), nn.scatter(x, zeros), self.median(x, zeros)
+        return sum(part[:1] for part in parts)
+
+    instance = pyg.InstanceNorm(W, track_running_stats=True)
+    assert_as_stock(
+        Model(call, norm=pyg.GraphNorm(W), instance=instance, median=nn.MedianAggregation()),
+        batches,
+    )
+
+
+def test_equal_searches_and_pools_share_a_mask(batches):
+    def call(self, batch):
+        x, cluster = batch.x, batch.batch * 3 + batch.node_type
+        for conv in self.convs:
+            x = conv(x, nn.knn(x, x, 3, batch.batch, batch.batch).flip(0))
+        pools = (
+            pool(cluster, x, batch.batch, size=3)[0] for pool in (nn.avg_pool_x, nn.max_pool_x)
+        )
+        return self.norm(sum(pools))
+
+    convs = torch.nn.ModuleList([pyg.EdgeConv(pyg.MLP([2 * W, W, W]), "mean") for _ in range(2)])
+    assert_as_stock(Model(call, convs=convs, norm=torch.nn.BatchNorm1d(W)), batches)
+
+
+def test_a_level_that_could_be_wrong_is_never_guessed(batches):
+    norm = torch.nn.BatchNorm1d(W).double()
+    pooled = make_static(
+        Model(lambda s, pair: s.norm(nn.global_add_pool(pair[1].x, pair[1].batch)), norm=norm)
+    )
+    with pytest.raises(StaticError, match="several batches"):
+        pooled([batches[0], batches[2]])
+    tiled = make_static(Model(lambda s, b: s.norm(b.x.repeat(7, 1)), norm=norm), {"norm": "node"})
+    with pytest.raises(StaticError, match="does not single out"):
+        tiled(batches[0])
+
+
+def test_types_in_names_are_trusted_only_where_they_tell():
+    graphs = list(FakeHeteroDataset(3, 2, 8, avg_num_nodes=8, avg_degree=2))
+    for store in (store for graph in graphs for store in graph.node_stores):
+        store.x = torch.randn(store.num_nodes, W, dtype=torch.float64)
+    nodes, edges = graphs[0].metadata()
+    batch = FixedSizeCollater(
+        FixedSizeOptions(dict.fromkeys(nodes, 50), dict.fromkeys(edges, 120), 4), True
+    )(graphs)
+    convs = pyg.HeteroConv({key: pyg.GINConv(pyg.MLP([W, W, W])) for key in edges})
+    assert_as_stock(
+        Model(lambda s, b: s.convs(b.x_dict, b.edge_index_dict)[nodes[0]], convs=convs), [batch]
+    )
+    tied = torch.nn.ModuleDict(dict.fromkeys(nodes, torch.nn.BatchNorm1d(W).double()))
+    with pytest.raises(StaticError, match="could be any of"):
+        make_static(Model(lambda s, b: s.norms[nodes[1]](b[nodes[1]].x), norms=tied))(batch)
+
+
+def test_a_copy_keeps_later_changes():
+    static = make_static(pyg.GIN(W, 4, 2, dropout=0.5, norm="batch_norm"), {"norms.0.module": None})
+    static.dropout.p, static.head = 0, torch.nn.Linear(4, 7)
+    other = copy.deepcopy(static)
+    assert (other.dropout.p, other.head.out_features) == (0, 7)
+    batch = padded_batches(random_graphs())[0]
+    assert run(other.double(), batch, padding=batch).shape == (batch.num_nodes, 4)
+
+
+def test_constructors_have_pygs_signatures():
+    for name in (name for name in nn.__all__ if name[0].isupper() and "PowerMean" not in name):
+        ours, theirs = (inspect.signature(getattr(m, name).__init__).parameters for m in (nn, pyg))
+        assert [(p.name, p.default) for p in ours.values()] == [
+            (p.name, p.default) for p in theirs.values()
+        ]

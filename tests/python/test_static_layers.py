@@ -1,6 +1,7 @@
 """Each static layer against PyG's on the unpadded batch."""
 
 import math
+from functools import partial
 
 import pytest
 import torch
@@ -237,6 +238,8 @@ def test_a_masked_loss_over_single_labels_and_weighted_classes():
         nn.masked_loss(criterion, scores, classes, real), criterion(scores[:3], classes[:3])
     )
     assert criterion.reduction == "mean"
+    bound = partial(functional.cross_entropy, weight=criterion.weight)
+    identical(*(nn.masked_loss(loss, scores, classes, real) for loss in (bound, criterion)))
     with pytest.raises(ValueError, match="leading axes"):
         nn.masked_mean(scores, real[:3])
 

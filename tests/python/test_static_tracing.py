@@ -7,10 +7,11 @@ import pytest
 import torch
 from op_support import needs_cuda, same
 from static_cases import CASES, NETWORKS, AllCases, build
-from static_support import CLOSE, padded_batches, random_graphs
+from static_support import CLOSE, Model, padded_batches, random_graphs
 from torch.nn import functional
 from torch.utils import _pytree as pytree
 from torch_geometric import nn as pyg
+from torch_geometric.data import Data
 from torch_geometric.datasets import FakeHeteroDataset
 
 from isobatch import FixedSizeDataLoader, make_static, nn, unpad
@@ -104,6 +105,15 @@ def test_a_batch_comes_through_a_pytree_whole():
     rebuilt = unpad(pytree.tree_unflatten(leaves, layout))
     assert rebuilt.name == ["graph 3", "graph 4"]
     torch.testing.assert_close(rebuilt[1].x_dict, graphs[4].x_dict)
+
+
+def test_a_batch_class_that_is_made_after_the_model_exports():
+    class LateData(Data):
+        pass
+
+    static = make_static(Model(lambda _, batch: nn.global_add_pool(batch.x, batch.batch)))
+    first, _, last = padded_batches([LateData(**graph.to_dict()) for graph in random_graphs()])
+    same(torch.export.export(static, (first,)).module()(last), static(last))
 
 
 @needs_cuda

@@ -1,5 +1,6 @@
 """Makes PyG `Batch` objects directly: their setters cost more than collating a small batch."""
 
+from collections.abc import Callable
 from typing import Any
 from weakref import ref
 
@@ -10,6 +11,9 @@ from isobatch._reading.block import Structure
 
 _new = object.__new__
 
+CLASS_LISTENERS: set[Callable[[], None]] = set()
+"""Called whenever PyG may have made a new batch class."""
+
 
 class BatchFactory:
     """Called with the `__dict__` of each store, in the order of the structure's stores."""
@@ -18,6 +22,8 @@ class BatchFactory:
         self._base = structure.cls
         self._stores = structure.stores
         model = Batch(_base_cls=structure.cls)
+        for listener in CLASS_LISTENERS:
+            listener()
         self._cls = type(model)
         self._state = dict(vars(model))
         if structure.cls.__init__ is Data.__init__:  # type: ignore[misc]

@@ -47,7 +47,7 @@ def _gather_reduce(
 
 
 def _clamped_power(x: Tensor, p: Tensor, low: float, high: float) -> Tensor:
-    base = x.clamp(low, high)
+    base = torch.where((x <= low) | (x >= high), x.detach().clamp(low, high), x)
     # A power of 0 is a constant here, because its derivatives need not be finite.
     is_zero = (base == 0) & (p != 1)
     at_zero = torch.zeros_like(p).masked_fill(p < 0, math.inf)

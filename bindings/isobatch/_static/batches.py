@@ -4,7 +4,7 @@ from typing import Any
 
 from torch_geometric.data import Data, HeteroData
 
-from isobatch._static.padding import Level, Padding, StaticError
+from isobatch._static.padding import RUNNING, Level, Padding, StaticError
 
 _KINDS = {"nodes_mask": "node", "edges_mask": "edge", "graphs_mask": "graph"}
 
@@ -36,7 +36,8 @@ def _levels_of(batch: Any) -> list[Level]:
             if name in fields:
                 kind = _KINDS.get(name, name[: -len("_mask")])
                 vector = fields.get("batch") if kind == "node" else None
-                levels.append(Level(kind, key, fields[name], vector))
+                graphs = stores[None]._mapping.get("graphs_mask")
+                levels.append(Level(kind, key, fields[name], vector, graphs=graphs))
     if (made is not None or levels) and "graphs_mask" not in stores[None]._mapping:
         raise StaticError(
             "the batch is padded but has no graphs_mask. Load it with add_pad_masks=True, or "
@@ -50,12 +51,26 @@ def padding_of(batches: list[Any], stated: dict[str, Any]) -> Padding | None:
     levels: list[Level] = []
     for batch in batches:
         for level in _levels_of(batch):
-            is_known = [
-                other
-                for other in levels
-                if other.mask is level.mask or other.kind == level.kind == "graph"
-            ]
-            if not is_known:
+            if not [other for other in levels if other.mask is level.mask]:
                 levels.append(level)
     masks = [level.mask for level in levels if level.kind == "graph"]
     return Padding(levels, masks[0], stated) if masks else None
+
+
+class use_padding:
+    """Inside this block, layers and functions of `isobatch.nn` take their masks from `batch`.
+
+    A static model's `forward` does this itself. Use it for the model's other methods and its
+    submodules, and around a backward pass that recomputes activations. It holds for this thread.
+    """
+
+    def __init__(self, batch: Any) -> None:
+        self._batches = batches_in(batch)
+        if not self._batches:
+            raise TypeError(f"use_padding takes a batch, not a {type(batch).__name__}")
+
+    def __enter__(self) -> None:
+        RUNNING.stack.append(padding_of(self._batches, {}))
+
+    def __exit__(self, *error: object) -> None:
+        RUNNING.stack.pop()

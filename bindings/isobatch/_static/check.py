@@ -8,13 +8,14 @@ import torch
 from torch.nn import Module
 
 from isobatch import _arguments
-from isobatch._static.batches import batches_in, padding_of
+from isobatch._static.batches import batches_in, padding_of, stores_of
+from isobatch._static.cloning import clone_tree
 from isobatch._static.compare import Tolerance
-from isobatch._static.convert import convert
-from isobatch._static.model import StaticModel, make_static, with_forward
+from isobatch._static.model import StaticModel, make_static, stock_of, with_forward
 from isobatch._static.report import Finding, StaticReport
 from isobatch._static.trial import Forward, Run, Trial
 from isobatch._static.unsupported import refusal
+from isobatch._static.watch import tensors_in
 from isobatch._unpad import unpad
 
 
@@ -23,6 +24,12 @@ class _IgnoresPadding:
 
     def forward(self, *args: Any, padding: Any = None, **kwargs: Any) -> Any:
         return self._model_forward(*args, **kwargs)
+
+
+def _needs_edge_features(module: Module) -> bool:
+    message = getattr(module, "message", None)
+    takes = getattr(message, "__annotations__", {}).get("edge_attr") is torch.Tensor
+    return takes or bool(getattr(module, "edge_dim", None))
 
 
 def _default_forward(model: Module) -> Forward:
@@ -35,7 +42,7 @@ def _default_forward(model: Module) -> Forward:
     ]
     if len(names) <= 1 and not {"x", "pos", "input", "x_dict"}.intersection(names):
         return lambda module, batch: module(batch)
-    has_edge_features = any(getattr(module, "edge_dim", None) for module in model.modules())
+    has_edge_features = any(map(_needs_edge_features, model.modules()))
     optional = [
         n
         for n in ("batch", "edge_attr")[: 1 + has_edge_features]
@@ -66,26 +73,39 @@ def _copy_of(batch: Any, in_float64: bool) -> Any:
     return batch
 
 
+def _real_graphs(batch: Any, model: Module) -> Any:
+    """With masks that are all true, since the model may read them."""
+    plain = unpad(batch)
+    if any(isinstance(module, StaticModel) for module in model.modules()):
+        return plain  # Masks would tell that part to expect spare nodes.
+    for padded, real in zip(batches_in(batch), batches_in(plain), strict=True):
+        for key, name in getattr(padded, "_mask_keys", ()):
+            mask = stores_of(padded)[key][name]
+            stores_of(real)[key][name] = mask[mask]
+    return plain
+
+
+def _duplicate(model: Module) -> Module:
+    """Activations that a module has kept cannot be copied with their history."""
+    kept = [x for module in model.modules() for x in tensors_in(list(vars(module).values()))]
+    return copy.deepcopy(model, {id(x): x.detach().clone() for x in kept if not x.is_leaf})
+
+
 def _working_copy(
     model: Module, batch: Any, forward: Forward, takes_padding: bool
 ) -> tuple[Module, bool]:
     """A copy with its lazy parameters made, and whether it can run in float64."""
 
     def attempt(in_float64: bool) -> Module:
-        result = copy.deepcopy(model)
+        result = _duplicate(model)
         for module in result.modules():
             if getattr(module, "cached", False) is True:
                 module.cached = False  # type: ignore[assignment]
             if isinstance(module, torch.nn.MultiheadAttention | torch.nn.RNNBase):
                 module.dropout = 0.0
         result = result.double() if in_float64 else result
-        caller = (
-            with_forward(convert(result, {}, replace=False), _IgnoresPadding)
-            if takes_padding
-            else result
-        )
-        with torch.no_grad():
-            forward(caller.eval(), _copy_of(batch, in_float64))
+        caller = with_forward(clone_tree(result), _IgnoresPadding) if takes_padding else result
+        forward(caller.eval(), _copy_of(batch, in_float64))
         return result
 
     try:
@@ -103,8 +123,8 @@ def check_static(
     It runs copies of the model on the loader's first batches, with and without their padding, in
     training and in evaluation mode, and compares outputs, gradients and buffers. For a model from
     `make_static`, the unpadded run is the original's. It also looks for shapes that depend on the
-    data and for reads of values on the host. Dropout is turned off, and float64 is used if the
-    model can run in it.
+    data and for reads of values on the host. Dropout is turned off, noise is made constant, and
+    float64 is used if the model can run in it.
 
     `forward(model, batch)` returns the model's output, with its real rows first. By default the
     model gets the batch, or the fields that its arguments name.
@@ -112,8 +132,8 @@ def check_static(
     if not isinstance(model, Module):
         raise TypeError(f"check_static takes a torch.nn.Module, not a {type(model).__name__}")
     model = getattr(model, "_orig_mod", model)
-    origin = model._static_origin if isinstance(model, StaticModel) else None
-    original = model if origin is None else origin.model
+    levels = model._static_levels if isinstance(model, StaticModel) else None
+    original = model if levels is None else stock_of(model)
     forward = forward or _default_forward(original)
     findings = [
         Finding(
@@ -141,17 +161,21 @@ def check_static(
         batches = [b for b in batches if batches_in(b)[0].graphs_mask.any()]
         if not batches:
             raise ValueError("check_static: the batches hold nothing but padding")
-        base, in_float64 = _working_copy(original, unpad(batches[0]), forward, origin is not None)
+        base, in_float64 = _working_copy(
+            original, _real_graphs(batches[0], original), forward, levels is not None
+        )
         widths = [torch.finfo(p.dtype).eps for p in base.parameters() if p.is_floating_point()]
         tolerance = Tolerance(1e-7 if in_float64 else max([2e-3, *(8 * eps for eps in widths)]))
         for batch, training in ((b, mode) for b in batches for mode in (True, False)):
-            plain, padded = copy.deepcopy(base), copy.deepcopy(base)
-            if origin is not None:
+            plain, padded = _duplicate(base), _duplicate(base)
+            if levels is not None:
                 plain, padded = (
                     with_forward(plain, _IgnoresPadding),
-                    make_static(padded, origin.levels),
+                    make_static(padded, levels),
                 )
-            reference = Run(plain.train(training), _copy_of(unpad(batch), in_float64))
+            reference = Run(
+                plain.train(training), _copy_of(_real_graphs(batch, original), in_float64)
+            )
             reference.forward(forward)
             trial = Trial(
                 Run(padded.train(training), _copy_of(batch, in_float64)), reference, tolerance

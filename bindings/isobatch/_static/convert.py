@@ -1,19 +1,18 @@
-"""Copies a tree of modules, with static classes and the same parameters and buffers."""
+"""Gives each module of a tree its static class, and takes it back."""
 
 import functools
 from collections.abc import Callable
-from types import MethodType
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import Module
-from torch.nn.parameter import UninitializedParameter
 from torch_geometric import nn as pyg
 from torch_geometric import utils
 
 from isobatch import nn
-from isobatch._static.padding import INFER, Site, StaticError, current
+from isobatch._static.cloning import clone, clone_tree
+from isobatch._static.padding import INFER, Site, StaticError, current, site_of
 from isobatch._static.unsupported import refusal
 from isobatch.nn import _batch_norm, _propagation
 from isobatch.nn.aggr import TakesCountFromModel
@@ -40,17 +39,6 @@ _UNWEIGHTED = _behaviour(pyg.GINConv.message)
 _WEIGHTED = [_behaviour(cls.message) for cls in (pyg.GCNConv, pyg.ClusterGCNConv)]
 
 
-class _FusesMessages:
-    _is_weighted: bool
-
-    def propagate(self, edge_index: Any, size: Any = None, **kwargs: Any) -> Any:
-        weight = kwargs.get("edge_weight") if self._is_weighted else None
-        out = _propagation.propagate_plainly(self, edge_index, size, kwargs.get("x"), weight)
-        if out is None:
-            return super().propagate(edge_index, size=size, **kwargs)  # type: ignore[misc]
-        return out
-
-
 def derive(name_from: type, *bases: type, **members: Any) -> type:
     return type(name_from.__name__, bases, {"__module__": name_from.__module__, **members})
 
@@ -74,17 +62,10 @@ def _static_class(cls: Any) -> Any:
         return derive(cls, TakesCountFromModel, cls)
     if issubclass(cls, pyg.MessagePassing):
         message = _behaviour(cls.message)
-        propagate = getattr(cls, "_orig_propagate", cls.propagate)
-        is_pygs = propagate.__module__.startswith(
-            "torch_geometric."
-        ) or propagate.__module__.endswith("_propagate")
-        if is_pygs and message in (_UNWEIGHTED, *_WEIGHTED):
+        if _propagation.has_stock_propagate(cls) and message in (_UNWEIGHTED, *_WEIGHTED):
             # PyG overwrites a `propagate` that is not the class's own.
-            members = {
-                "propagate": _FusesMessages.propagate,
-                "_is_weighted": message != _UNWEIGHTED,
-            }
-            return derive(cls, _FusesMessages, cls, **members)
+            fuses, is_weighted = _propagation.FusesMessages, message != _UNWEIGHTED
+            return derive(cls, fuses, cls, propagate=fuses.propagate, _is_weighted=is_weighted)
     return cls
 
 
@@ -103,18 +84,6 @@ def _leave_layer(*_: Any) -> None:
         padding.passing_over = None
 
 
-def _clone(module: Module, cls: type) -> Any:
-    """It shares the dictionaries of parameters and buffers, so both see every later change."""
-    clone: Any = object.__new__(cls)
-    is_lazy = any(isinstance(p, UninitializedParameter) for p in module._parameters.values())
-    for key, value in vars(module).items():
-        # A lazy module's hook removes itself, and must then be gone from both.
-        is_own = key == "_modules" or ("hook" in key and isinstance(value, dict) and not is_lazy)
-        vars(clone)[key] = value.copy() if is_own else value
-    vars(clone).pop("_compiled_call_impl", None)
-    return clone
-
-
 def _stated_level(name: str, levels: dict[str, Any]) -> Any:
     """The entry for the module, or for the nearest one that holds it."""
     while name not in levels:
@@ -124,55 +93,66 @@ def _stated_level(name: str, levels: dict[str, Any]) -> Any:
     return levels[name]
 
 
-def _redirected(value: Any, clones: dict[int, Any], replace: bool) -> Any:
-    """An attribute of a clone, with what it holds of the original tree exchanged."""
-    if isinstance(value, Module):
-        return clones.get(id(value), value)
-    if isinstance(value, MethodType) and id(value.__self__) in clones:
-        clone, name = clones[id(value.__self__)], value.__func__.__name__
-        is_method = getattr(type(value.__self__), name, None) is value.__func__
-        return MethodType(getattr(type(clone), name) if is_method else value.__func__, clone)
-    if type(value) in (list, tuple, dict):
-        items = list(value.values() if isinstance(value, dict) else value)
-        new = [_redirected(item, clones, replace) for item in items]
-        if any(a is not b for a, b in zip(items, new, strict=True)):
-            return (
-                dict(zip(value, new, strict=True)) if isinstance(value, dict) else type(value)(new)
-            )
-    if replace and type(value) is type(_behaviour):
-        return _REPLACEMENTS.get(value, value)
-    return value
+def _sites(model: Module, levels: dict[str, Any]) -> dict[int, tuple[str, Site]]:
+    """Each module's first name, and its site."""
+    sites: dict[int, tuple[str, Site]] = {}
+    named = dict(model.named_modules(remove_duplicate=False))
+    for name, module in named.items():
+        if id(module) in sites:  # A shared module's names tell nothing of its rows.
+            first, site = sites[id(module)]
+            sites[id(module)] = first, site._replace(types=())
+            continue
+        parts, level = name.split("."), _stated_level(name, levels)
+        if level == INFER and hasattr(module, "_static_site"):
+            level = site_of(module).level
+        holders = [named[".".join(parts[:depth])] for depth in range(len(parts))]
+        layers = [type(holder) for holder in holders if isinstance(holder, pyg.MessagePassing)]
+        is_in_pygs = bool(layers) and layers[-1].__module__.startswith(
+            ("torch_geometric.", "isobatch.")
+        )
+        sites[id(module)] = (
+            name,
+            Site(name or type(module).__name__, level, tuple(parts), not is_in_pygs),
+        )
+    return sites
 
 
-def convert(model: Module, levels: dict[str, Any], replace: bool = True) -> Any:
-    """Without `replace`, the copy keeps the classes that it has."""
-    clones: dict[int, Any] = {}
-    for name, module in model.named_modules():
-        level = _stated_level(name, levels)
-        label = name or type(module).__name__
-        reason = refusal(module) if replace and level is not None else None
+def convert(model: Module, levels: dict[str, Any]) -> Any:
+    sites = _sites(model, levels)
+
+    def static_clone(module: Module) -> Any:
+        name, site = sites[id(module)]
+        reason = None if site.level is None else refusal(module)
         if reason is not None:
             raise StaticError(
-                f"'{label}' ({type(module).__name__}) {reason}, or leave it as it is with "
+                f"'{site.name}' ({type(module).__name__}) {reason}, or leave it as it is with "
                 f"levels={{'{name}': None}}"
             )
-        cls = static_class(module) if replace and level is not None else type(module)
-        clone = clones[id(module)] = _clone(module, cls)
-        if not replace:
-            continue
-        vars(clone)["_static_site"] = Site(label, level, tuple(name.split(".")))
-        if cls is nn.PowerMeanAggregation and not hasattr(clone, "min_value"):
-            clone.min_value, clone.max_value = 0, 100  # The fixed range of PyG 2.7.
+        result = clone(module, type(module) if site.level is None else static_class(module))
+        vars(result).update(_static_site=site, _stock_class=type(module))
+        if isinstance(result, nn.PowerMeanAggregation) and not hasattr(result, "min_value"):
+            result.min_value, result.max_value = 0, 100  # The fixed range of PyG 2.7.
         if isinstance(module, pyg.MessagePassing) and any(map(_is_norm, module.modules())):
-            clone.register_forward_pre_hook(_enter_layer, with_kwargs=True)
-            clone.register_forward_hook(_leave_layer)
-    for clone in clones.values():
-        state = vars(clone)
-        for key, child in clone._modules.items():
-            clone._modules[key] = clones.get(id(child))
-        for key in state.keys() - {"_modules", "_parameters", "_buffers"}:
-            state[key] = _redirected(state[key], clones, replace)
-    return clones[id(model)]
+            result.register_forward_pre_hook(_enter_layer, with_kwargs=True)
+            result.register_forward_hook(_leave_layer)
+        return result
+
+    return clone_tree(model, static_clone, _REPLACEMENTS)
+
+
+def unconvert(static: Module) -> Any:
+    """A stock model with whatever has been changed in `static` since it was converted."""
+
+    def stock_clone(module: Module) -> Any:
+        result = clone(module, vars(module).get("_stock_class", type(module)))
+        for key in ("_static_site", "_stock_class"):
+            vars(result).pop(key, None)
+        for hooks in (result._forward_pre_hooks, result._forward_hooks):
+            for key in [key for key, hook in hooks.items() if hook in (_enter_layer, _leave_layer)]:
+                del hooks[key]
+        return result
+
+    return clone_tree(static, stock_clone)
 
 
 def _is_norm(module: Module) -> bool:

@@ -1,28 +1,22 @@
 import copy
 import inspect
 from collections.abc import Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from torch.nn import Module
 
-from isobatch import nn
+from isobatch import _arguments, nn
 from isobatch._static.batches import batches_in, padding_of
-from isobatch._static.convert import convert, derive
+from isobatch._static.convert import convert, derive, unconvert
 from isobatch._static.padding import RUNNING, StaticError
 from isobatch._static.pytree import register_batch_classes
 
 ModuleType = TypeVar("ModuleType", bound=Module)
 
 
-class Origin(NamedTuple):
-    model: Module
-    levels: dict[str, Any]
-
-
 class StaticModel:
     """Goes before the model's own class, and tells its layers of the padding while it runs."""
 
-    _static_origin: Origin
     _static_levels: dict[str, Any]
     _model_forward: Any
 
@@ -34,36 +28,40 @@ class StaticModel:
             raise StaticError(
                 "a static model needs to know which rows are padding: call it with padding=batch"
             )
-        # Inside another static model, that one's padding holds.
-        RUNNING.stack.append(
-            padding_of(batches, self._static_levels) if batches else RUNNING.stack[-1]
-        )
+        outer = RUNNING.stack[-1] if len(RUNNING.stack) > 0 else None
+        if batches or outer is None:
+            RUNNING.stack.append(padding_of(batches, self._static_levels))
+        else:
+            RUNNING.stack.append(outer.fresh({**outer.stated, **self._static_levels}))
         try:
             return self._model_forward(*args, **kwargs)
         finally:
             RUNNING.stack.pop()
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        assert isinstance(self, Module)
-        return _restore, (*self._static_origin, [module.training for module in self.modules()])
+        return make_static, (stock_of(self), self._static_levels)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         restore, arguments = self.__reduce_ex__(None)
         return restore(*copy.deepcopy(arguments, memo))
 
 
-def _restore(model: Module, levels: dict[str, Any], modes: list[bool]) -> Module:
-    static = make_static(model, levels)
-    for module, mode in zip(static.modules(), modes, strict=False):
-        module.training = mode
-    return static
+def stock_of(static: Any) -> Module:
+    """A stock model that shares the static one's parameters."""
+    stock = unconvert(static)
+    del vars(stock)["_static_levels"]
+    if static._has_own_forward:
+        vars(stock)["forward"] = inspect.getattr_static(static, "_model_forward").__get__(stock)
+    return stock  # type: ignore[no-any-return]
 
 
 def with_forward(root: Any, mixin: type) -> Any:
     """Puts `mixin.forward` in place of the module's own, which becomes `_model_forward`."""
     cls, own = type(root), vars(root).pop("forward", None)
     forward = cls.forward if own is None else getattr(own, "__func__", staticmethod(own))
-    root.__class__ = derive(cls, mixin, cls, _model_forward=forward)
+    root.__class__ = derive(
+        cls, mixin, cls, _model_forward=forward, _has_own_forward=own is not None
+    )
     return root
 
 
@@ -74,6 +72,12 @@ def _check_levels(model: Module, levels: dict[str, Any]) -> None:
             raise StaticError(f"levels names {name!r}, which is no module of the model")
         if not isinstance(level, str | tuple | None):
             raise TypeError(f"the level of {name!r} must be a name, a type or None, not {level!r}")
+        if isinstance(level, tuple) and len(level) != 3:
+            if len(level) != 2:
+                raise TypeError(
+                    f"the level of {name!r} must be (level, rows of each), not {level!r}"
+                )
+            _arguments.count(f"the rows of each in the level of {name!r}", level[1], 1)
 
 
 def make_static(model: ModuleType, levels: Mapping[str, Any] | None = None) -> ModuleType:
@@ -85,21 +89,19 @@ def make_static(model: ModuleType, levels: Mapping[str, Any] | None = None) -> M
 
     A norm finds its mask by its number of rows. Where that is not enough, `levels` maps the name of
     a module, and so of all inside it, to "node", "edge", "graph", a node or an edge type, or a
-    field with a length of its own. None leaves the module as it is.
+    field with a length of its own. `("node", 3)` means three rows in a row for each node, and None
+    leaves the module as it is.
     """
     if not isinstance(model, Module):
         raise TypeError(f"make_static takes a torch.nn.Module, not a {type(model).__name__}")
     stated = dict(levels or {})
     source: Module = model
     if isinstance(model, StaticModel):
-        source, stated = model._static_origin.model, model._static_origin.levels | stated
-    if hasattr(source, "_orig_mod"):
-        raise StaticError("the model is compiled. Call make_static first, and compile its result")
+        source, stated = stock_of(model), model._static_levels | stated
     if "padding" in inspect.signature(source.forward).parameters:
         raise StaticError(f"{type(source).__name__}.forward has an argument 'padding'. Rename it")
     _check_levels(source, stated)
     register_batch_classes()
     root = with_forward(convert(source, stated), StaticModel)
-    # Through the dictionary, so that the original does not become a submodule.
-    vars(root).update(_static_origin=Origin(source, stated), _static_levels=stated)
+    root._static_levels = stated
     return root  # type: ignore[no-any-return]

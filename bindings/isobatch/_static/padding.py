@@ -25,6 +25,11 @@ class Level(NamedTuple):
     mask: Tensor
     batch: Tensor | None = None
     edge_index: Tensor | None = None
+    """Of edges that the model has made."""
+    signature: Any = None
+    """Levels of one size and one signature have equal masks."""
+    graphs: Tensor | None = None
+    """The mask of the graphs that `batch` names."""
 
     def label(self) -> Any:
         return self.kind if self.type is None else self.type
@@ -36,7 +41,9 @@ class Site(NamedTuple):
     name: str
     level: Any = INFER
     types: tuple[str, ...] = ()
-    """The parts of its name, among which `to_hetero` puts a node or an edge type."""
+    """The parts of its name, among which `to_hetero` and `HeteroConv` put a node or an edge type."""
+    may_see_sources: bool = True
+    """False inside PyG's own layers, which normalise only edges and their targets."""
 
 
 class Padding:
@@ -55,16 +62,33 @@ class Padding:
     def site(self, function: str) -> Site:
         return Site(function, self.stated.get(function, INFER))
 
+    def fresh(self, stated: dict[str, Any]) -> "Padding":
+        """For another model's run on the same batch."""
+        return Padding(self.levels, self.graphs_mask, stated)
+
+    def owner_of(self, index: Tensor | None) -> Level | None:
+        """The nodes whose `batch` vector this is."""
+        owners = [level for level in self.levels if index is not None and level.batch is index]
+        return owners[0] if owners else None
+
+    def position_of(self, wanted: Level) -> int:
+        return [level is wanted for level in self.levels].index(True)
+
     def candidates(self, site: Site, rows: int) -> list[Level]:
-        found = [level for level in self.levels if level.mask.shape[0] == rows]
+        found: list[Level] = []
+        for level in self.levels:
+            is_new = level.signature is None or level.signature not in [x.signature for x in found]
+            if level.mask.shape[0] == rows and is_new:
+                found.append(level)
         if self.passing_over is not None and self.passing_over.mask.shape[0] == rows:
-            nodes = [level for level in found if level.kind == "node"]
-            return [self.passing_over, *nodes]
+            return [self.passing_over, *[level for level in found if level.kind == "node"]]
         for name in site.types:
-            own = [level for level in self.levels if _type_name(level.type) == name]
+            own = [level for level in self.levels if name in _spellings(level.type)]
             if own:
-                types = (None, own[0].type, own[0].type[-1] if own[0].kind == "edge" else None)
-                return [level for level in found if level.type in types]
+                types = [None, own[0].type]
+                if isinstance(own[0].type, tuple):
+                    types += [own[0].type[-1], own[0].type[0 if site.may_see_sources else -1]]
+                return [level for level in found if level.type in types] or found
         return found
 
     def mask_of(self, site: Site, rows: int, prefer_nodes: bool = False) -> Tensor | None:
@@ -79,32 +103,49 @@ class Padding:
         if len(found) == 1:
             return found[0].mask
         start, entry = f"'{site.name}' got {rows} rows", f"levels={{{site.name!r}: "
-        if found:
-            labels = [level.label() for level in found]
+        labels = [level.label() for level in found]
+        if len(set(labels)) < len(labels):
             raise StaticError(
-                f"{start}, which could be any of {labels}. Say which, as in "
-                f"make_static(model, {entry}{labels[0]!r}}}), or use budgets that differ"
+                f"{start}, which could be any of {labels}, from several batches or searches. Convert "
+                "the part that takes one batch and call it for each, or give the searches different k"
+            )
+        if found:
+            raise StaticError(
+                f"{start}, which could be any of {labels}. If it is always the same, say which with "
+                f"make_static(model, {entry}...}}). Otherwise use budgets that differ"
             )
         raise StaticError(
-            f"{start}, but the batch has {self._sizes()}. If they are several for each node, edge "
-            f"or graph, say which, as in make_static(model, {entry}'node'}}). If they hold no "
-            f"padding, use {entry}None}}"
+            f"{start}, but the batch has {self._sizes()}. If each node, say, has 3 rows in a row, "
+            f"use make_static(model, {entry}('node', 3)}}). If they hold no padding, use {entry}None}}"
         )
 
+    def rows_of(self, site: Site, index: Tensor) -> Tensor | None:
+        """The mask of an index's rows, or None if they are of no level."""
+        owner = self.owner_of(index)
+        if owner is not None:
+            return owner.mask
+        if site.level == INFER and not self.candidates(site, index.shape[0]):
+            return None
+        return self.mask_of(site, index.shape[0])
+
+    def isolate(self, site: Site, index: Tensor, size: int) -> tuple[Tensor, int]:
+        """An index and a size under which padding rows share no segment with real ones."""
+        mask = None if self.owner_of(index) is not None else self.rows_of(site, index)
+        return (index, size) if mask is None else (torch.where(mask, index, size), size + 1)
+
     def _stated_mask(self, site: Site, rows: int) -> Tensor:
-        named = [level for level in self.levels if site.level in (level.kind, level.type)]
-        exact = [
-            level for level in self.candidates(site, rows) if site.level in (level.kind, level.type)
+        is_repeated = isinstance(site.level, tuple) and isinstance(site.level[-1], int)
+        name, times = site.level if is_repeated else (site.level, 1)
+        found = [
+            level
+            for level in self.candidates(site, rows // times)
+            if name in (level.kind, level.type) or (name == "edge" and level.edge_index is not None)
         ]
-        if site.level == "edge" and self.passing_over is not None:
-            exact = [self.passing_over]
-        found = exact or named
-        if len(found) == 1:
-            mask = found[0].mask
-            if mask.shape[0] == rows:
-                return mask
-            if mask.shape[0] > 0 and rows % mask.shape[0] == 0:
-                return mask[:, None].expand(-1, rows // mask.shape[0]).flatten()
+        # The parts of one item have the same graphs.
+        if rows % times == 0 and (len(found) == 1 or (found and name == "graph")):
+            return (
+                found[0].mask if times == 1 else found[0].mask[:, None].expand(-1, times).flatten()
+            )
         raise StaticError(
             f"levels gives '{site.name}' the level {site.level!r}, which does not single out its "
             f"{rows} rows: the batch has {self._sizes()}"
@@ -116,9 +157,7 @@ class Padding:
     def segment_count(self, site: Site, index: Tensor, argument: str) -> int:
         """The number of segments of an index over the nodes, which is taken to name graphs."""
         kinds = [level.kind for level in self.candidates(site, index.shape[0])]
-        if any([level.batch is index for level in self.levels]) or (  # noqa: C419
-            "node" in kinds and "edge" not in kinds
-        ):
+        if self.owner_of(index) is not None or ("node" in kinds and "edge" not in kinds):
             return self.num_graphs
         raise StaticError(
             f"'{site.name}' cannot tell how many segments its index of {index.shape[0]} rows has. "
@@ -126,11 +165,13 @@ class Padding:
         )
 
 
-def _type_name(key: Any) -> str | None:
+def _spellings(key: Any) -> list[str]:
+    """A type as it appears in the names of modules."""
     if key is None:
-        return None
-    name = key if isinstance(key, str) else "__".join(key)
-    return name.replace(" ", "_").replace("-", "_").replace(":", "_")
+        return []
+    joined = key if isinstance(key, str) else "__".join(key)
+    bracketed = key if isinstance(key, str) else "___".join(key)
+    return [joined.replace(" ", "_").replace("-", "_").replace(":", "_"), f"<{bracketed}>"]
 
 
 class _Running(threading.local):
@@ -150,8 +191,8 @@ def current(module: Any = None) -> Padding | None:
     if site is not None:
         raise StaticError(
             f"'{site.name}' belongs to a static model, but ran outside that model's forward(), so "
-            "it has no masks. Call the static model itself. Activation checkpointing must wrap the "
-            "whole call"
+            "it has no masks. Put the call inside `with isobatch.use_padding(batch):`, and with "
+            "activation checkpointing the backward pass too"
         )
     return None
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 from torch_geometric.data import Batch, Data, HeteroData
 
+from isobatch._collation.batch_factory import CLASS_LISTENERS
 from isobatch._static.batches import stores_of
 
 # Of a store's own attributes, only these are the same in every batch of a loader.
@@ -105,6 +106,7 @@ def _load(text: str) -> _Layout:
 
 def register_batch_classes() -> None:
     """PyG makes one batch class for each class of graph, when it first collates one."""
+    CLASS_LISTENERS.add(register_batch_classes)
     for base in (Data, HeteroData):
         Batch(_base_cls=base)
     for cls in Batch.__subclasses__():

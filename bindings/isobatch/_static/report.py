@@ -20,7 +20,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class StaticReport:
-    """What `check_static` found. It is true if there is no finding."""
+    """What `check_static` found. It is true if all was checked, and nothing found."""
 
     findings: tuple[Finding, ...]
     """In the order in which the model runs. Later ones may follow from the first."""
@@ -30,18 +30,18 @@ class StaticReport:
 
     @property
     def ok(self) -> bool:
-        return not self.findings
+        return not self.findings and not self.notes
 
     def __bool__(self) -> bool:
         return self.ok
 
     def __str__(self) -> str:
         batches = f"{self.num_batches} batch{'' if self.num_batches == 1 else 'es'}"
-        verdict = (
-            f"The model is static: no fault in {batches}."
-            if self.ok
-            else "The model is not static."
-        )
+        verdict = f"The model is static: no fault in {batches}."
+        if not self.ok:
+            verdict = (
+                f"The model {'is not static' if self.findings else 'could not be checked in full'}."
+            )
         return "\n".join(
             [verdict, *map(str, self.findings), *(f"Note: {note}." for note in self.notes)]
         )

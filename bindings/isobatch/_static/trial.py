@@ -125,8 +125,8 @@ class Trial:
         ours, theirs = self.padded.outputs, self.plain.outputs
         if self.plain.watch.random:
             self.notes.append(
-                f"'{self.plain.watch.random[0] or 'the model'}' draws random numbers other than "
-                f"dropout's, so results were not compared in {self._mode()} mode"
+                f"'{self.plain.watch.random[0] or 'the model'}' makes random choices that cannot be turned "
+                f"off, so results were not compared in {self._mode()} mode"
             )
             return
         if not theirs:
@@ -168,7 +168,10 @@ class Trial:
         bad = self.padded.watch.first_bad_gradient
         if bad is not None and self.plain.watch.first_bad_gradient is None:
             cause = f"gives padding a gradient that is not finite, in {bad[1]}"
-            fix = "mask before that operation; for distances, use isobatch.nn.edge_length"
+            fix = (
+                "mask before that operation. For distances, use isobatch.nn.edge_length. Padding "
+                "graphs can be empty, so clamp a count before you divide by it"
+            )
             yield self._finding(bad[0], "gradient", cause, fix)
             return
         # A gradient that cancels, like that of a bias before a norm, is all rounding.

@@ -96,6 +96,8 @@ def refusal(module: torch.nn.Module) -> str | None:
     """What is wrong with the module itself, and the remedy."""
     if isinstance(module, torch.jit.ScriptModule):
         return "is TorchScript, which cannot be changed. Convert the Python module"
+    if "_orig_mod" in module._modules:
+        return "is compiled. Call make_static first, and compile its result"
     if isinstance(module, _LazyNormBase):
         return "is lazy. Run the model once before you convert it"
     if isinstance(module, torch.nn.SyncBatchNorm):

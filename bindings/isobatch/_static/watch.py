@@ -9,15 +9,31 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torch import Tensor
 from torch.nn import Module, functional
+from torch.nn.parameter import is_lazy
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch_geometric.data import Data, HeteroData
 
 from isobatch._static.batches import stores_of
+from isobatch.nn._propagation import is_plain_reduction
 
 _DROPOUTS = {getattr(functional, name) for name in dir(functional) if "dropout" in name}
 _READS = (Tensor.tolist, Tensor.numpy, Tensor.__array__)
+# PyG's extensions do not tag their operators.
+_SEARCHES = {"isobatch::neighbors"} | {
+    f"{library}::{name}"
+    for library in ("torch_cluster", "pyg")
+    for name in ("knn", "radius", "fps")
+}
+_NOISE = (
+    "aten::rand",
+    "aten::randn",
+    "aten::rand_like",
+    "aten::randn_like",
+    "aten::normal_",
+    "aten::uniform_",
+)
 
 
 def tensors_in(value: Any) -> list[Tensor]:
@@ -28,7 +44,7 @@ def tensors_in(value: Any) -> list[Tensor]:
         if isinstance(leaf, Data | HeteroData):
             fields = [dict(store._mapping) for store in stores_of(leaf).values()]
             found += [x for x in tensors_in(fields) if x.is_floating_point()]
-        elif isinstance(leaf, Tensor) and leaf.layout == torch.strided:
+        elif isinstance(leaf, Tensor) and not is_lazy(leaf) and leaf.layout == torch.strided:
             found.append(leaf)
     return found
 
@@ -73,7 +89,7 @@ def _code_at_fault() -> tuple[str | None, str]:
 
 
 class Watch:
-    """While it is active, dropout keeps everything, so that runs of different shapes can agree."""
+    """While it is active, dropout is off and noise is constant, so that two shapes can agree."""
 
     def __init__(self, model: Module) -> None:
         self.calls: list[Call] = []
@@ -82,6 +98,7 @@ class Watch:
         self.first_bad_gradient: tuple[Place, str] | None = None
         self.running: list[Call] = []
         self.function: Any = None
+        self.is_paused = False
         self._model = model
         self._time = 0
 
@@ -89,6 +106,8 @@ class Watch:
     def active(self) -> Iterator[None]:
         with ExitStack() as stack:
             for name, module in self._model.named_modules():
+                if name.endswith("aggr_module") and is_plain_reduction(module):
+                    continue  # A hook would keep its layer from the fused kernel.
                 stack.enter_context(
                     module.register_forward_pre_hook(self._enter(name), with_kwargs=True)
                 )
@@ -121,9 +140,11 @@ class Watch:
         place = self.place()
 
         def hook(given: Any, received: Any) -> None:
+            self.is_paused = True  # The model itself may be taking a gradient.
             is_finite = [
                 all(x.isfinite().all() for x in tensors_in(xs)) for xs in (received, given)
             ]
+            self.is_paused = False
             if self.first_bad_gradient is None and is_finite == [True, False]:
                 self.first_bad_gradient = place, function
 
@@ -143,7 +164,8 @@ class _Functions(TorchFunctionMode):
         if function in _DROPOUTS:
             return args[0] if args else kwargs["input"]
         name = getattr(function, "__name__", str(function))
-        if function in _READS:
+        splits_by_tensor = name == "tensor_split" and len(tensors_in([args, kwargs])) > 1
+        if function in _READS or splits_by_tensor:
             watch.events.append(Event(watch.place(), "synchronisation", name))
         watch.function = name, args, kwargs
         result = function(*args, **kwargs)
@@ -160,7 +182,7 @@ def _has_dynamic_shape(op: Any, args: Any, kwargs: Any) -> bool:
         return has_mask and (name.startswith("aten::index.") or args[2].numel() > 1)
     if name.startswith("aten::repeat_interleave"):
         return kwargs.get("output_size") is None
-    return name == "isobatch::neighbors" or torch.Tag.dynamic_output_shape in op.tags
+    return name in _SEARCHES or torch.Tag.dynamic_output_shape in op.tags
 
 
 class _Operators(TorchDispatchMode):
@@ -170,17 +192,25 @@ class _Operators(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, watch = kwargs or {}, self.watch
-        if (
-            torch.Tag.nondeterministic_seeded in op.tags
-            and "attention" not in op.name()
-            and "rnn" not in op.name()
-        ):
+        if watch.is_paused:
+            return op(*args, **kwargs)
+        if op.name().partition(".")[0] in _NOISE:
+            return op(*args, **kwargs).fill_(0.5)
+        if _is_random(op, watch.function):
             watch.random.append(watch.place().module)
         elif _has_dynamic_shape(op, args, kwargs):
             watch.events.append(Event(watch.place(), "shape", op.name()))
         elif torch.Tag.data_dependent_output in op.tags and not _only_validates(watch.function):
             watch.events.append(Event(watch.place(), "synchronisation", watch.function[0]))
         return op(*args, **kwargs)
+
+
+def _is_random(op: Any, call: Any) -> bool:
+    """Attention and recurrent operators have the tag for their dropout, which is off."""
+    if "rrelu" in op.name():
+        return bool(call[2].get("training"))
+    has_dropout = "attention" in op.name() or "rnn" in op.name()
+    return torch.Tag.nondeterministic_seeded in op.tags and not has_dropout
 
 
 def _only_validates(call: Any) -> bool:

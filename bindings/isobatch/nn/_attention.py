@@ -122,9 +122,7 @@ class GATConv(pyg.GATConv):
     # edge_updater_type: (alpha: OptPairTensor, edge_attr: OptTensor)
     # propagate_type: (x: OptPairTensor, alpha: Tensor)
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        _propagation.use_native_aggregation(self)
+    __init__ = _propagation.with_native_aggregation(pyg.GATConv)
 
     def forward(
         self,
@@ -158,9 +156,7 @@ class GATv2Conv(pyg.GATv2Conv):
     # edge_updater_type: (x: PairTensor, edge_attr: OptTensor)
     # propagate_type: (x: PairTensor, alpha: Tensor)
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        _propagation.use_native_aggregation(self)
+    __init__ = _propagation.with_native_aggregation(pyg.GATv2Conv)
 
     def forward(
         self,

@@ -1,5 +1,6 @@
 """Norms over a whole batch. Outside a static model, `mask=` gives the real rows."""
 
+from functools import wraps
 from typing import Any
 
 import torch
@@ -22,6 +23,11 @@ def _step(norm: Any, active: Tensor) -> Tensor:
         if norm.momentum is None
         else share * norm.momentum
     )
+
+
+def _call(norm: Any, x: Tensor, mask: Tensor | None) -> Tensor:
+    """The inner norm may be one that takes no mask."""
+    return norm(x) if mask is None else norm(x, mask=mask)
 
 
 class MaskedBatchNorm(torch.nn.modules.batchnorm._BatchNorm):
@@ -73,6 +79,7 @@ class BatchNorm3d(MaskedBatchNorm, torch.nn.BatchNorm3d):
 class BatchNorm(pyg.BatchNorm):
     """PyG's `BatchNorm`, over real rows."""
 
+    @wraps(pyg.BatchNorm.__init__)
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.module.__class__ = BatchNorm1d
@@ -80,25 +87,26 @@ class BatchNorm(pyg.BatchNorm):
     def forward(self, x: Tensor, *, mask: Tensor | None = None) -> Tensor:
         norm = self.module
         if not (self.allow_single_element and norm.training):
-            return norm(x, mask=mask)
-        mask = mask_for(norm, x.shape[0], mask)
+            return _call(norm, x, mask)
+        given, mask = mask, mask_for(norm, x.shape[0], mask)
         if mask is None and x.shape[0] > 1:
             return norm(x)
         statistics = norm.running_mean.clone(), norm.running_var.clone()
         alone = functional.batch_norm(x, *statistics, norm.weight, norm.bias, False, 0.0, norm.eps)
-        return alone if mask is None else torch.where(mask.sum() > 1, norm(x, mask=mask), alone)
+        return alone if mask is None else torch.where(mask.sum() > 1, _call(norm, x, given), alone)
 
 
 class DiffGroupNorm(pyg.DiffGroupNorm):
     """PyG's `DiffGroupNorm`, over real rows."""
 
+    @wraps(pyg.DiffGroupNorm.__init__)
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.norm.__class__ = BatchNorm1d
 
     def forward(self, x: Tensor, *, mask: Tensor | None = None) -> Tensor:
         shares = self.lin(x).softmax(-1)
-        grouped = self.norm((shares[:, :, None] * x[:, None]).flatten(1), mask=mask)
+        grouped = _call(self.norm, (shares[:, :, None] * x[:, None]).flatten(1), mask)
         return x + self.lamda * grouped.unflatten(1, (self.groups, -1)).sum(1)
 
 

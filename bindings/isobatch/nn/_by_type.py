@@ -32,6 +32,7 @@ class HeteroLinear(pyg.HeteroLinear):
     """PyG's `HeteroLinear` at a fixed shape. `type_vec` need never be sorted."""
 
     def forward(self, x: Tensor, type_vec: Tensor) -> Tensor:
+        type_vec = type_vec.to(x.device)
         return _linear_by_type(x, with_valid_padding(self, type_vec), self.weight, self.bias)
 
 
@@ -54,9 +55,7 @@ class HeteroLayerNorm(pyg.HeteroLayerNorm):
 class MFConv(pyg.MFConv):
     """PyG's `MFConv` at a fixed shape."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        _propagation.use_native_aggregation(self)
+    __init__ = _propagation.with_native_aggregation(pyg.MFConv)
 
     def forward(self, x: Any, edge_index: Any, size: tuple[int, int] | None = None) -> Tensor:
         if not _loops.is_edge_list(edge_index):

@@ -39,9 +39,7 @@ class GCNConv(pyg.GCNConv):
     # PyG reads this signature.
     # propagate_type: (x: Tensor, edge_weight: OptTensor)
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        _propagation.use_native_aggregation(self)
+    __init__ = _propagation.with_native_aggregation(pyg.GCNConv)
 
     def forward(self, x: Tensor, edge_index: Any, edge_weight: Tensor | None = None) -> Tensor:
         if not isinstance(x, Tensor) or not _loops.is_edge_list(edge_index):
@@ -88,9 +86,7 @@ class ClusterGCNConv(pyg.ClusterGCNConv):
     # PyG reads this signature.
     # propagate_type: (x: Tensor, edge_weight: OptTensor)
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        _propagation.use_native_aggregation(self)
+    __init__ = _propagation.with_native_aggregation(pyg.ClusterGCNConv)
 
     def forward(self, x: Tensor, edge_index: Any) -> Tensor:
         if not _loops.is_edge_list(edge_index):

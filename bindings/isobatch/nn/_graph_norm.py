@@ -17,7 +17,9 @@ def _graphs(
     """A `batch` and a size under which padding rows share no graph with real ones."""
     if batch is not None and mask is None:
         padding = current(norm)
-        return batch, padding.num_graphs if size is None and padding is not None else size
+        if padding is None:
+            return batch, size
+        return padding.isolate(site_of(norm), batch, padding.num_graphs if size is None else size)
     mask = mask_for(norm, x.shape[0], mask)
     if mask is None:
         return None, size
@@ -141,20 +143,28 @@ class InstanceNorm(pyg.InstanceNorm):
             out = centred / (variance + self.eps).sqrt().index_select(0, index)
             if self.track_running_stats:
                 sizes = sizes_of(index.long(), size)[:size]
-                self._track(mean, variance, sizes, batch is None or mask is not None)
+                self._track(mean, variance, sizes, batch, index is not batch)
         out = out.to(x.dtype)
         return out if self.weight is None else out * self.weight + self.bias
 
     @torch.no_grad()
-    def _track(self, mean: Tensor, variance: Tensor, sizes: Tensor, ends_in_padding: bool) -> None:
+    def _track(
+        self,
+        mean: Tensor,
+        variance: Tensor,
+        sizes: Tensor,
+        batch: Tensor | None,
+        ends_in_padding: bool,
+    ) -> None:
         padding = current()
+        owner = None if padding is None else padding.owner_of(batch)
         if ends_in_padding:
             graphs = positions(sizes.shape[0], sizes)
             real = (
                 graphs <= graphs.masked_fill((sizes == 0) | (graphs == len(graphs) - 1), -1).max()
             )
-        elif padding is not None and site_of(self).level is not None:
-            real = padding.graphs_mask[: sizes.shape[0]]
+        elif owner is not None and owner.graphs is not None:
+            real = owner.graphs[: sizes.shape[0]]
         else:
             real = torch.ones_like(sizes, dtype=torch.bool)
         unbiased = variance * (sizes.to(variance.dtype) / (sizes - 1).clamp(min=1))[:, None]

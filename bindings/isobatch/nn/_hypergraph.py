@@ -1,7 +1,5 @@
 """Convolution from nodes to hyperedges and back."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -18,9 +16,7 @@ class HypergraphConv(pyg.HypergraphConv):
     """PyG's `HypergraphConv`. Its shapes are static if `num_edges`, `hyperedge_weight` or
     `hyperedge_attr` tells the number of hyperedges, and always in a static model."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        _propagation.use_native_aggregation(self)
+    __init__ = _propagation.with_native_aggregation(pyg.HypergraphConv)
 
     def forward(
         self,

@@ -1,6 +1,7 @@
 """Helpers that keep padding out of losses and gradients."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -39,6 +40,8 @@ def masked_loss(
     leading axes: rows, or single labels.
     """
     op = "masked_loss"
+    if isinstance(criterion, partial) and not criterion.args:
+        criterion, options = criterion.func, {**criterion.keywords, **options}
     if mask.dim() > 1 and not target.is_floating_point() and input.dim() > target.dim():
         input, target, mask = (
             input.flatten(0, mask.dim() - 1),

@@ -21,7 +21,8 @@ class _Points(NamedTuple):
 
 def _points(x: Tensor, batch: Tensor | None, mask: Tensor | None) -> _Points:
     x = x.detach() if x.is_floating_point() else x.double()
-    batch = None if batch is None else _rows.as_index(batch).to(x.device)
+    batch = None if batch is None else _rows.as_index(batch)
+    batch = batch if batch is None or batch.device == x.device else batch.to(x.device)
     return _Points(x[:, None] if x.dim() == 1 else x, batch, mask)
 
 
@@ -30,7 +31,8 @@ def _without_padding(points: _Points, padding: Padding, op: str) -> _Points:
     if batch is None:
         real = padding.mask_of(padding.site(op), x.shape[0], prefer_nodes=True)
     else:
-        real = padding.graphs_mask[batch]
+        real = padding.rows_of(padding.site(op), batch)
+        real = padding.graphs_mask[batch] if real is None else real
     if real is None:
         real = x.new_ones(x.shape[0], dtype=torch.bool)
     return _Points(x, batch, real if mask is None else real & mask, real)
@@ -60,9 +62,11 @@ def _search(
     loop: bool = True,
     flow: str = "target_to_source",
 ) -> Any:
-    padding = current()
+    padding, signature = current(), None
     if padding is not None:
-        is_graph = x is y
+        is_graph, owner = x is y, padding.owner_of(x.batch)
+        if owner is not None and x.batch is y.batch and x.mask is y.mask is None and r is None:
+            signature = (k, loop, padding.position_of(owner))
         x = _without_padding(x, padding, op)
         y = x if is_graph else _without_padding(y, padding, op)
         batch_size = batch_size or padding.num_graphs
@@ -84,7 +88,7 @@ def _search(
             edge_index = torch.stack(
                 [_onto_padding(op, edge_index[i], used, sides[i].real) for i in (0, 1)]
             )
-        padding.add(Level(op, None, used, None, edge_index))
+        padding.add(Level(op, None, used, None, edge_index, signature))
         return (edge_index, used) if static else edge_index
     if static:
         return neighbor_slots(*tensors, *options)

@@ -13,8 +13,12 @@ from isobatch.nn._reduce import reduce_along
 
 def _global_pool(op: str, reduce: str, x: Tensor, batch: Tensor | None, size: int | None) -> Tensor:
     dim, padding = -1 if x.dim() == 1 else -2, current()
+    if batch is not None and padding is not None:
+        size = padding.num_graphs if size is None else size
+        index, count = padding.isolate(padding.site(op), batch, size)
+        result = reduce_along(op, x, index, None, count, dim, reduce)
+        return result if count == size else result.narrow(dim, 0, size)
     if batch is not None:
-        size = padding.num_graphs if size is None and padding is not None else size
         return reduce_along(op, x, batch, None, size, dim, reduce)
     mask = None if padding is None else padding.mask_of(padding.site(op), x.shape[dim], True)
     if mask is None:
@@ -61,7 +65,8 @@ def to_dense_batch(
         real = padding.mask_of(padding.site("to_dense_batch"), x.shape[0], prefer_nodes=True)
         batch, size = x.new_zeros(x.shape[0], dtype=torch.int64), batch_size or 1
     else:
-        real, size = padding.graphs_mask[batch], batch_size or padding.num_graphs
+        real = padding.rows_of(padding.site("to_dense_batch"), batch)
+        size = batch_size or padding.num_graphs
     slots = x.shape[0] if max_num_nodes is None else max_num_nodes
     index = batch if real is None else torch.where(real, batch, size)
     values, mask = _to_dense(x, index, fill_value, slots, size + 1)
@@ -106,10 +111,17 @@ def _pool_x(
             raise StaticError(f"{op} needs size=, the clusters of a graph, in a static model")
         total = size * (batch_size or padding.num_graphs)
         # A padding node's cluster could be any, so it gets an extra one.
-        index = torch.where(padding.graphs_mask[batch], cluster, total)
-        if total == size * padding.num_graphs and size > 1:
+        real, owner = padding.rows_of(padding.site(op), batch), padding.owner_of(batch)
+        index = torch.where(padding.graphs_mask[batch] if real is None else real, cluster, total)
+        if (
+            owner is not None
+            and owner.graphs is not None
+            and total == size * len(owner.graphs)
+            and size > 1
+        ):
+            clusters = owner.graphs[:, None].expand(-1, size).flatten()
             padding.add(
-                Level("cluster", None, padding.graphs_mask[:, None].expand(-1, size).flatten())
+                Level("cluster", None, clusters, signature=("cluster", padding.position_of(owner)))
             )
         return reduce_along(op, x, index, None, total + 1, 0, reduce)[:total], None
     if size is not None:

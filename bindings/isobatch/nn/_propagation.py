@@ -1,5 +1,6 @@
 """Decides when a layer may skip `MessagePassing.propagate` for a fused operator."""
 
+from functools import wraps
 from typing import Any
 
 import torch
@@ -40,7 +41,7 @@ def fusable_reduction(layer: MessagePassing, edge_index: Any, x: Any = None) -> 
     cls = type(layer)
     if cls.aggregate is not MessagePassing.aggregate or cls.update is not MessagePassing.update:
         return None
-    return _REDUCTIONS.get(type(layer.aggr_module))
+    return _REDUCTIONS.get(type(layer.aggr_module)) if has_stock_propagate(cls) else None
 
 
 def sources_and_count(
@@ -94,3 +95,37 @@ def use_native_aggregation(layer: MessagePassing) -> None:
     name = _REDUCTIONS.get(type(layer.aggr_module))
     if name is not None:
         layer.aggr_module = getattr(aggr, f"{name.title()}Aggregation")()
+
+
+def with_native_aggregation(stock: Any) -> Any:
+    """A constructor that has the signature of the stock layer's."""
+
+    @wraps(stock.__init__)
+    def construct(layer: MessagePassing, *args: Any, **kwargs: Any) -> None:
+        stock.__init__(layer, *args, **kwargs)
+        use_native_aggregation(layer)
+
+    return construct
+
+
+def is_plain_reduction(module: torch.nn.Module) -> bool:
+    return type(module) in _REDUCTIONS
+
+
+def has_stock_propagate(cls: Any) -> bool:
+    """PyG generates a module for each class's `propagate`, unless the class has its own."""
+    module = cls.propagate.__module__
+    return module.endswith("_propagate") or module in (__name__, MessagePassing.__module__)
+
+
+class FusesMessages:
+    """For a layer whose messages are `x_j`, or `edge_weight * x_j`."""
+
+    _is_weighted: bool
+
+    def propagate(self, edge_index: Any, size: Any = None, **kwargs: Any) -> Any:
+        weight = kwargs.get("edge_weight") if self._is_weighted else None
+        out = propagate_plainly(self, edge_index, size, kwargs.get("x"), weight)
+        if out is None:
+            return super().propagate(edge_index, size=size, **kwargs)  # type: ignore[misc]
+        return out

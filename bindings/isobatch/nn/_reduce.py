@@ -34,7 +34,10 @@ def scatter(
     """
     padding = current()
     if dim_size is None and padding is not None:
-        dim_size = padding.segment_count(padding.site("scatter"), index, "dim_size")
+        site = padding.site("scatter")
+        size = padding.segment_count(site, index, "dim_size")
+        index, count = padding.isolate(site, index, size)
+        return scatter(src, index, dim, count, reduce).narrow(dim, 0, size)
     if reduce in ("mul", "any"):
         return utils.scatter(src, index, dim, dim_size, reduce)
     return reduce_along("scatter", src, index, None, dim_size, dim, reduce)

@@ -45,8 +45,11 @@ class TakesCountFromModel:
         is_open = ptr is None and (index is None or dim_size is None)
         padding = current(self) if is_open else None
         if padding is not None and index is not None:
-            dim_size = padding.segment_count(site_of(self), index, "dim_size")
-        elif padding is not None:
+            size = padding.segment_count(site_of(self), index, "dim_size")
+            index, count = padding.isolate(site_of(self), index, size)
+            out = call(x, index, None, count, dim, **kwargs)
+            return out if count == size else out.narrow(dim, 0, size)
+        if padding is not None:
             mask = padding.mask_of(site_of(self), x.shape[dim], prefer_nodes=True)
             size = dim_size or 1
             if mask is not None:

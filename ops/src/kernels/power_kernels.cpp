@@ -65,7 +65,8 @@ Block<T> power(const PowerJob<T>& job, const Block<T>& base, const Block<T>& p, 
   Block<T> result = scaled.exp();
   int ordinary = 0;
   for (int i = 0; i < kPowerBlock; ++i) {
-    result[i] = base[i] == 0 ? 0 : result[i];
+    const T exact_at_zero = base[i] == 0 ? 0 : result[i];
+    result[i] = p[i] == 1 ? base[i] : exact_at_zero;
     ordinary += is_ordinary(base[i], p[i], scaled[i]);
   }
   for (int i = 0; ordinary < kPowerBlock && i < kPowerBlock; ++i) {
@@ -100,7 +101,7 @@ void backward(const PowerJob<T>& job, const T* grad, T* grad_x, double* grad_exp
     for (int i = 0; i < kPowerBlock; ++i) {
       const T at_zero = p[i] == 1 ? given[i] : 0;
       const T inside = base[i] == 0 ? at_zero : by_x[i];
-      const T unclamped = x[i] == base[i] || __builtin_isnan(x[i]) ? inside : 0;
+      const T unclamped = x[i] <= job.min || x[i] >= job.max ? 0 : inside;
       // A value with no gradient, such as padding, passes none on even if its power is not finite.
       by_x[i] = given[i] == 0 ? 0 : unclamped;
       by_p[i] = base[i] == 0 || given[i] == 0 ? 0 : by_p[i];

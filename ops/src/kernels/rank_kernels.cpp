@@ -19,9 +19,8 @@ void count_below(const double* keys, const double* ties, int count, std::int64_t
       for (int v = 0; v < kVectors; ++v) {
         const int at = first + (v * kLanes<double>);
         const Vector<double> own = load(keys + at);
-        Mask<double> is_below = keys[j] < own;
-        if constexpr (WithTies) is_below |= (keys[j] == own) & (ties[j] < load(ties + at));
-        below[v] -= is_below;
+        below[v] -= keys[j] < own;
+        if constexpr (WithTies) below[v] -= (keys[j] == own) & (ties[j] < load(ties + at));
       }
     }
     std::memcpy(ranks + first, &below, sizeof(below));

@@ -29,15 +29,24 @@ V combine(V total, V value) {
   return total + value;
 }
 
+template <typename T, Reduction R>
+constexpr T identity() {
+  if (R == Reduction::Sum) return 0;
+  return R == Reduction::Min ? kInfinity<T> : -kInfinity<T>;
+}
+
+template <typename T, bool Weighted>
+Vector<T> weighted(Vector<T> value, const Messages<T>& messages, std::int64_t e) {
+  return Weighted ? value * messages.weight[e] : value;
+}
+
 template <typename T, Reduction R, bool Weighted>
 void reduce_as(const Messages<T>& shared, Runs runs, bool mean, T* out) {
   const Messages<T> messages = shared;  // Stores to `out` cannot alias a local copy.
   for (std::int64_t run = 0; run < runs.count; ++run, out += messages.channels) {
     const std::int64_t begin = runs.offsets[run];
     const std::int64_t end = runs.offsets[run + 1];
-    T start = 0;
-    if (R != Reduction::Sum && end > begin)
-      start = R == Reduction::Min ? kInfinity<T> : -kInfinity<T>;
+    const T start = end > begin ? identity<T, R>() : 0;
     for_each_tile<T, 8>(0, messages.channels, [&]<typename Tile>(Tile tile) {
       std::array<Vector<T>, Tile::kCount> totals;
       for (auto& total : totals) total = splat(start);
@@ -45,9 +54,7 @@ void reduce_as(const Messages<T>& shared, Runs runs, bool mean, T* out) {
         const std::int64_t e = through(runs.order, position);
         const T* row = row_of(messages, e);
         for (int v = 0; v < Tile::kCount; ++v) {
-          Vector<T> value = tile.load(row, v);
-          if constexpr (Weighted) value *= messages.weight[e];
-          totals[v] = combine<R>(totals[v], value);
+          totals[v] = combine<R>(totals[v], weighted<T, Weighted>(tile.load(row, v), messages, e));
         }
       }
       if (mean && end - begin > 1) {

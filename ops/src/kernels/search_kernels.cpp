@@ -148,8 +148,8 @@ class Walk {
  public:
   template <typename... Searches>
   explicit Walk(const GroupSearch<T>& first, const Searches&... searches)
-      : tree_(first.tree),
-        groups_{Group<T>(first), Group<T>(searches)...},
+      : groups_{Group<T>(first), Group<T>(searches)...},
+        tree_(first.tree),
         queries_{ByDotProduct ? first.centred_queries : first.queries,
                  (ByDotProduct ? searches.centred_queries : searches.queries)...} {}
 
@@ -228,8 +228,8 @@ class Walk {
     for (int g = 0; g < Groups; ++g) groups_[g].see(first, totals[g]);
   }
 
-  TreeView<T> tree_;
   std::array<Group<T>, Groups> groups_;
+  TreeView<T> tree_;
   const T* queries_[Groups];  // NOLINT(modernize-avoid-c-arrays)
 };
 

@@ -20,7 +20,7 @@ struct PowerMeanGradients {
   Array p;
 };
 
-/// A power of 0 passes no gradient on, unless its exponent is 1.
+/// A base at or beyond a bound passes no gradient on. Nor does 0, unless its exponent is 1.
 [[nodiscard]] PowerMeanGradients power_mean_backward(const ArrayView& grad, const ArrayView& x,
                                                      const Segments& segments, const ArrayView& p,
                                                      Clamp clamp = {});

@@ -1,0 +1,97 @@
+"""Copies a tree of modules that goes on sharing the original's parameters and buffers."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Mapping
+from functools import partial
+from types import CellType, FunctionType, MethodType
+from typing import Any
+
+from torch.nn import Module
+from torch.nn.parameter import UninitializedParameter
+
+
+def _is_lazy(module: Module) -> bool:
+    return any(isinstance(p, UninitializedParameter) for p in module._parameters.values())
+
+
+def clone(module: Module, cls: type | None = None) -> Any:
+    """It shares the dictionaries of parameters and buffers, so both see every later change."""
+    result: Any = object.__new__(cls or type(module))
+    # A lazy module's hook removes itself, and must then be gone from both.
+    owns_hooks = not _is_lazy(module)
+    for key, value in vars(module).items():
+        is_own = key == "_modules" or ("hook" in key and isinstance(value, dict) and owns_hooks)
+        vars(result)[key] = value.copy() if is_own else value
+    vars(result).pop("_compiled_call_impl", None)
+    return result
+
+
+class _Redirection:
+    """Exchanges the original modules for their clones, wherever an attribute holds them."""
+
+    def __init__(self, clones: dict[int, Any], functions: Mapping[Any, Any]) -> None:
+        self.clones, self.functions = clones, functions
+        self._open: set[int] = set()
+
+    def __call__(self, value: Any) -> Any:
+        if isinstance(value, Module) or id(value) in self._open:
+            return self.clones.get(id(value), value)
+        self._open.add(id(value))
+        try:
+            return self._rebuild(value)
+        finally:
+            self._open.remove(id(value))
+
+    def _each(self, values: Any) -> list[Any] | None:
+        """None if nothing changes."""
+        new = [self(value) for value in values]
+        return new if any(a is not b for a, b in zip(values, new, strict=True)) else None
+
+    def _rebuild(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is MethodType and id(value.__self__) in self.clones:
+            owner, name = self.clones[id(value.__self__)], value.__func__.__name__
+            is_method = getattr(type(value.__self__), name, None) is value.__func__
+            return MethodType(getattr(type(owner), name) if is_method else value.__func__, owner)
+        if kind in (list, tuple) and (new := self._each(value)):
+            return kind(new)
+        if kind in (dict, OrderedDict) and (new := self._each(value.values())):
+            return kind(zip(value, new, strict=True))
+        if kind is partial and (new := self._each([value.func, value.args, value.keywords])):
+            return partial(new[0], *new[1], **new[2])
+        if kind is FunctionType:
+            return self.functions.get(value) or self._rebuild_closure(value)
+        return value
+
+    def _rebuild_closure(self, function: FunctionType) -> FunctionType:
+        cells = function.__closure__ or ()
+        new = [self._cell(cell) for cell in cells]
+        if all(a is b for a, b in zip(cells, new, strict=True)):
+            return function
+        defaults = function.__defaults__
+        result = FunctionType(function.__code__, function.__globals__, None, defaults, tuple(new))
+        result.__kwdefaults__ = function.__kwdefaults__
+        return result
+
+    def _cell(self, cell: CellType) -> CellType:
+        try:
+            held = cell.cell_contents
+        except ValueError:
+            return cell
+        # A container stays itself, since the closure may be there to fill it.
+        new = held if isinstance(held, list | dict) else self(held)
+        return cell if new is held else CellType(new)
+
+
+def clone_tree(
+    model: Module, make: Callable[[Module], Any] = clone, functions: Mapping[Any, Any] | None = None
+) -> Any:
+    """`make` clones one module, and `functions` maps those that attributes hold to others."""
+    clones = {id(module): make(module) for module in model.modules()}
+    redirect = _Redirection(clones, functions or {})
+    for result in clones.values():
+        state, keeps_hooks = vars(result), _is_lazy(result)
+        for key in state.keys() - {"_parameters", "_buffers"}:
+            if not (keeps_hooks and "hook" in key):
+                state[key] = redirect(state[key])
+    return clones[id(model)]
