@@ -41,7 +41,7 @@ class Site(NamedTuple):
     name: str
     level: Any = INFER
     types: tuple[str, ...] = ()
-    """The parts of its name, among which `to_hetero` and `HeteroConv` put a node or an edge type."""
+    """The parts of its name, among which `to_hetero` and `HeteroConv` put types."""
     may_see_sources: bool = True
     """False inside PyG's own layers, which normalise only edges and their targets."""
 
@@ -106,17 +106,19 @@ class Padding:
         labels = [level.label() for level in found]
         if len(set(labels)) < len(labels):
             raise StaticError(
-                f"{start}, which could be any of {labels}, from several batches or searches. Convert "
-                "the part that takes one batch and call it for each, or give the searches different k"
+                f"{start}, which could be any of {labels}, from several batches or searches. "
+                "Convert the part that takes one batch and call it for each, or give the searches "
+                "different k"
             )
         if found:
             raise StaticError(
-                f"{start}, which could be any of {labels}. If it is always the same, say which with "
-                f"make_static(model, {entry}...}}). Otherwise use budgets that differ"
+                f"{start}, which could be any of {labels}. If it is always the same, say which "
+                f"with make_static(model, {entry}...}}). Otherwise use budgets that differ"
             )
         raise StaticError(
             f"{start}, but the batch has {self._sizes()}. If each node, say, has 3 rows in a row, "
-            f"use make_static(model, {entry}('node', 3)}}). If they hold no padding, use {entry}None}}"
+            f"use make_static(model, {entry}('node', 3)}}). If they hold no padding, "
+            f"use {entry}None}}"
         )
 
     def rows_of(self, site: Site, index: Tensor) -> Tensor | None:

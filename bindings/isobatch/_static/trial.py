@@ -125,8 +125,8 @@ class Trial:
         ours, theirs = self.padded.outputs, self.plain.outputs
         if self.plain.watch.random:
             self.notes.append(
-                f"'{self.plain.watch.random[0] or 'the model'}' makes random choices that cannot be turned "
-                f"off, so results were not compared in {self._mode()} mode"
+                f"'{self.plain.watch.random[0] or 'the model'}' makes random choices that "
+                f"cannot be turned off, so results were not compared in {self._mode()} mode"
             )
             return
         if not theirs:

@@ -79,7 +79,7 @@ class BatchNorm3d(MaskedBatchNorm, torch.nn.BatchNorm3d):
 class BatchNorm(pyg.BatchNorm):
     """PyG's `BatchNorm`, over real rows."""
 
-    @wraps(pyg.BatchNorm.__init__)
+    @wraps(pyg.BatchNorm.__init__)  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.module.__class__ = BatchNorm1d
@@ -99,7 +99,7 @@ class BatchNorm(pyg.BatchNorm):
 class DiffGroupNorm(pyg.DiffGroupNorm):
     """PyG's `DiffGroupNorm`, over real rows."""
 
-    @wraps(pyg.DiffGroupNorm.__init__)
+    @wraps(pyg.DiffGroupNorm.__init__)  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.norm.__class__ = BatchNorm1d

@@ -41,7 +41,8 @@ def masked_loss(
     """
     op = "masked_loss"
     if isinstance(criterion, partial) and not criterion.args:
-        criterion, options = criterion.func, {**criterion.keywords, **options}
+        options = {**criterion.keywords, **options}
+        criterion = criterion.func
     if mask.dim() > 1 and not target.is_floating_point() and input.dim() > target.dim():
         input, target, mask = (
             input.flatten(0, mask.dim() - 1),
