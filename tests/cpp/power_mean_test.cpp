@@ -98,11 +98,13 @@ TEST(PowerMean, HasFiniteGradientsAtZero) {
   const Integers ptr{0, 2};
   const Tensor zeros({2, 1});
   for (const double p : {2.0, 0.5, 3.0, 1.0}) {
-    expect_results(
-        [&](DType dtype) {
-          return run({{1, 1}, {1}}, zeros, Segments::by_ptr(ptr), {{1}, {p}}, {0, 100}, dtype);
-        },
-        {Tensor({1, 1}), {{2, 1}, Reals(2, p == 1 ? 0.5 : 0)}, Tensor({1})});
+    for (const double min : {-1.0, 0.0}) {
+      expect_results(
+          [&](DType dtype) {
+            return run({{1, 1}, {1}}, zeros, Segments::by_ptr(ptr), {{1}, {p}}, {min, 100}, dtype);
+          },
+          {Tensor({1, 1}), {{2, 1}, Reals(2, p == 1 && min < 0 ? 0.5 : 0)}, Tensor({1})});
+    }
   }
 }
 
