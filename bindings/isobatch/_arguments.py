@@ -7,7 +7,10 @@ from collections.abc import Iterable
 from enum import Enum
 from typing import Any
 
-_INT64 = range(-(2**63), 2**63)
+
+def _fits_int64(value: int) -> bool:
+    # Not `in range(...)`, which older versions of torch.compile try to unroll.
+    return -(2**63) <= value < 2**63
 
 
 def count(name: str, value: Any, least: int = 0) -> int:
@@ -19,7 +22,7 @@ def count(name: str, value: Any, least: int = 0) -> int:
         raise TypeError(f"{name} must be an integer, not {value!r}") from None
     if result < least:
         raise ValueError(f"{name} must be at least {least}, not {result}")
-    if result not in _INT64:
+    if not _fits_int64(result):
         raise ValueError(f"{name} is {result}, which is too large to allocate")
     return result
 
@@ -36,7 +39,7 @@ def pad_value(name: str, value: Any) -> int | float:
         value = value.item()
     if not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a number, not {value!r}")
-    if isinstance(value, numbers.Integral) and int(value) in _INT64:
+    if isinstance(value, numbers.Integral) and _fits_int64(int(value)):
         return int(value)
     return float(value)
 
