@@ -187,6 +187,8 @@ def test_compiles_once_with_the_native_kernels(backend):
 
 @pytest.mark.parametrize("strict", [False, True])
 def test_export_is_static_and_holds_only_pytorch_operators(strict):
+    if strict and torch.__version__ < "2.8":
+        pytest.skip("a strict export cannot be told from torch.compile")
     program = torch.export.export(AllSamples(), (all_inputs(),), strict=strict)
     assert not program.range_constraints
     assert not [node for node in program.graph.nodes if "isobatch" in str(node.target)]
