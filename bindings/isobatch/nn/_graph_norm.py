@@ -42,8 +42,7 @@ class GraphNorm(pyg.GraphNorm):
         *,
         mask: Tensor | None = None,
     ) -> Tensor:
-        out: Tensor = super().forward(x, *_graphs(self, x, batch, batch_size, mask))
-        return out
+        return super().forward(x, *_graphs(self, x, batch, batch_size, mask))
 
 
 class GraphSizeNorm(pyg.GraphSizeNorm):
@@ -57,8 +56,7 @@ class GraphSizeNorm(pyg.GraphSizeNorm):
         *,
         mask: Tensor | None = None,
     ) -> Tensor:
-        out: Tensor = super().forward(x, *_graphs(self, x, batch, batch_size, mask))
-        return out
+        return super().forward(x, *_graphs(self, x, batch, batch_size, mask))
 
 
 class PairNorm(pyg.PairNorm):
@@ -72,8 +70,7 @@ class PairNorm(pyg.PairNorm):
         *,
         mask: Tensor | None = None,
     ) -> Tensor:
-        out: Tensor = super().forward(x, *_graphs(self, x, batch, batch_size, mask))
-        return out
+        return super().forward(x, *_graphs(self, x, batch, batch_size, mask))
 
 
 class MeanSubtractionNorm(pyg.MeanSubtractionNorm):
@@ -87,8 +84,7 @@ class MeanSubtractionNorm(pyg.MeanSubtractionNorm):
         *,
         mask: Tensor | None = None,
     ) -> Tensor:
-        out: Tensor = super().forward(x, *_graphs(self, x, batch, dim_size, mask))
-        return out
+        return super().forward(x, *_graphs(self, x, batch, dim_size, mask))
 
 
 class LayerNorm(pyg.LayerNorm):
@@ -102,14 +98,11 @@ class LayerNorm(pyg.LayerNorm):
         *,
         mask: Tensor | None = None,
     ) -> Tensor:
-        out: Tensor
         if self.mode == "graph" and batch is not None:
-            out = super().forward(x, *_graphs(self, x, batch, batch_size, mask))
-            return out
+            return super().forward(x, *_graphs(self, x, batch, batch_size, mask))
         mask = mask_for(self, x.shape[0], mask) if self.mode == "graph" else None
         if mask is None:
-            out = super().forward(x)
-            return out
+            return super().forward(x)
         # Without a batch, PyG adds its epsilon to the deviation and not to the variance.
         centred = widened(x) - masked_mean(widened(x), mask)
         centred = centred.masked_fill(~mask.view(-1, *[1] * (x.dim() - 1)), 0)

@@ -10,6 +10,7 @@ from torch_geometric.nn import MessagePassing
 from torch_geometric.nn import aggr as pyg
 
 from isobatch.nn import aggr
+from isobatch.nn._loops import is_edge_list
 from isobatch.nn._reduce import gather_reduce
 
 _REDUCTIONS = {
@@ -33,7 +34,7 @@ def fusable_reduction(layer: MessagePassing, edge_index: Any, x: Any = None) -> 
         or layer.aggr_module._forward_hooks
         or layer.aggr_module._forward_pre_hooks
     )
-    if is_observed or not isinstance(edge_index, Tensor) or edge_index.layout != torch.strided:
+    if is_observed or not is_edge_list(edge_index):
         return None
     # Against the flow, PyG's two versions of `propagate` read a pair in different orders.
     if layer.flow != "source_to_target" and isinstance(x, (tuple, list)) and x[0] is not x[1]:
