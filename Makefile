@@ -2,10 +2,15 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
+JOBS := $(shell getconf _NPROCESSORS_ONLN)
+# With ccache, the C++ tests and the Python module share the libraries' object files.
+export CMAKE_CXX_COMPILER_LAUNCHER ?= $(shell command -v ccache)
+export CCACHE_BASEDIR ?= $(CURDIR)
 
 CMAKE_FLAGS := -G Ninja -DISOBATCH_PYTHON_PREFIXES=ON -DPython_EXECUTABLE=$(BIN)/python
-CXX_SOURCES := $(shell find core loaders ops bindings tests benchmarks examples -name '*.[ch]pp')
-NATIVE_INPUTS := $(shell find core loaders ops bindings/src cmake -type f) CMakeLists.txt bindings/CMakeLists.txt
+LIBRARIES := $(patsubst %/include,%,$(wildcard */include))
+CXX_SOURCES := $(shell find $(LIBRARIES) bindings tests benchmarks examples -name '*.[ch]pp')
+NATIVE_INPUTS := $(shell find $(LIBRARIES) bindings/src cmake -type f) CMakeLists.txt bindings/CMakeLists.txt
 
 .PHONY: setup demo test test-cpp test-python test-install bench lint tidy sanitize format clean
 
@@ -35,10 +40,10 @@ test: test-cpp test-python
 
 test-cpp: build/release/build.ninja
 	$(BIN)/cmake --build build/release
-	$(BIN)/ctest --test-dir build/release --output-on-failure
+	$(BIN)/ctest --test-dir build/release --output-on-failure --parallel $(JOBS)
 
 test-python: setup
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4
 
 test-install: .venv/.dependencies
 	$(BIN)/python tests/install/check_installs.py
@@ -59,13 +64,13 @@ tidy: .venv/.linters
 	$(BIN)/cmake -B build/tidy $(CMAKE_FLAGS) -DISOBATCH_BUILD_PYTHON=ON \
 	    -DISOBATCH_BUILD_BENCHMARKS=ON -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
 	printf '%s\n' $(filter %.cpp,$(CXX_SOURCES)) | \
-	    xargs -P $$(getconf _NPROCESSORS_ONLN) -n 1 $(BIN)/clang-tidy --quiet -p build/tidy
+	    xargs -P $(JOBS) -n 1 $(BIN)/clang-tidy --quiet -p build/tidy
 
 sanitize: .venv/.dependencies
 	$(BIN)/cmake -B build/sanitize $(CMAKE_FLAGS) -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS=-O1 \
 	    -DISOBATCH_SANITIZE=address,undefined -DISOBATCH_WERROR=ON
 	$(BIN)/cmake --build build/sanitize
-	$(BIN)/ctest --test-dir build/sanitize --output-on-failure
+	$(BIN)/ctest --test-dir build/sanitize --output-on-failure --parallel $(JOBS)
 
 format: .venv/.linters
 	$(BIN)/clang-format -i $(CXX_SOURCES)

@@ -4,6 +4,7 @@ The environments borrow PyTorch and PyG from this one, because those take gigaby
 see its isobatch, nor its oneTBB.
 """
 
+import os
 import subprocess
 import sys
 import sysconfig
@@ -33,7 +34,9 @@ if maps.exists():
 
 
 def run(*command, cwd):
-    subprocess.run([str(part) for part in command], cwd=cwd, check=True)
+    # This checks the packaging. The other tests run the optimised build, which takes far longer.
+    environment = {**os.environ, "SKBUILD_CMAKE_BUILD_TYPE": "None"}
+    subprocess.run([str(part) for part in command], cwd=cwd, env=environment, check=True)
 
 
 def check(name, requirement, work):
