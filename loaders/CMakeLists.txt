@@ -10,6 +10,13 @@ isobatch_add_library(
   src/planner.cpp
   src/prefetcher.cpp
   src/samplers.cpp
+  src/sampling/adjacency.cpp
+  src/sampling/neighbor_sampler.cpp
+  src/sampling/sample.cpp
+  src/sampling/sample_arrays.cpp
+  src/sampling/sample_trim.cpp
+  src/sampling/sample_writer.cpp
+  src/sampling/sources.cpp
   src/sorted_packer.cpp
   src/tight_pack.cpp
   src/trim.cpp

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "padding.hpp"
+
 namespace isobatch {
 
 BatchLayout::BatchLayout(const GraphTable& table, std::span<const std::int64_t> graphs,
@@ -47,10 +49,8 @@ std::span<std::int64_t> BatchLayout::spare_starts(int dimension) {
 void BatchLayout::split_evenly(int dimension, std::int64_t spare) {
   const auto bounds = spare_starts(dimension);
   const std::int64_t slots = std::ssize(bounds) - 1;
-  const std::int64_t share = spare / slots;
-  const std::int64_t first_larger = slots - (spare % slots);
   for (std::int64_t slot = 0; slot < slots; ++slot) {
-    bounds[slot + 1] = bounds[slot] + share + (slot >= first_larger ? 1 : 0);
+    bounds[slot + 1] = bounds[slot] + spare_share(spare, slot, slots);
   }
 }
 

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <limits>
 #include <type_traits>
 #include <utility>
 
 #include "index_values.hpp"
 #include "isobatch/core/machine.hpp"
+#include "padding.hpp"
 
 namespace isobatch {
 namespace {
@@ -37,43 +37,6 @@ bool out_of_range(const Field& field, T value, std::int64_t size) {
     return field.check_range && (std::cmp_less(value, 0) || std::cmp_greater_equal(value, size));
   }
   return false;
-}
-
-void fill(std::byte* out, std::int64_t bytes, const ElementBytes& element, std::int64_t size) {
-  if (bytes == 0) return;
-  if (element == ElementBytes{}) {
-    std::memset(out, 0, bytes);
-    return;
-  }
-  // Copies from a prefix that doubles in length, up to a size that stays in the cache.
-  constexpr std::int64_t kLongestPrefix = 4096;
-  std::memcpy(out, element.data(), size);
-  for (std::int64_t done = size; done < bytes;) {
-    const std::int64_t step = std::min({done, bytes - done, kLongestPrefix});
-    std::memcpy(out + done, out, step);
-    done += step;
-  }
-}
-
-void write_mask(std::byte* out, std::int64_t real, std::int64_t total) {
-  std::memset(out, 1, real);
-  std::memset(out + real, 0, total - real);
-}
-
-// out[j * stride] = first + j * width / count, without a division for each j.
-template <typename T>
-void spread(T* out, std::int64_t stride, std::int64_t count, std::int64_t first,
-            std::int64_t width) {
-  const std::int64_t whole = width / count;
-  const std::int64_t fraction = width % count;
-  std::int64_t remainder = 0;
-  for (std::int64_t j = 0; j < count; ++j) {
-    out[j * stride] = static_cast<T>(first);
-    remainder += fraction;
-    const bool carry = remainder >= count;
-    remainder -= carry ? count : 0;
-    first += whole + (carry ? 1 : 0);
-  }
 }
 
 }  // namespace

@@ -9,31 +9,10 @@
 #include "batch_writer.hpp"
 #include "isobatch/core/parallel.hpp"
 #include "isobatch/loaders/trim.hpp"
+#include "outputs.hpp"
 
 namespace isobatch {
 namespace {
-
-// A smaller batch is written before another thread could wake up and help.
-constexpr std::int64_t kParallelBytes = 2 << 20;
-constexpr std::int64_t kBytesPerTask = 512 << 10;
-// Idle buffers cover a prefetcher's queue.
-constexpr std::int64_t kIdleBytes = 8 << 20;
-constexpr std::int64_t kIdleBatches = 3;
-
-const Schema& checked(const std::shared_ptr<const Schema>& schema) {
-  if (!schema) fail("a collator needs a schema");
-  return *schema;
-}
-
-void check_output(const Schema& schema, const Output& output) {
-  if (output.kind == Output::Kind::GraphMask) return;
-  const bool of_field = output.kind <= Output::Kind::Increments;
-  const int count = of_field ? schema.num_fields() : schema.num_dimensions();
-  if (output.index < 0 || output.index >= count) {
-    fail("an output refers to ", of_field ? "field " : "dimension ", output.index,
-         ", but the schema has ", count);
-  }
-}
 
 std::int64_t padding_degree(const Schema& schema, const BatchLayout& layout) {
   std::int64_t degree = 0;
@@ -87,10 +66,9 @@ Collator::Collator(std::shared_ptr<const Schema> schema, const std::optional<Pad
                    std::vector<Output> outputs)
     : schema_(std::move(schema)),
       outputs_(std::make_shared<std::vector<Output>>(std::move(outputs))) {
-  const Schema& checked_schema = checked(schema_);
-  for (const Output& output : *outputs_) check_output(checked_schema, output);
+  check_outputs(checked(schema_), *outputs_);
   if (!padding) return;
-  budget_.emplace(checked_schema, padding->options);
+  budget_.emplace(*schema_, padding->options);
   if (padding->over_size != OverSizeStrategy::Skip) over_size_ = padding->over_size;
   allow_exact_fit_ = padding->allow_exact_fit;
 }
@@ -155,14 +133,8 @@ Batch Collator::write(const GraphTable& table, std::span<const std::int64_t> gra
   const BatchWriter writer(table, graphs, layout, budget_ ? &*budget_ : nullptr);
   Batch batch{outputs_, {}, layout.num_real(), {}, padding_degree(*schema_, layout)};
   batch.arrays.reserve(outputs_->size());
-  std::int64_t bytes = 0;
-  for (const Output& output : *outputs_) {
-    Array& array = batch.arrays.emplace_back(writer.describe(output));
-    const std::int64_t array_bytes = volume(array.shape) * item_size(array.dtype);
-    array.data = pool_.allocate(array_bytes);
-    bytes += array_bytes;
-  }
-  pool_.keep_up_to(std::max(kIdleBytes, kIdleBatches * bytes));
+  for (const Output& output : *outputs_) batch.arrays.push_back(writer.describe(output));
+  const std::int64_t bytes = allocate_arrays(batch, pool_);
   const bool valid = bytes < kParallelBytes ? write_serially(writer, batch)
                                             : write_in_parallel(writer, batch, bytes);
   if (!valid) writer.fail_on_invalid_index();

@@ -15,35 +15,42 @@
 namespace isobatch {
 namespace {
 
-std::int64_t default_depth(const Collator& collator, const GraphTable& table, const Plan& plan) {
-  constexpr std::int64_t kQueueBytes = 4 << 20;
-  constexpr std::int64_t kHugeBatch = 256 << 20;
+std::int64_t depth_for(const Collator& collator, const GraphTable& table, const Plan& plan) {
   if (plan.num_batches() < 2) return 0;
-  const std::int64_t bytes =
-      collator.typical_bytes(table, std::ssize(plan.graphs) / plan.num_batches());
-  if (bytes > kHugeBatch && bytes > memory_bytes() / 8) return 0;
-  return std::clamp<std::int64_t>(kQueueBytes / std::max<std::int64_t>(bytes, 1), 2, 16);
+  return Prefetcher::default_depth(
+      collator.typical_bytes(table, std::ssize(plan.graphs) / plan.num_batches()));
 }
 
 }  // namespace
+
+std::int64_t Prefetcher::default_depth(std::int64_t batch_bytes) {
+  constexpr std::int64_t kQueueBytes = 4 << 20;
+  constexpr std::int64_t kHugeBatch = 256 << 20;
+  if (batch_bytes > kHugeBatch && batch_bytes > memory_bytes() / 8) return 0;
+  return std::clamp<std::int64_t>(kQueueBytes / std::max<std::int64_t>(batch_bytes, 1), 2, 16);
+}
 
 /// A ring of results: batch i goes to slot i % depth, which is free once batch i - depth is taken.
 class Prefetcher::Queue {
  public:
   Queue(const MakeBatch& make, std::int64_t num_batches, std::int64_t depth)
-      : make_(make), num_batches_(num_batches), slots_(depth), thread_([this] { work(); }) {}
+      : make_(make), num_batches_(num_batches), slots_(depth) {}
 
   ~Queue() {
     {
       const std::scoped_lock lock(mutex_);
       stopping_ = true;
     }
-    has_room_.notify_one();
-    thread_.join();
+    has_room_.notify_all();
+    for (std::thread& thread : threads_) thread.join();
   }
 
   Queue(const Queue&) = delete;
   Queue& operator=(const Queue&) = delete;
+
+  void add_thread() {
+    threads_.emplace_back([this] { work(); });
+  }
 
   [[nodiscard]] bool ready(std::int64_t index) const {
     return slots_[index % slots_.size()].ready.load(std::memory_order_relaxed);
@@ -66,7 +73,7 @@ class Prefetcher::Queue {
     // A wake-up costs as much as a small batch, so each gets half a queue of work.
     const bool wake = 2 * (claimed_ - taken_) <= std::ssize(slots_);
     lock.unlock();
-    if (wake) has_room_.notify_one();
+    if (wake) has_room_.notify_all();
     if (error) std::rethrow_exception(error);
     return batch;
   }
@@ -116,22 +123,25 @@ class Prefetcher::Queue {
   std::int64_t claimed_ = 0;
   std::int64_t taken_ = 0;
   bool stopping_ = false;
-  std::thread thread_;
+  std::vector<std::thread> threads_;
 };
 
-Prefetcher::Prefetcher(MakeBatch make, std::int64_t num_batches, std::int64_t depth)
+Prefetcher::Prefetcher(MakeBatch make, std::int64_t num_batches, std::int64_t depth, int threads)
     : make_(std::move(make)), num_batches_(num_batches) {
-  if (num_batches < 0 || depth < 0) {
-    fail("a prefetcher cannot have ", num_batches, " batches and a depth of ", depth);
+  if (num_batches < 0 || depth < 0 || threads < 1) {
+    fail("a prefetcher cannot have ", num_batches, " batches, a depth of ", depth, " and ", threads,
+         " threads");
   }
   depth = std::min(depth, num_batches);
-  if (depth > 0) queue_ = std::make_unique<Queue>(make_, num_batches, depth);
+  if (depth == 0) return;
+  queue_ = std::make_unique<Queue>(make_, num_batches, depth);
+  for (int i = 0; i < threads && i < depth; ++i) queue_->add_thread();
 }
 
 Prefetcher::Prefetcher(const Collator& collator, const GraphTable& table, const Plan& plan,
                        std::optional<std::int64_t> depth)
     : Prefetcher([&](std::int64_t index) { return collator.collate(table, plan.batch(index)); },
-                 plan.num_batches(), depth ? *depth : default_depth(collator, table, plan)) {}
+                 plan.num_batches(), depth ? *depth : depth_for(collator, table, plan)) {}
 
 Prefetcher::~Prefetcher() { stop(); }
 

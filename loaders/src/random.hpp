@@ -12,15 +12,21 @@ class Random {
  public:
   explicit Random(std::uint64_t seed) : state_(seed) {}
 
+  std::uint64_t bits() {
+    std::uint64_t mixed = state_ += 0x9e3779b97f4a7c15;
+    mixed = (mixed ^ (mixed >> 30U)) * 0xbf58476d1ce4e5b9;
+    mixed = (mixed ^ (mixed >> 27U)) * 0x94d049bb133111eb;
+    return mixed ^ (mixed >> 31U);
+  }
+
   /// In [0, bound), for a bound of at least 1.
   std::int64_t below(std::int64_t bound) {
-    std::uint64_t bits = state_ += 0x9e3779b97f4a7c15;
-    bits = (bits ^ (bits >> 30U)) * 0xbf58476d1ce4e5b9;
-    bits = (bits ^ (bits >> 27U)) * 0x94d049bb133111eb;
-    bits ^= bits >> 31U;
-    return static_cast<std::int64_t>((__uint128_t{bits} * static_cast<std::uint64_t>(bound)) >>
+    return static_cast<std::int64_t>((__uint128_t{bits()} * static_cast<std::uint64_t>(bound)) >>
                                      64U);
   }
+
+  /// In [0, 1).
+  double fraction() { return static_cast<double>(bits() >> 11U) * 0x1p-53; }
 
   /// Shuffles the rows of a row-major table.
   void shuffle(std::span<std::int64_t> table, std::int64_t width = 1) {

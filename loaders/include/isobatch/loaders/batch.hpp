@@ -38,6 +38,15 @@ struct Trimmed {
   std::vector<std::int64_t> rows{};
 };
 
+/// What only the batch of a sample has.
+struct SampleSizes {
+  /// By dimension.
+  std::vector<std::int64_t> real_rows;
+  std::vector<std::vector<std::int64_t>> hop_sizes;
+  /// The positions in the batch of the clusters that were left out.
+  std::vector<std::int64_t> skipped;
+};
+
 /// Owns its arrays, and stays valid after the table and the collator are gone.
 struct Batch {
   std::shared_ptr<const std::vector<Output>> outputs;
@@ -47,6 +56,7 @@ struct Batch {
   Trimmed trimmed;
   /// The most padding edges of one type that meet at one padding node.
   std::int64_t padding_degree = 0;
+  SampleSizes sample{};
 
   [[nodiscard]] const Array& operator[](std::string_view name) const;
 };

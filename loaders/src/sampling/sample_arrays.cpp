@@ -1,0 +1,182 @@
+#include "sample_arrays.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <span>
+#include <type_traits>
+#include <utility>
+
+#include "../padding.hpp"
+
+namespace isobatch {
+namespace {
+
+using Kind = Output::Kind;
+
+const SampledEdges& edges_of(const Sample& sample, int dimension) {
+  const std::size_t index = dimension - sample.nodes.size();
+  return index < sample.edges.size() ? sample.edges[index]
+                                     : sample.lists[index - sample.edges.size()];
+}
+
+/// One plane of a column.
+struct Rows {
+  const std::byte* first;
+  std::int64_t stride;
+  std::int64_t count;
+};
+
+/// Copies the rows with the given ids, and calls `missing(i)` instead for an id out of range.
+template <typename Bytes, typename Missing>
+void copy_chosen(Rows rows, std::span<const std::int64_t> ids, Bytes row_bytes, std::byte* out,
+                 const Missing& missing) {
+  constexpr std::int64_t kLine = 64;
+  constexpr std::int64_t kLinesAhead = 32;
+  // The hardware follows a long row by itself.
+  const std::int64_t lines = std::min<std::int64_t>((row_bytes + kLine - 1) / kLine, 8);
+  const std::int64_t ahead = kLinesAhead / lines;
+  const std::int64_t count = std::ssize(ids);
+  const auto exists = [&](std::int64_t id) { return id >= 0 && id < rows.count; };
+  for (std::int64_t i = 0; i < count; ++i) {
+    if (i + ahead < count && exists(ids[i + ahead])) {
+      const std::byte* later = rows.first + (ids[i + ahead] * rows.stride);
+      for (std::int64_t line = 0; line < lines; ++line) __builtin_prefetch(later + (line * kLine));
+    }
+    if (exists(ids[i])) {
+      std::memcpy(out + (i * row_bytes), rows.first + (ids[i] * rows.stride), row_bytes);
+    } else {
+      missing(i);
+    }
+  }
+}
+
+/// Calls `body` with the number of bytes, as a constant if it is that of one element.
+template <typename Body>
+void with_size(std::int64_t bytes, const Body& body) {
+  switch (bytes) {
+    case 1: return body(std::integral_constant<std::int64_t, 1>{});
+    case 4: return body(std::integral_constant<std::int64_t, 4>{});
+    case 8: return body(std::integral_constant<std::int64_t, 8>{});
+    default: return body(bytes);
+  }
+}
+
+}  // namespace
+
+const SampledRows& rows_of(const Sample& sample, int dimension) {
+  if (dimension < std::ssize(sample.nodes)) return sample.nodes[dimension];
+  return edges_of(sample, dimension);
+}
+
+Array SampleArrays::describe(const Output& output) const {
+  switch (output.kind) {
+    case Kind::Field: {
+      const Field& field = schema_.fields()[output.index];
+      return {field.type.dtype, field.type.shape(slots(field.level)), {}};
+    }
+    case Kind::Ptr: return {DType::Int64, {graph_slots() + 1}, {}};
+    case Kind::Batch: return {DType::Int64, {slots(output.index)}, {}};
+    case Kind::Mask: return {DType::Bool, {slots(output.index)}, {}};
+    default: return {DType::Bool, {graph_slots()}, {}};
+  }
+}
+
+ElementBytes SampleArrays::fill_of(int field) const {
+  if (budget_ != nullptr) return budget_->fill(field);
+  const Field& spec = schema_.fields()[field];
+  return encode(spec.fill.value_or(std::int64_t{0}), spec.type.dtype).value_or(ElementBytes{});
+}
+
+void SampleArrays::gather(int field, std::int64_t part, std::int64_t parts, std::byte* out) const {
+  const Field& spec = schema_.fields()[field];
+  const std::optional<Column>& column = columns_[field];
+  const std::int64_t row_bytes = spec.type.row_bytes();
+  if (!column || row_bytes == 0) return;
+  const std::int64_t count = column->offsets().total();
+  const Piece piece = column->piece(0, count);
+  const std::int64_t begin = real(spec.level) * part / parts;
+  const std::int64_t end = real(spec.level) * (part + 1) / parts;
+  const auto ids = std::span(rows_of(sample_, spec.level).ids).subspan(begin, end - begin);
+  const ElementBytes blank = fill_of(field);
+  for (std::int64_t plane = 0; plane < spec.type.planes(); ++plane) {
+    std::byte* const first = out + (((plane * slots(spec.level)) + begin) * row_bytes);
+    const auto missing = [&](std::int64_t i) {
+      if (ids[i] != -1) {
+        fail<InvalidGraphError>("'", spec.name, "' has ", count, " rows, but the sample needs row ",
+                                ids[i]);
+      }
+      fill(first + (i * row_bytes), row_bytes, blank, item_size(spec.type.dtype));
+    };
+    with_size(row_bytes, [&](auto bytes) {
+      copy_chosen({piece.row(plane, 0), piece.row_stride, count}, ids, bytes, first, missing);
+    });
+  }
+}
+
+void SampleArrays::write_rest(const Output& output, std::byte* out) const {
+  const int index = output.index;
+  auto* integers = reinterpret_cast<std::int64_t*>(out);
+  switch (output.kind) {
+    case Kind::Field: break;
+    case Kind::Ptr: return write_bounds(index, integers);
+    case Kind::Batch: return write_graphs(index, integers);
+    case Kind::Mask: return write_mask(out, real(index), slots(index));
+    default: return write_mask(out, sample_.num_graphs, graph_slots());
+  }
+  const Field& field = schema_.fields()[index];
+  if (field.is_offset()) return write_ends(field.level, integers);
+  if (!columns_[index]) std::ranges::copy(rows_of(sample_, field.level).ids, integers);
+  pad(index, out);
+}
+
+void SampleArrays::write_ends(int dimension, std::int64_t* out) const {
+  const SampledEdges& edges = edges_of(sample_, dimension);
+  for (const auto& [ends, type] : {std::pair(&edges.sources, edges.source_type),
+                                   std::pair(&edges.targets, edges.target_type)}) {
+    out = std::ranges::copy(*ends, out).out;
+    if (spare(dimension) > 0) spread(out, 1, spare(dimension), real(type), spare(type));
+    out += spare(dimension);
+  }
+}
+
+void SampleArrays::write_graphs(int dimension, std::int64_t* out) const {
+  const SampledNodes& nodes = sample_.nodes[dimension];
+  out = nodes.graphs.empty() ? std::fill_n(out, nodes.size(), 0)
+                             : std::ranges::copy(nodes.graphs, out).out;
+  const std::int64_t first = sample_.num_graphs;
+  for (std::int64_t graph = first; graph < graph_slots(); ++graph) {
+    out = std::fill_n(out, spare_share(spare(dimension), graph - first, graph_slots() - first), graph);
+  }
+}
+
+void SampleArrays::write_bounds(int dimension, std::int64_t* out) const {
+  const std::int64_t first = sample_.num_graphs;
+  if (first > 1) fail("the nodes of a sample of several graphs are not in the order of its graphs");
+  out[0] = 0;
+  out[first] = real(dimension);
+  for (std::int64_t graph = first; graph < graph_slots(); ++graph) {
+    out[graph + 1] = out[graph] + spare_share(spare(dimension), graph - first, graph_slots() - first);
+  }
+}
+
+void SampleArrays::pad(int field, std::byte* out) const {
+  const Field& spec = schema_.fields()[field];
+  const std::int64_t row_bytes = spec.type.row_bytes();
+  for (std::int64_t plane = 0; plane < spec.type.planes(); ++plane) {
+    fill(out + (((plane * slots(spec.level)) + real(spec.level)) * row_bytes),
+         spare(spec.level) * row_bytes, fill_of(field), item_size(spec.type.dtype));
+  }
+}
+
+std::int64_t SampleArrays::padding_degree() const {
+  std::int64_t degree = 0;
+  int dimension = static_cast<int>(sample_.nodes.size());
+  for (const SampledEdges& edges : sample_.edges) {
+    const std::int64_t nodes = std::min(spare(edges.source_type), spare(edges.target_type));
+    if (nodes > 0) degree = std::max(degree, (spare(dimension) + nodes - 1) / nodes);
+    ++dimension;
+  }
+  return degree;
+}
+
+}  // namespace isobatch

@@ -1,0 +1,167 @@
+#include "isobatch/loaders/sampling/sample_writer.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "../outputs.hpp"
+#include "isobatch/core/parallel.hpp"
+#include "sample_arrays.hpp"
+
+namespace isobatch {
+namespace {
+
+using Kind = Output::Kind;
+
+void check_field(const Field& field, const std::optional<Column>& column, const Sample& sample) {
+  if (column) {
+    if (column->type() == field.type && column->offsets().num_graphs() == 1 && !field.is_offset()) {
+      return;
+    }
+    fail("'", field.name, "' needs a column of one graph and of ", to_string(field.type),
+         ", and cannot be offset");
+  }
+  const ValueType own{DType::Int64, field.is_offset() ? Shape{2} : Shape{}, {}};
+  if (field.type != own) fail("'", field.name, "' needs a column, or the type ", to_string(own));
+  if (!field.is_offset()) return;
+  const std::int64_t list = field.level - std::ssize(sample.nodes) - std::ssize(sample.edges);
+  const auto lacks_ends = [&](const SampledEdges& rows) {
+    return rows.sources.size() != rows.ids.size() || rows.source_type != field.target(0) ||
+           rows.target_type != field.target(1);
+  };
+  if (field.level < std::ssize(sample.nodes) ||
+      lacks_ends(list < 0 ? sample.edges[field.level - sample.nodes.size()] : sample.lists[list])) {
+    fail("the sample lacks the ends that '", field.name, "' holds");
+  }
+}
+
+void write_arrays(const SampleArrays& arrays, Batch& batch, std::int64_t bytes) {
+  const std::vector<Output>& outputs = *batch.outputs;
+  const std::int64_t parts = bytes < kParallelBytes ? 1 : bytes / kBytesPerTask;
+  const auto write = [&](std::int64_t task) {
+    const Output& output = outputs[task % outputs.size()];
+    const std::int64_t part = task / std::ssize(outputs);
+    std::byte* out = batch.arrays[task % outputs.size()].data.get();
+    if (part == parts) {
+      arrays.write_rest(output, out);
+    } else if (arrays.is_gathered(output)) {
+      arrays.gather(output.index, part, parts, out);
+    }
+  };
+  const std::int64_t tasks = std::ssize(outputs) * (parts + 1);
+  if (parts > 1) return parallel_for(tasks, write);
+  for (std::int64_t task = 0; task < tasks; ++task) write(task);
+}
+
+}  // namespace
+
+std::vector<std::int64_t> sizes_of(const Sample& sample) {
+  std::vector<std::int64_t> sizes(sample.nodes.size() + sample.edges.size() + sample.lists.size());
+  for (int d = 0; d < std::ssize(sizes); ++d) sizes[d] = rows_of(sample, d).size();
+  return sizes;
+}
+
+SampleWriter::SampleWriter(std::shared_ptr<const Schema> schema,
+                           const std::optional<Padding>& padding, std::vector<Output> outputs)
+    : schema_(std::move(schema)),
+      outputs_(std::make_shared<std::vector<Output>>(std::move(outputs))) {
+  check_outputs(checked(schema_), *outputs_);
+  for (const Output& output : *outputs_) {
+    const bool of_nodes = output.kind == Kind::Ptr || output.kind == Kind::Batch;
+    if (output.kind == Kind::Increments ||
+        (of_nodes && schema_->dimensions()[output.index].kind != DimensionKind::Nodes)) {
+      fail("a sample has no increments, and only its nodes have graphs");
+    }
+  }
+  if (!padding) return;
+  budget_.emplace(*schema_, padding->options);
+  over_size_ = padding->over_size;
+}
+
+Batch SampleWriter::write(Sample sample, const GraphColumns& columns) const {
+  check_arguments(sample, columns);
+  Batch batch{outputs_, {}, sample.num_graphs, {}, 0};
+  fit(sample, batch);
+  const SampleArrays arrays(sample, columns, *schema_, budget_ ? &*budget_ : nullptr);
+  batch.padding_degree = arrays.padding_degree();
+  batch.sample.real_rows = sizes_of(sample);
+  for (int d = 0; d < schema_->num_dimensions(); ++d) {
+    batch.sample.hop_sizes.push_back(rows_of(sample, d).hop_sizes);
+  }
+  batch.arrays.reserve(outputs_->size());
+  for (const Output& output : *outputs_) batch.arrays.push_back(arrays.describe(output));
+  write_arrays(arrays, batch, allocate_arrays(batch, pool_));
+  return batch;
+}
+
+void SampleWriter::check_arguments(const Sample& sample, const GraphColumns& columns) const {
+  check_sample(sample);
+  std::vector kinds(sample.nodes.size(), DimensionKind::Nodes);
+  kinds.insert(kinds.end(), sample.edges.size(), DimensionKind::Edges);
+  kinds.insert(kinds.end(), sample.lists.size(), DimensionKind::Own);
+  if (!std::ranges::equal(kinds, schema_->dimensions(), {}, {}, &Dimension::kind)) {
+    fail("the schema's dimensions must be the sample's node types, edge types and lists");
+  }
+  if (columns.size() != schema_->fields().size()) {
+    fail("the schema has ", schema_->num_fields(), " fields, not ", columns.size());
+  }
+  for (int f = 0; f < schema_->num_fields(); ++f) {
+    check_field(schema_->fields()[f], columns[f], sample);
+  }
+}
+
+std::optional<int> SampleWriter::first_excess(const Sample& sample) const {
+  for (int d = 0; budget_ && d < schema_->num_dimensions(); ++d) {
+    if (rows_of(sample, d).size() > budget_->capacity(d)) return d;
+  }
+  return std::nullopt;
+}
+
+/// What the strategy may not trim gets all the room that it needs.
+SampleCapacity SampleWriter::capacity_for(const Sample& sample) const {
+  const bool skips = over_size_ == OverSizeStrategy::Skip;
+  SampleCapacity capacity;
+  int d = 0;
+  const auto room = [&](const SampledRows& rows, bool may_trim) {
+    const std::int64_t limit = budget_ ? budget_->capacity(d++) : rows.size();
+    return may_trim || skips ? limit : rows.size();
+  };
+  for (const SampledNodes& nodes : sample.nodes) {
+    const std::int64_t seeds = sample.cluster_sizes.empty() ? nodes.num_seeds : 0;
+    capacity.nodes.push_back(std::max(seeds, room(nodes, trims_nodes(over_size_))));
+  }
+  for (const SampledEdges& edges : sample.edges) {
+    capacity.edges.push_back(room(edges, trims_edges(over_size_)));
+  }
+  return capacity;
+}
+
+void SampleWriter::fit(Sample& sample, Batch& batch) const {
+  if (!budget_) return;
+  if (sample.num_graphs >= budget_->num_graphs()) {
+    fail_too_many_graphs(sample.num_graphs, budget_->num_graphs() - 1);
+  }
+  if (!first_excess(sample)) return;
+  const std::vector<std::int64_t> before = sizes_of(sample);
+  const bool trims = trims_nodes(over_size_) || trims_edges(over_size_);
+  if (trims) {
+    trim_sample(sample, capacity_for(sample));
+    batch.trimmed = {1, before};
+    std::ranges::transform(before, sizes_of(sample), batch.trimmed.rows.begin(), std::minus());
+  } else if (over_size_ == OverSizeStrategy::Skip && !sample.cluster_sizes.empty()) {
+    batch.sample.skipped = skip_clusters(sample, capacity_for(sample));
+  }
+  const std::optional<int> excess = first_excess(sample);
+  if (!excess) return;
+  const int d = *excess;
+  const std::int64_t spare = budget_->slots(d) - budget_->capacity(d);
+  fail<OverSizeError>(
+      "a sample has ", before[d], " ", schema_->dimensions()[d].name, ", but the budget is ",
+      budget_->slots(d), spare > 0 ? ", of which 1 is kept for padding" : "",
+      trims ? ", and the over-size strategy cannot trim that far" : "",
+      ". Give FixedSizeOptions a budget of at least ", before[d] + spare,
+      over_size_ == OverSizeStrategy::TrimNodesAndEdges
+          ? ""
+          : ", or choose OverSizeStrategy.TrimNodesAndEdges");
+}
+
+}  // namespace isobatch
