@@ -9,7 +9,8 @@
 
 namespace isobatch {
 
-inline void fill(std::byte* out, std::int64_t bytes, const ElementBytes& element, std::int64_t size) {
+inline void fill(std::byte* out, std::int64_t bytes, const ElementBytes& element,
+                 std::int64_t size) {
   if (bytes == 0) return;
   if (element == ElementBytes{}) {
     std::memset(out, 0, bytes);

@@ -63,10 +63,10 @@ void check_order(const EdgeList& edges) {
   };
   for (std::int64_t edge = 1; edge < std::ssize(edges.targets); ++edge) {
     if (key(edge) >= key(edge - 1)) continue;
-    fail<InvalidGraphError>("is_sorted is set, but edge ", edge, " of '", edges.name, "' has ",
-                            key(edge).first < key(edge - 1).first ? "a lower target"
-                                                                  : "an earlier time",
-                            " than the one before it. Leave is_sorted out");
+    fail<InvalidGraphError>(
+        "is_sorted is set, but edge ", edge, " of '", edges.name, "' has ",
+        key(edge).first < key(edge - 1).first ? "a lower target" : "an earlier time",
+        " than the one before it. Leave is_sorted out");
   }
 }
 

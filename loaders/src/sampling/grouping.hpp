@@ -10,8 +10,8 @@
 
 namespace isobatch {
 
-/// A stable counting sort by `key(item)`, which is at least 0. Returns where each key's items begin,
-/// for at least `num_keys` keys, and then the number of items.
+/// A stable counting sort by `key(item)`, which is at least 0. Returns where each key's items
+/// begin, for at least `num_keys` keys, and then the number of items.
 template <typename T, typename Key>
 std::vector<std::int64_t> group_by(std::vector<T>& items, const Key& key,
                                    std::int64_t num_keys = 0) {

@@ -77,7 +77,9 @@ class Picker {
   [[nodiscard]] bool is_taken(std::uint64_t position) const {
     return ((taken_[position / 64] >> (position % 64)) & 1U) != 0;
   }
-  void take(std::uint64_t position) { taken_[position / 64] |= std::uint64_t{1} << (position % 64); }
+  void take(std::uint64_t position) {
+    taken_[position / 64] |= std::uint64_t{1} << (position % 64);
+  }
   void release(const std::int64_t* positions, std::int64_t count) {
     for (std::int64_t i = 0; i < count; ++i) taken_[positions[i] / 64] = 0;
   }

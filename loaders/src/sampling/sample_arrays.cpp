@@ -6,6 +6,10 @@
 #include <type_traits>
 #include <utility>
 
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
 #include "../padding.hpp"
 
 namespace isobatch {
@@ -26,12 +30,63 @@ struct Rows {
   std::int64_t count;
 };
 
+constexpr std::int64_t kLine = 64;
+
+/// Writes whole cache lines without reading them first, and without pushing the graph's features
+/// out of the cache.
+class StreamingCopy {
+ public:
+  /// A smaller array is likely to be in the cache when the model reads it.
+  static bool suits(std::int64_t row_bytes, std::int64_t rows) {
+    constexpr std::int64_t kLargeArray = 4 << 20;
+    return row_bytes % kLine == 0 && row_bytes * rows >= kLargeArray;
+  }
+
+  explicit StreamingCopy(std::int64_t bytes) : bytes_(bytes) {}
+  StreamingCopy(const StreamingCopy&) = delete;
+  StreamingCopy& operator=(const StreamingCopy&) = delete;
+
+#ifdef __SSE2__
+  ~StreamingCopy() { _mm_sfence(); }
+  void operator()(std::byte* out, const std::byte* in) const {
+    for (std::int64_t done = 0; done < bytes_; done += sizeof(__m128i)) {
+      _mm_stream_si128(reinterpret_cast<__m128i*>(out + done),
+                       _mm_loadu_si128(reinterpret_cast<const __m128i*>(in + done)));
+    }
+  }
+#else
+  ~StreamingCopy() = default;
+  void operator()(std::byte* out, const std::byte* in) const { std::memcpy(out, in, bytes_); }
+#endif
+
+ private:
+  std::int64_t bytes_;
+};
+
+/// Calls `body` with the best function for copying a row of an array.
+template <typename Body>
+void with_copy(std::int64_t row_bytes, std::int64_t rows, const Body& body) {
+  const auto plain = [](auto bytes) {
+    return [bytes](std::byte* out, const std::byte* in) { std::memcpy(out, in, bytes); };
+  };
+  if (row_bytes == 1) {
+    body(plain(std::integral_constant<int, 1>{}));
+  } else if (row_bytes == 4) {
+    body(plain(std::integral_constant<int, 4>{}));
+  } else if (row_bytes == 8) {
+    body(plain(std::integral_constant<int, 8>{}));
+  } else if (StreamingCopy::suits(row_bytes, rows)) {
+    body(StreamingCopy(row_bytes));
+  } else {
+    body(plain(row_bytes));
+  }
+}
+
 /// Copies the rows with the given ids, and calls `missing(i)` instead for an id out of range.
-template <typename Bytes, typename Missing>
-void copy_chosen(Rows rows, std::span<const std::int64_t> ids, Bytes row_bytes, std::byte* out,
-                 const Missing& missing) {
-  constexpr std::int64_t kLine = 64;
-  constexpr std::int64_t kLinesAhead = 32;
+template <typename Copy, typename Missing>
+void copy_chosen(Rows rows, std::span<const std::int64_t> ids, std::int64_t row_bytes,
+                 std::byte* out, const Copy& copy, const Missing& missing) {
+  constexpr std::int64_t kLinesAhead = 64;
   // The hardware follows a long row by itself.
   const std::int64_t lines = std::min<std::int64_t>((row_bytes + kLine - 1) / kLine, 8);
   const std::int64_t ahead = kLinesAhead / lines;
@@ -43,21 +98,10 @@ void copy_chosen(Rows rows, std::span<const std::int64_t> ids, Bytes row_bytes, 
       for (std::int64_t line = 0; line < lines; ++line) __builtin_prefetch(later + (line * kLine));
     }
     if (exists(ids[i])) {
-      std::memcpy(out + (i * row_bytes), rows.first + (ids[i] * rows.stride), row_bytes);
+      copy(out + (i * row_bytes), rows.first + (ids[i] * rows.stride));
     } else {
       missing(i);
     }
-  }
-}
-
-/// Calls `body` with the number of bytes, as a constant if it is that of one element.
-template <typename Body>
-void with_size(std::int64_t bytes, const Body& body) {
-  switch (bytes) {
-    case 1: return body(std::integral_constant<std::int64_t, 1>{});
-    case 4: return body(std::integral_constant<std::int64_t, 4>{});
-    case 8: return body(std::integral_constant<std::int64_t, 8>{});
-    default: return body(bytes);
   }
 }
 
@@ -107,8 +151,9 @@ void SampleArrays::gather(int field, std::int64_t part, std::int64_t parts, std:
       }
       fill(first + (i * row_bytes), row_bytes, blank, item_size(spec.type.dtype));
     };
-    with_size(row_bytes, [&](auto bytes) {
-      copy_chosen({piece.row(plane, 0), piece.row_stride, count}, ids, bytes, first, missing);
+    with_copy(row_bytes, real(spec.level), [&](const auto& copy) {
+      copy_chosen({piece.row(plane, 0), piece.row_stride, count}, ids, row_bytes, first, copy,
+                  missing);
     });
   }
 }
@@ -145,7 +190,8 @@ void SampleArrays::write_graphs(int dimension, std::int64_t* out) const {
                              : std::ranges::copy(nodes.graphs, out).out;
   const std::int64_t first = sample_.num_graphs;
   for (std::int64_t graph = first; graph < graph_slots(); ++graph) {
-    out = std::fill_n(out, spare_share(spare(dimension), graph - first, graph_slots() - first), graph);
+    out = std::fill_n(out, spare_share(spare(dimension), graph - first, graph_slots() - first),
+                      graph);
   }
 }
 
@@ -155,7 +201,8 @@ void SampleArrays::write_bounds(int dimension, std::int64_t* out) const {
   out[0] = 0;
   out[first] = real(dimension);
   for (std::int64_t graph = first; graph < graph_slots(); ++graph) {
-    out[graph + 1] = out[graph] + spare_share(spare(dimension), graph - first, graph_slots() - first);
+    out[graph + 1] =
+        out[graph] + spare_share(spare(dimension), graph - first, graph_slots() - first);
   }
 }
 

@@ -30,11 +30,15 @@ class SampleArrays {
   [[nodiscard]] std::int64_t padding_degree() const;
 
  private:
-  [[nodiscard]] std::int64_t real(int dimension) const { return rows_of(sample_, dimension).size(); }
+  [[nodiscard]] std::int64_t real(int dimension) const {
+    return rows_of(sample_, dimension).size();
+  }
   [[nodiscard]] std::int64_t slots(int dimension) const {
     return budget_ != nullptr ? budget_->slots(dimension) : real(dimension);
   }
-  [[nodiscard]] std::int64_t spare(int dimension) const { return slots(dimension) - real(dimension); }
+  [[nodiscard]] std::int64_t spare(int dimension) const {
+    return slots(dimension) - real(dimension);
+  }
   [[nodiscard]] std::int64_t graph_slots() const {
     return budget_ != nullptr ? budget_->num_graphs() : sample_.num_graphs;
   }

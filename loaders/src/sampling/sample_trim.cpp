@@ -55,7 +55,8 @@ void keep_only(Sample& sample, const Kept& nodes, const Kept& edges) {
   if (!sample.cluster_sizes.empty()) recount(sample.cluster_sizes, nodes[0]);
   for (std::size_t type = 0; type < edges.size(); ++type) {
     SampledEdges& rows = sample.edges[type];
-    for (auto* values : {&rows.ids, &rows.sources, &rows.targets}) keep_values(*values, edges[type]);
+    for (auto* values : {&rows.ids, &rows.sources, &rows.targets})
+      keep_values(*values, edges[type]);
     recount(rows.hop_sizes, edges[type]);
     for (std::int64_t& source : rows.sources) source = new_rows[rows.source_type][source];
     for (std::int64_t& target : rows.targets) target = new_rows[rows.target_type][target];
@@ -168,9 +169,8 @@ class Admission {
     std::vector<Claim> claims;
     for (const Claim& node : std::exchange(frontier_, {})) {
       const std::size_t first = claims.size();
-      for_each_incoming(node, [&](int type, std::int64_t row) {
-        claims.push_back({type, row, node.owner});
-      });
+      for_each_incoming(
+          node, [&](int type, std::int64_t row) { claims.push_back({type, row, node.owner}); });
       const auto own = std::span(claims).subspan(first);
       shuffle(own);
       for (std::int64_t turn = 0; turn < std::ssize(own); ++turn) own[turn].turn = turn;

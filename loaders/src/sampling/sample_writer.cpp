@@ -12,6 +12,9 @@ namespace {
 
 using Kind = Output::Kind;
 
+// Smaller batches are better made side by side by a prefetcher, which shares out the sampling too.
+constexpr std::int64_t kParallelSampleBytes = 16 * kParallelBytes;
+
 void check_field(const Field& field, const std::optional<Column>& column, const Sample& sample) {
   if (column) {
     if (column->type() == field.type && column->offsets().num_graphs() == 1 && !field.is_offset()) {
@@ -36,7 +39,7 @@ void check_field(const Field& field, const std::optional<Column>& column, const 
 
 void write_arrays(const SampleArrays& arrays, Batch& batch, std::int64_t bytes) {
   const std::vector<Output>& outputs = *batch.outputs;
-  const std::int64_t parts = bytes < kParallelBytes ? 1 : bytes / kBytesPerTask;
+  const std::int64_t parts = bytes < kParallelSampleBytes ? 1 : bytes / kBytesPerTask;
   const auto write = [&](std::int64_t task) {
     const Output& output = outputs[task % outputs.size()];
     const std::int64_t part = task / std::ssize(outputs);
@@ -154,14 +157,14 @@ void SampleWriter::fit(Sample& sample, Batch& batch) const {
   if (!excess) return;
   const int d = *excess;
   const std::int64_t spare = budget_->slots(d) - budget_->capacity(d);
-  fail<OverSizeError>(
-      "a sample has ", before[d], " ", schema_->dimensions()[d].name, ", but the budget is ",
-      budget_->slots(d), spare > 0 ? ", of which 1 is kept for padding" : "",
-      trims ? ", and the over-size strategy cannot trim that far" : "",
-      ". Give FixedSizeOptions a budget of at least ", before[d] + spare,
-      over_size_ == OverSizeStrategy::TrimNodesAndEdges
-          ? ""
-          : ", or choose OverSizeStrategy.TrimNodesAndEdges");
+  fail<OverSizeError>("a sample has ", before[d], " ", schema_->dimensions()[d].name,
+                      ", but the budget is ", budget_->slots(d),
+                      spare > 0 ? ", of which 1 is kept for padding" : "",
+                      trims ? ", and the over-size strategy cannot trim that far" : "",
+                      ". Give FixedSizeOptions a budget of at least ", before[d] + spare,
+                      over_size_ == OverSizeStrategy::TrimNodesAndEdges
+                          ? ""
+                          : ", or choose OverSizeStrategy.TrimNodesAndEdges");
 }
 
 }  // namespace isobatch

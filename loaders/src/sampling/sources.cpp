@@ -63,7 +63,8 @@ class NegativePool {
     }
     if (!nodes.times.empty()) {
       by_time_ = counting_up(count);
-      std::ranges::sort(by_time_, {}, [&](auto node) { return std::pair(nodes.times[node], node); });
+      std::ranges::sort(by_time_, {},
+                        [&](auto node) { return std::pair(nodes.times[node], node); });
       times_ = select(nodes.times, by_time_);
     }
     double sum = 0;
@@ -142,7 +143,8 @@ class LinkSource {
     // Pair i is link i, or else a negative that takes its time and graph from link i % links.
     std::vector<std::int64_t> origins(links + count_negatives(links));
     for (std::size_t i = 0; i < origins.size(); ++i) origins[i] = inputs[i % links];
-    const auto own_sources = std::span(origins).first(mode_ == Mode::Triplet ? links : origins.size());
+    const auto own_sources =
+        std::span(origins).first(mode_ == Mode::Triplet ? links : origins.size());
     std::vector<Seeds> seeds{draw_ends(0, own_sources, links, random),
                              draw_ends(1, origins, links, random)};
     const std::int64_t num_sources = std::ssize(own_sources);
@@ -182,7 +184,8 @@ class LinkSource {
   }
 
   Seeds draw_ends(int end, Inputs origins, std::int64_t links, Random& random) const {
-    Seeds seeds{ends_[end].type, select(ends_[end].nodes, origins), select(ends_[0].times, origins)};
+    Seeds seeds{ends_[end].type, select(ends_[end].nodes, origins),
+                select(ends_[0].times, origins)};
     for (std::size_t i = links; i < origins.size(); ++i) {
       seeds.nodes[i] = pools_[end].draw(seeds.times.empty() ? 0 : seeds.times[i], random);
     }
@@ -246,11 +249,10 @@ SampleSource link_source(std::shared_ptr<const NeighborSampler> sampler, Seeds s
                          Seeds targets, const Negatives& negatives) {
   check_seeds(sampler.get(), sources, "the source of link", sampler && sampler->is_temporal());
   check_seeds(sampler.get(), targets, "the target of link", false);
-  return [source = std::make_shared<const LinkSource>(std::move(sampler), std::move(sources),
-                                                      std::move(targets), negatives)](
-             Inputs chosen, std::uint64_t random_seed) {
-    return source->sample(chosen, random_seed);
-  };
+  return
+      [source = std::make_shared<const LinkSource>(std::move(sampler), std::move(sources),
+                                                   std::move(targets), negatives)](
+          Inputs chosen, std::uint64_t random_seed) { return source->sample(chosen, random_seed); };
 }
 
 SampleSource cluster_source(std::shared_ptr<const Adjacency> adjacency,

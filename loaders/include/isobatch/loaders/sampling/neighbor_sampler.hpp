@@ -45,8 +45,8 @@ struct Seeds {
   std::vector<std::int64_t> times{};
 };
 
-/// Draws the neighbourhoods of seeds, uniformly or by weight, as GraphSAGE does. Its time and memory
-/// follow the size of the sample. Thread-safe.
+/// Draws the neighbourhoods of seeds, uniformly or by weight, as GraphSAGE does. Its time and
+/// memory follow the size of the sample. Thread-safe.
 ///
 /// An edge that only `Bidirectional` adds has the id of the graph's own reverse edge. Without one
 /// it has the id of the edge that it mirrors if that is of the same type, and otherwise -1.

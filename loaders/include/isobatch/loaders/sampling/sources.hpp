@@ -18,7 +18,8 @@ using SampleSource = std::function<Sample(std::span<const std::int64_t>, std::ui
 [[nodiscard]] std::uint64_t step_seed(std::uint64_t epoch_seed, std::int64_t step);
 
 /// The inputs are seeds. A sample has one list: its inputs.
-[[nodiscard]] SampleSource node_source(std::shared_ptr<const NeighborSampler> sampler, Seeds inputs);
+[[nodiscard]] SampleSource node_source(std::shared_ptr<const NeighborSampler> sampler,
+                                       Seeds inputs);
 
 /// How one end of a negative link is drawn. Each is empty or has an entry for every node.
 struct NegativeNodes {
@@ -40,16 +41,17 @@ struct Negatives {
   NegativeNodes targets{};
 };
 
-/// The inputs are links from `sources` to `targets`, whose times are those of the sources. The seeds
-/// are the ends of the links and negatives: each once and ascending, or if disjoint the sources and
-/// then the targets, where graph i has link i and its negatives.
+/// The inputs are links from `sources` to `targets`, whose times are those of the sources. The
+/// seeds are the ends of the links and negatives: each once and ascending, or if disjoint the
+/// sources and then the targets, where graph i has link i and its negatives.
 ///
 /// A sample has three lists, whose ids are inputs:
 /// 1. the links;
 /// 2. the links followed by the binary negatives, or the triplets' negatives link by link;
 /// 3. the same rows, without ends and with the id -1 for each negative.
 [[nodiscard]] SampleSource link_source(std::shared_ptr<const NeighborSampler> sampler,
-                                       Seeds sources, Seeds targets, const Negatives& negatives = {});
+                                       Seeds sources, Seeds targets,
+                                       const Negatives& negatives = {});
 
 /// The inputs are clusters: i has the nodes from `bounds[i]` up to `bounds[i + 1]`. A sample has
 /// their nodes, and all edges between those by target. With `reversed`, `adjacency` holds the
