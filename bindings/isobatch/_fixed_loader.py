@@ -2,26 +2,30 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-import torch.utils.data
+import torch
 
 from isobatch import _arguments
 from isobatch._collation.padder import PaddingRules
 from isobatch._collation.planning import default_options
 from isobatch._collation.settings import Settings
 from isobatch._epochs.fixed import FixedEpochs
+from isobatch._epochs.identity import dataset_identity
 from isobatch._epochs.iterator import check_common_arguments, follow_torch_threads
-from isobatch._epochs.order import can_plan
+from isobatch._epochs.order import largest_group
 from isobatch._epochs.packing import Packer
-from isobatch._epochs.randomness import isolated_randomness
+from isobatch._epochs.resumable import ResumableLoader, makes_own_sampler
+from isobatch._epochs.schedule import Schedule
+from isobatch._epochs.sharding import Sharding
 from isobatch._epochs.survey import Surveyor
 from isobatch._field import Fields
 from isobatch._fixed_collater import FixedSizeCollater, check_options
 from isobatch._options import FixedSizeOptions
+from isobatch._resume import budget_identity
 from isobatch._stats import LoaderStats
 from isobatch._strategies import FixedSizeStrategy, OverSizeStrategy
 
 
-class FixedSizeDataLoader(torch.utils.data.DataLoader[Any]):
+class FixedSizeDataLoader(ResumableLoader):
     """Gives PyG batches in which every tensor has the same shape every time.
 
     Args:
@@ -38,6 +42,10 @@ class FixedSizeDataLoader(torch.utils.data.DataLoader[Any]):
         options: Reserved for the options of an IPU device.
         fields: Overrides by key; see `Field`.
         steps_per_epoch: Pins the length of an epoch, by adding fully masked batches.
+        rank: With `world_size`: this process takes its share of one plan that all ranks derive.
+        world_size: The number of ranks.
+        seed: With it, or with a rank, the order follows from the seed and `set_epoch` alone. Ranks
+            use 0 by default.
         **kwargs: Any argument of `torch.utils.data.DataLoader`.
     """
 
@@ -56,6 +64,9 @@ class FixedSizeDataLoader(torch.utils.data.DataLoader[Any]):
         *,
         fields: Fields | None = None,
         steps_per_epoch: int | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        seed: int | None = None,
         **kwargs: Any,
     ) -> None:
         check_common_arguments(options, kwargs.pop("collate_fn", None), FixedSizeCollater)
@@ -73,7 +84,13 @@ class FixedSizeDataLoader(torch.utils.data.DataLoader[Any]):
         self.options = options
         self.fields = fields
         self.steps_per_epoch = steps_per_epoch
-        super().__init__(dataset, num_graphs - 1 if batch_sampler is None else 1, shuffle, **kwargs)
+        self.rank, self.world_size, self.seed = rank, world_size, seed
+        sharding = Sharding(rank, world_size, seed)
+        super().__init__(
+            dataset,
+            num_graphs - 1 if batch_sampler is None else 1,
+            **sharding.arguments(dataset, shuffle, kwargs),
+        )
         vars(self)["batch_size"] = num_graphs
 
         drop_last = getattr(self.batch_sampler, "drop_last", False)
@@ -87,7 +104,14 @@ class FixedSizeDataLoader(torch.utils.data.DataLoader[Any]):
             Settings.of(follow_batch, exclude_keys, fields),
             needs_sizes=packer.regroups or skips,
         )
-        self._epochs = FixedEpochs(self, self._surveyor, packer, steps_per_epoch, skips)
+        schedule = self._timeline = Schedule(
+            self,
+            sharding,
+            made_sampler=makes_own_sampler(kwargs),
+            regroup=packer.regroups,
+            looks_ahead=packer.regroups or skips,
+        )
+        self._epochs = FixedEpochs(self, schedule, self._surveyor, packer, steps_per_epoch, skips)
         self._epochs.check()
         self.fixed_size_options = self._surveyor.options
         self.collate_fn = FixedSizeCollater._sharing(self._surveyor)
@@ -122,13 +146,23 @@ class FixedSizeDataLoader(torch.utils.data.DataLoader[Any]):
             return [results[rank] for rank in ranks]
         return results[ranks]
 
+    def _identity(self) -> dict[str, Any]:
+        return {
+            "kind": "FixedSizeDataLoader",
+            **dataset_identity(self.dataset),
+            "budget": budget_identity(self.fixed_size_options),
+            "fixed_size_strategy": self.fixed_size_strategy.name,
+            "over_size_strategy": self.over_size_strategy.name,
+            "steps_per_epoch": self.steps_per_epoch,
+        }
+
     def __len__(self) -> int:
         """The batches of the running epoch, or else of the next one."""
         return self._epochs.length(self)
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         follow_torch_threads()
-        return self._epochs.start(self)
+        return self._epochs.iterate(self)
 
 
 def _graph_budget(batch_size: Any, options: FixedSizeOptions | None, batch_sampler: Any) -> int:
@@ -136,7 +170,7 @@ def _graph_budget(batch_size: Any, options: FixedSizeOptions | None, batch_sampl
     if batch_size is None or (batch_sampler is not None and batch_size == 1):
         if options is not None:
             return check_options(options).num_graphs
-        return 2 if batch_sampler is None else _largest_group(batch_sampler) + 1
+        return 2 if batch_sampler is None else largest_group(batch_sampler) + 1
     num_graphs = _arguments.graph_budget("batch_size", batch_size)
     if options is not None and check_options(options).num_graphs != num_graphs:
         raise ValueError(
@@ -145,12 +179,3 @@ def _graph_budget(batch_size: Any, options: FixedSizeOptions | None, batch_sampl
             "or make them equal"
         )
     return num_graphs
-
-
-def _largest_group(batch_sampler: Any) -> int:
-    if isinstance(getattr(batch_sampler, "batch_size", None), int):
-        return int(batch_sampler.batch_size)
-    if not can_plan(batch_sampler):
-        raise ValueError("a batch_sampler without a length needs batch_size or fixed_size_options")
-    with isolated_randomness():
-        return max((len(list(group)) for group in batch_sampler), default=1)

@@ -1,21 +1,33 @@
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
-import torch.utils.data
-from torch.utils.data import BatchSampler
+from torch.utils.data import BatchSampler, DistributedSampler, IterableDataset
+from torch.utils.data._utils.pin_memory import pin_memory
 
 from isobatch._collation.settings import Settings
 from isobatch._collation.unpadded import Collater
 from isobatch._epochs.fetcher import Fetcher, needs_torch
+from isobatch._epochs.identity import dataset_identity
 from isobatch._epochs.in_place import InPlaceReader, prefetch_depth
-from isobatch._epochs.iterator import Epoch, can_pin, check_common_arguments, follow_torch_threads
+from isobatch._epochs.iterator import (
+    Epoch,
+    Started,
+    can_pin,
+    check_common_arguments,
+    follow_torch_threads,
+)
 from isobatch._epochs.order import draws_at_once
-from isobatch._epochs.pyg_order import StockSamplerBatches, looking_ahead
+from isobatch._epochs.pyg_order import StockSamplerBatches
+from isobatch._epochs.pyg_timeline import PygTimeline
+from isobatch._epochs.resumable import ResumableLoader, makes_own_sampler
+from isobatch._epochs.sharding import sampler_of
 from isobatch._field import Fields
+from isobatch._native import step_seed
 from isobatch._reading.datasets import as_indices, read_in_place
 
 
-class DataLoader(torch.utils.data.DataLoader[Any]):
+class DataLoader(ResumableLoader):
     """A faster `torch_geometric.loader.DataLoader`: the same batches, in the same order.
 
     Args:
@@ -28,6 +40,8 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         fields: Overrides by key; see `Field`.
         **kwargs: Any argument of `torch.utils.data.DataLoader`.
     """
+
+    _timeline: PygTimeline
 
     def __init__(
         self,
@@ -49,17 +63,40 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         self._collater = Collater(Settings.of(follow_batch, exclude_keys, fields))
         self._fetcher = Fetcher(self._collater, self._collater.settings.notices)
         super().__init__(dataset, batch_size, shuffle, collate_fn=self._collater, **kwargs)
+        self._timeline = PygTimeline(self, made_sampler=makes_own_sampler(kwargs))
+
+    def _identity(self) -> dict[str, Any]:
+        sampler = sampler_of(self.batch_sampler)
+        return {
+            "kind": "DataLoader",
+            **dataset_identity(self.dataset),
+            "batch size": self.batch_size,
+            "world size": sampler.num_replicas if isinstance(sampler, DistributedSampler) else 1,
+        }
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         follow_torch_threads()
-        if self.batch_sampler is None or self.collate_fn is not self._collater:
-            return super().__iter__()
-        reader = self._in_place_reader()
-        pin = can_pin(self)
-        if needs_torch(self, in_place=reader is not None):
-            batches = self._fetcher.through_torch(self, self.batch_sampler, pin_memory=pin)
-            return Epoch(batches, self.__len__, pin=False)
-        return Epoch(self._batches_here(reader), self.__len__, pin=pin)
+        progress = self._timeline.progress
+        progress.leave()
+        return Epoch(self._start, late=progress.resumable(None) is not None)
+
+    def _start(self) -> Started:
+        timeline = self._timeline
+        position = timeline.progress.resumable(timeline.number.get())
+        if position is None:
+            batches, position = timeline.begin(self._batches)
+        elif self._is_plain() or isinstance(self.dataset, IterableDataset):
+            batches = timeline.catch_up(position, self._batches)
+        else:
+            requests = timeline.catch_up(position, partial(timeline.requests, self))
+            # New workers must not repeat the random draws that the epoch began with.
+            seed = step_seed(timeline.base_seed, position.delivered)
+            batches = self._fetch(self._in_place_reader(), requests, seed)
+        return Started(batches, self.__len__, position)
+
+    def _is_plain(self) -> bool:
+        """Whether nothing is left for isobatch to do."""
+        return self.batch_sampler is None or self.collate_fn is not self._collater
 
     def _in_place_reader(self) -> InPlaceReader | None:
         exclude = self._collater.settings.exclude
@@ -69,20 +106,36 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
             return None
         return InPlaceReader(self.dataset, exclude, source, engine)
 
-    def _batches_here(self, reader: InPlaceReader | None) -> Iterator[Any]:
+    def _batches(self) -> Iterator[Any]:
+        if self._is_plain():
+            return super().__iter__()
+        timeline, reader, depth = self._timeline, self._in_place_reader(), prefetch_depth(self)
         sampler: Any = self.batch_sampler
-        depth = prefetch_depth(self)
+        if needs_torch(self, in_place=reader is not None):
+            seed = timeline.base_seed if timeline.has_workers else None
+            timeline.has_workers = self.persistent_workers
+            streamed = isinstance(self.dataset, IterableDataset)
+            return self._fetch(reader, sampler if streamed else timeline.batch_sampler(self), seed)
         if reader is not None and type(sampler) is BatchSampler and draws_at_once(sampler.sampler):
-            self._fetcher.draw_base_seed(self)
-            return StockSamplerBatches(reader, sampler, depth)
-        requests = self._fetcher.start_sampler(self, sampler)
-        requests = looking_ahead(requests, depth or 0)
+            timeline.draw_base_seed(self)
+            return self._pinned(StockSamplerBatches(reader, sampler, depth))
+        return self._fetch(reader, timeline.requests(self), None)
+
+    def _pinned(self, batches: Iterator[Any]) -> Iterator[Any]:
+        return map(pin_memory, batches) if can_pin(self) else batches
+
+    def _fetch(
+        self, reader: InPlaceReader | None, requests: Any, seed: int | None
+    ) -> Iterator[Any]:
+        if needs_torch(self, in_place=reader is not None):
+            pin = can_pin(self)
+            return self._fetcher.through_torch(self, requests, pin_memory=pin, base_seed=seed)
         if reader is None:
-            return self._fetcher.here(self.dataset, requests)
+            return self._pinned(self._fetcher.here(self.dataset, requests))
         size = reader.source.block.size
 
         def collate(indices: Any) -> Any:
             graphs = as_indices(indices if isinstance(indices, list) else list(indices), size)
             return reader.collate(graphs) if len(graphs) else self._collater([])
 
-        return map(collate, requests)
+        return self._pinned(map(collate, requests))

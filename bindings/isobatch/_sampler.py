@@ -8,7 +8,8 @@ from torch.utils.data import BatchSampler, Sampler, SequentialSampler
 from isobatch import _arguments, _native
 from isobatch._collation.budgets import typed_budget
 from isobatch._collation.settings import Settings
-from isobatch._epochs.iterator import Epoch
+from isobatch._epochs.dice import Dice
+from isobatch._epochs.iterator import Epoch, Started
 from isobatch._epochs.order import UpcomingOrder, can_plan
 from isobatch._measure import survey
 from isobatch._native import DimensionKind
@@ -59,14 +60,23 @@ class StreamPackingSampler(Sampler[list[int]]):
         """The graphs left out of the running or last epoch."""
         self._settings = Settings.of()
         self._groups = BatchSampler(self.base_sampler, _STREAMED_INDICES, drop_last=False)
-        self._upcoming = (
-            UpcomingOrder(self._groups, regroup=True) if can_plan(self._groups) else None
-        )
+        self._dice = Dice(self._groups)
+        self._upcoming = None
+        if can_plan(self._groups):
+            self._upcoming = UpcomingOrder(self._groups, self._dice, False, regroup=True)
         self._lazy_sizes: list[tuple[Any, _native.Offsets]] | None = None
         self._running: ref[Epoch] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_running": None}
+
+    def _save_order(self) -> dict[str, Any] | None:
+        return self._upcoming and self._upcoming.save(self._dice.record(with_globals=False))
+
+    def _load_order(self, saved: dict[str, Any]) -> None:
+        if self._upcoming is not None:
+            self._dice.restore(saved["states"])
+            self._upcoming.load(saved)
 
     def _sizes(self) -> list[tuple[Any, _native.Offsets]]:
         dataset = self.data_source
@@ -141,7 +151,7 @@ class StreamPackingSampler(Sampler[list[int]]):
             self._note_skipped(tally, plan)
             yield from (plan[index].tolist() for index in range(len(plan)))
 
-        epoch = Epoch(batches(), plan.__len__, pin=False)
+        epoch = Epoch(lambda: Started(batches(), plan.__len__))
         self._running = ref(epoch)
         return epoch
 

@@ -23,9 +23,9 @@ class LoaderStats:
     fill: Mapping[str, float]
     """By dimension, "graphs" included: the share of slots that are real."""
     skipped: tuple[int, ...]
-    """The dataset indices of the graphs left out."""
+    """The dataset indices of the graphs, or the clusters, left out."""
     num_trimmed: int
-    """The graphs that lost something."""
+    """The graphs, or the samples, that lost something."""
     trimmed: Mapping[str, int]
     """By dimension: how much they lost."""
 
@@ -37,8 +37,10 @@ class LoaderStats:
 class Tally:
     """Adds up an epoch as it is planned and collated, and warns of losses."""
 
-    def __init__(self, notices: Notices) -> None:
+    def __init__(self, notices: Notices, *, trims: str = "graph", skips: str = "graph") -> None:
+        """`trims` and `skips` are what warnings call the things that are trimmed and skipped."""
         self._notices = notices
+        self._trims, self._skips = trims, skips
         self.planned_order: NDArray[np.int64] | None = None
         """None unless the epoch follows a plan."""
         self._delivered: array[int] | None = array("q")
@@ -75,8 +77,8 @@ class Tally:
         if warn and len(self._skipped) > known:
             self._notices.give(
                 "skipped",
-                f"{len(self._skipped)} graph(s) did not fit the budget and were skipped, starting "
-                f"with graph {self._skipped[0]}. loader.stats lists all. "
+                f"{len(self._skipped)} {self._skips}(s) did not fit the budget and were skipped, "
+                f"starting with {self._skips} {self._skipped[0]}. loader.stats lists all. "
                 "Raise the budget to keep them",
             )
 
@@ -86,9 +88,9 @@ class Tally:
         self._trimmed.update(lost)
         self._notices.give(
             "trimmed",
-            f"{graphs} graph(s) did not fit the budget, and lost "
+            f"{graphs} {self._trims}(s) did not fit the budget, and lost "
             f"{' and '.join(f'{count} {name}' for name, count in lost.items())}. Later losses are "
-            "only counted, in stats. Raise the budget to keep graphs whole",
+            f"only counted, in stats. Raise the budget to keep {self._trims}s whole",
         )
 
     def stats(self) -> LoaderStats:

@@ -225,7 +225,7 @@ def test_seeding_again_repeats_a_packed_epoch():
 
 
 def test_set_epoch_after_len_is_followed():
-    sampler = DistributedSampler(range(60), 2, 0)
+    sampler = DistributedSampler(range(60), 1, 0)
     loader = packed(varied(60), sampler=sampler)
     len(loader)
     sampler.set_epoch(4)

@@ -46,7 +46,8 @@ class Assembler:
         self._follow_batch = follow_batch
         self._padding = padding
         self._native_index = {index: n for n, index in enumerate(layout.placements)}
-        self._make = BatchFactory(layout.structure).make
+        keys = [store.key for store in layout.structure.stores]
+        self._make = BatchFactory(layout.structure.cls, keys).make
         self._mask_keys: list[tuple[Any, str]] = []
         trees = [self._plan_store(store) for store in layout.structure.stores]
         self._stores = [(self.recipe.container(t.mapping), t.node_counts) for t in trees]

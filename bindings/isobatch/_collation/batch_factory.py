@@ -1,13 +1,14 @@
 """Makes PyG `Batch` objects directly: their setters cost more than collating a small batch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 from weakref import ref
 
 from torch_geometric.data import Batch, Data, HeteroData
 from torch_geometric.data.storage import BaseStorage, EdgeStorage, GlobalStorage, NodeStorage
 
-from isobatch._reading.block import Structure
+from isobatch._reading.block import StoreKey
 
 _new = object.__new__
 
@@ -16,19 +17,19 @@ CLASS_LISTENERS: set[Callable[[], None]] = set()
 
 
 class BatchFactory:
-    """Called with the `__dict__` of each store, in the order of the structure's stores."""
+    """Called with the `__dict__` of each store, in the order of `stores`: None, then the types."""
 
-    def __init__(self, structure: Structure) -> None:
-        self._base = structure.cls
-        self._stores = structure.stores
-        model = Batch(_base_cls=structure.cls)
+    def __init__(self, base: type, stores: Sequence[StoreKey], front: type = Batch) -> None:
+        self._empty = partial(front, _base_cls=base)
+        self._stores = stores
+        model = self._empty()
         for listener in CLASS_LISTENERS:
             listener()
         self._cls = type(model)
         self._state = dict(vars(model))
-        if structure.cls.__init__ is Data.__init__:  # type: ignore[misc]
+        if base.__init__ is Data.__init__:  # type: ignore[misc]
             self.make = self._make_homogeneous
-        elif structure.cls.__init__ is HeteroData.__init__:  # type: ignore[misc]
+        elif base.__init__ is HeteroData.__init__:  # type: ignore[misc]
             self.make = self._make_heterogeneous
         else:
             self.make = self._construct
@@ -45,10 +46,11 @@ class BatchFactory:
         shared.__dict__.update(states[0], _parent=parent)
         nodes: dict[Any, Any] = {}
         edges: dict[Any, Any] = {}
-        for spec, state in zip(self._stores[1:], states[1:], strict=True):
-            store = _new(NodeStorage if spec.role == "node" else EdgeStorage)
-            store.__dict__.update(state, _parent=parent, _key=spec.key)
-            (nodes if spec.role == "node" else edges)[spec.key] = store
+        for key, state in zip(self._stores[1:], states[1:], strict=True):
+            is_edge = isinstance(key, tuple)
+            store = _new(EdgeStorage if is_edge else NodeStorage)
+            store.__dict__.update(state, _parent=parent, _key=key)
+            (edges if is_edge else nodes)[key] = store
         batch.__dict__.update(
             self._state, _global_store=shared, _node_store_dict=nodes, _edge_store_dict=edges
         )
@@ -56,14 +58,14 @@ class BatchFactory:
 
     def _construct(self, states: list[dict[str, Any]]) -> Any:
         """A subclass's own `__init__` runs for every batch, as in PyG."""
-        batch = Batch(_base_cls=self._base)
-        for spec, state in zip(self._stores, states, strict=True):
-            if spec.key is None:
+        batch = self._empty()
+        for key, state in zip(self._stores, states, strict=True):
+            if key is None:
                 store = batch.stores[0]
-            elif spec.role == "node":
-                store = batch.get_node_store(spec.key)
+            elif isinstance(key, tuple):
+                store = batch.get_edge_store(*key)
             else:
-                store = batch.get_edge_store(*spec.key)
+                store = batch.get_node_store(key)
             store._mapping.update(state.pop("_mapping"))
             store.__dict__.update(state)
         return batch

@@ -15,6 +15,7 @@ from isobatch._collation.engine import Collated, Engine
 from isobatch._collation.layout import BUDGETED, Dimension, Layout
 from isobatch._collation.settings import Settings
 from isobatch._native import DimensionKind
+from isobatch._notices import Notices
 from isobatch._options import FixedSizeOptions
 from isobatch._reading.block import Block, FieldSpec, Indices
 from isobatch._reading.chunk import GRAPH, Chunk, rebuild
@@ -208,10 +209,16 @@ class Padder:
         if trimmed is not None:
             lost = {x.name: trimmed[1][x.index] for x in self.limits if x.part == part}
             tally.add_trimmed(trimmed[0], lost)
-        if degree > _SAFE_16_BIT_DEGREE and self._is_16_bit:
-            self._notices.give(
-                "16-bit",
-                f"{degree} padding edges meet at one padding node, and sums over them can overflow "
-                "this batch's 16-bit floats. Raise num_nodes or lower num_edges, so that a batch "
-                f"has a spare node for every {_SAFE_16_BIT_DEGREE} spare edges",
-            )
+        if self._is_16_bit:
+            warn_of_hubs(degree, self._notices)
+
+
+def warn_of_hubs(degree: int, notices: Notices) -> None:
+    """For a batch with 16-bit floats."""
+    if degree > _SAFE_16_BIT_DEGREE:
+        notices.give(
+            "16-bit",
+            f"{degree} padding edges meet at one padding node, and sums over them can overflow "
+            "this batch's 16-bit floats. Raise num_nodes or lower num_edges, so that a batch "
+            f"has a spare node for every {_SAFE_16_BIT_DEGREE} spare edges",
+        )

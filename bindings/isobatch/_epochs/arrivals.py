@@ -85,6 +85,22 @@ class PlannedArrivals:
         return plan
 
 
+def settle_schema(chunks: Iterator[Chunk], surveyor: Surveyor, read: deque[Chunk]) -> Padder | None:
+    """Reads one chunk if that settles every field, and otherwise a fair sample."""
+    for chunk in chunks:
+        if not read and all(is_evident(block, surveyor.settings.fields) for block in chunk.blocks):
+            read.append(chunk)
+            break
+        read.append(chunk.compact())
+        if sum(earlier.size for earlier in read) >= SAMPLE_SIZE:
+            break
+    if not read:
+        return None
+    return surveyor.adopt(
+        Chunk.join([chunk.hollow() for chunk in read], hollow=True), complete=False
+    )
+
+
 class UnplannedArrivals:
     """Measures and packs graphs as they come. An unfinished batch waits for the next chunk."""
 
@@ -120,23 +136,8 @@ class UnplannedArrivals:
             notices = self._surveyor.settings.notices
             warn_if_mostly_padding(self._tally, padder, self._packer, notices)
 
-    def _settle_schema(self) -> Padder | None:
-        """Reads one chunk if that settles every field, and otherwise a fair sample."""
-        fields = self._surveyor.settings.fields
-        for chunk in self._chunks:
-            if not self._sampled and all(is_evident(block, fields) for block in chunk.blocks):
-                self._sampled.append(chunk)
-                break
-            self._sampled.append(chunk.compact())
-            if sum(sampled.size for sampled in self._sampled) >= SAMPLE_SIZE:
-                break
-        if not self._sampled:
-            return None
-        sample = Chunk.join([chunk.hollow() for chunk in self._sampled], hollow=True)
-        return self._surveyor.adopt(sample, complete=False)
-
     def _advance(self) -> None:
-        padder = self._surveyor.padder or self._settle_schema()
+        padder = self._surveyor.padder or settle_schema(self._chunks, self._surveyor, self._sampled)
         chunk = self._sampled.popleft() if self._sampled else next(self._chunks, None)
         self._ended = chunk is None
         if padder is None:
@@ -188,10 +189,11 @@ class PinnedSteps:
     """Exactly `steps` batches: fully masked ones make up for any that are missing."""
 
     def __init__(
-        self, batches: Iterator[Any], steps: int, surveyor: Surveyor, tally: Tally
+        self, batches: Iterator[Any], steps: int, done: int, surveyor: Surveyor, tally: Tally
     ) -> None:
         self._batches = batches
-        self._steps = self._left = steps
+        self._steps = steps
+        self._left = max(steps - done, 0)
         self._surveyor = surveyor
         self._tally = tally
 
@@ -199,7 +201,11 @@ class PinnedSteps:
         return self
 
     def __next__(self) -> Any:
-        batch = next(self._batches, None)
+        try:
+            batch = next(self._batches, None)
+        except Exception:
+            self._left = max(self._left - 1, 0)
+            raise
         if self._left == 0:
             if batch is None:
                 raise StopIteration

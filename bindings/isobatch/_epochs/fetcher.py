@@ -2,13 +2,15 @@
 
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from torch import Generator
 from torch.utils.data import DataLoader, IterableDataset, MapDataPipe
 
-from isobatch._epochs.randomness import draw_seed
+from isobatch._epochs.randomness import Seeds
 from isobatch._epochs.shipping import Shipment
+from isobatch._native import Plan, step_seed
 from isobatch._notices import Notices
 from isobatch._reading.datasets import get_items, holds_its_items, ids_of
 
@@ -33,9 +35,41 @@ def _note(indices: list[Any]) -> list[Any]:
     return indices
 
 
-class _Request(list[Any]):
+def _arrive(indices: list[Any], seed: int | None) -> list[Any]:
+    _requested.seed = seed
+    if seed is not None:
+        Seeds.of(seed).apply()
+    return _note(indices)
+
+
+def requested_seed() -> int:
+    """In a worker: that of the request in hand."""
+    return int(_requested.seed)
+
+
+class Request(list[Any]):
+    """With a seed, a worker's random draws for this batch do not depend on its earlier batches."""
+
+    def __init__(self, indices: Iterable[Any], seed: int | None = None) -> None:
+        super().__init__(indices)
+        self.seed = seed
+
     def __reduce__(self) -> Any:
-        return _note, (list(self),)
+        return _arrive, (list(self), self.seed)
+
+
+@dataclass(frozen=True, slots=True)
+class PlannedRequests:
+    plan: Plan
+    seed: int
+    positions: range
+    """Of the plan's batches in the epoch of all ranks."""
+
+    def seed_of(self, step: int) -> int:
+        return step_seed(self.seed, self.positions[step])
+
+    def __iter__(self) -> Iterator[Request]:
+        return (Request(self.plan[i].tolist(), self.seed_of(i)) for i in range(len(self.plan)))
 
 
 class _Requests:
@@ -45,7 +79,7 @@ class _Requests:
         self.batches: Iterable[Iterable[Any]] = ()
 
     def __iter__(self) -> Iterator[list[Any]]:
-        return (_note(_Request(indices)) for indices in iter(self.batches))
+        return (_note(x if type(x) is Request else Request(x)) for x in iter(self.batches))
 
 
 class _Collate:
@@ -80,25 +114,9 @@ class Fetcher:
         self._notices = notices
         self._requests = _Requests()
         self._inner: DataLoader[Any] | None = None
-        self._started = False
-        self._base_seed = 0
 
     def __reduce__(self) -> Any:
         return Fetcher, (self._process, self._notices)
-
-    def draw_base_seed(self, loader: DataLoader[Any]) -> None:
-        """Makes the draw that PyTorch makes for its workers, whether or not there are any."""
-        if not (loader.persistent_workers and self._started):
-            self._base_seed = draw_seed(loader.generator)
-        self._started = True
-
-    def start_sampler(self, loader: DataLoader[Any], batch_sampler: Iterable[Any]) -> Iterator[Any]:
-        """PyTorch starts a sampler before it draws the base seed, and for workers again after."""
-        if loader.persistent_workers and self._started:
-            return iter(batch_sampler)
-        batches = iter(batch_sampler)
-        self.draw_base_seed(loader)
-        return iter(batch_sampler) if loader.num_workers else batches
 
     def here(self, dataset: Any, batches: Iterator[Any]) -> Iterator[Any]:
         process = self._process
@@ -116,11 +134,11 @@ class Fetcher:
         batches: Any,
         *,
         pin_memory: bool = False,
-        seeded: bool = False,
+        base_seed: int | None = None,
     ) -> Iterator[Any]:
         """For an iterable dataset, `batches` is the `BatchSampler` that says how to cut it.
 
-        `seeded` says that `draw_base_seed` has been called for this epoch.
+        Without a `base_seed` for the workers, PyTorch draws one.
         """
         indexed = not isinstance(loader.dataset, IterableDataset)
         inner = self._inner
@@ -128,11 +146,14 @@ class Fetcher:
             cutting: dict[str, Any] = {"batch_sampler": self._requests}
             if not indexed:
                 cutting = {"batch_size": batches.batch_size, "drop_last": batches.drop_last}
+            generator = (
+                loader.generator if base_seed is None else Generator().manual_seed(base_seed)
+            )
             inner = DataLoader(
                 loader.dataset,
                 collate_fn=_Collate(self._process, self._notices, indexed, loader.num_workers > 0),
                 pin_memory=pin_memory,
-                generator=Generator().manual_seed(self._base_seed) if seeded else loader.generator,
+                generator=generator,
                 **cutting,
                 **{name: getattr(loader, name) for name in _WORKER_ARGUMENTS},
             )

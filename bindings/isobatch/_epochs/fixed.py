@@ -1,5 +1,6 @@
 """Plans and starts the epochs of a fixed-size loader."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -10,31 +11,33 @@ import numpy as np
 from torch.utils.data import BatchSampler, DataLoader, IterableDataset
 
 from isobatch._collation.padder import Padder
-from isobatch._epochs.arrivals import PinnedSteps, PlannedArrivals, UnplannedArrivals, too_few_steps
-from isobatch._epochs.fetcher import Fetcher, needs_torch
+from isobatch._epochs.arrivals import (
+    PinnedSteps,
+    PlannedArrivals,
+    UnplannedArrivals,
+    settle_schema,
+    too_few_steps,
+)
+from isobatch._epochs.fetcher import Fetcher, PlannedRequests, needs_torch
 from isobatch._epochs.in_place import InPlaceReader, PrefetchedBatches, prefetch_depth
-from isobatch._epochs.iterator import Epoch, can_pin
-from isobatch._epochs.order import UpcomingOrder, can_plan, covers_all, draw_groups
+from isobatch._epochs.iterator import Epoch, Started, can_pin
+from isobatch._epochs.order import covers_all
 from isobatch._epochs.packing import Packer, record, warn_if_mostly_padding
+from isobatch._epochs.randomness import isolated_randomness
+from isobatch._epochs.schedule import Schedule, Turn
 from isobatch._epochs.survey import Survey, Surveyor
 from isobatch._native import Offsets, PackingProblem, Plan
+from isobatch._ranks import batches_at
 from isobatch._reading.block import Indices
 from isobatch._reading.chunk import Chunk, read_chunk
 from isobatch._reading.datasets import as_indices
 from isobatch._reading.scan import is_indexed
+from isobatch._resume import checksum
 from isobatch._stats import Tally
 
 
-@dataclass(frozen=True, slots=True)
-class _PlannedRequests:
-    plan: Plan
-
-    def __iter__(self) -> Iterator[list[int]]:
-        return (self.plan[index].tolist() for index in range(len(self.plan)))
-
-
 @dataclass(slots=True)
-class _Progress:
+class _Overrun:
     """Of an epoch that is longer than `len()` last said."""
 
     announced: int
@@ -65,6 +68,7 @@ class FixedEpochs:
     def __init__(
         self,
         loader: DataLoader[Any],
+        schedule: Schedule,
         surveyor: Surveyor,
         packer: Packer,
         steps: int | None,
@@ -78,16 +82,14 @@ class FixedEpochs:
         self._running: ref[Epoch] | None = None
         self._last_plan: tuple[Padder, list[Offsets], Plan, Plan] | None = None
         self._announced: int | None = None
-        self._progress: _Progress | None = None
+        self._overrun: _Overrun | None = None
         self._length_varies = packer.regroups or skips
-        self._upcoming = None
-        if self._length_varies and can_plan(self._sampler):
-            self._upcoming = UpcomingOrder(self._sampler, regroup=packer.regroups)
+        self._schedule = schedule
         settings = surveyor.settings
         self._fetcher = Fetcher(partial(read_chunk, exclude=settings.exclude), settings.notices)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_running": None, "_last_plan": None, "_progress": None}
+        return {**vars(self), "_running": None, "_last_plan": None, "_overrun": None}
 
     def check(self) -> None:
         """Raises now for a graph that fits no batch, whatever the order."""
@@ -124,21 +126,35 @@ class FixedEpochs:
         self._last_plan = padder, sizes, groups, plan
         return plan
 
+    def _size(self) -> int:
+        return len(self._surveyor.dataset) if self._schedule.can_plan else 0
+
+    def _own_steps(self, plan: Plan) -> range:
+        """The positions of this rank's batches that are not fully masked."""
+        steps = self._schedule.sharding.steps(len(plan))
+        return range(steps.start, min(steps.stop, len(plan)), steps.step)
+
+    def _next_plan(self) -> Plan | None:
+        survey = self._surveyor.survey()
+        if not self._schedule.can_peek or survey.sizes is None:
+            return None
+        return self._plan(survey, self._schedule.peek(self._size()))
+
     def order(self) -> Indices:
         if self.tally is not None:
             return self.tally.order()
-        survey = self._surveyor.survey()
-        if self._upcoming is None or survey.sizes is None:
+        plan = self._next_plan()
+        if plan is None:
             raise RuntimeError("this loader's order is known only once an epoch has started")
-        return self._plan(survey, self._upcoming.peek(len(self._surveyor.dataset))).graphs.copy()
+        return batches_at(plan, self._own_steps(plan)).graphs.copy()
 
     def _warn_if_cut_short(self) -> None:
         """Trainers such as Lightning's ask for `len()` once, and stop every epoch there."""
-        progress = self._progress
-        if progress is not None and progress.delivered == progress.announced < progress.length:
+        overrun = self._overrun
+        if overrun is not None and overrun.delivered == overrun.announced < overrun.length:
             self._surveyor.settings.notices.give(
                 "cut short",
-                f"the last epoch was stopped after {progress.delivered} of its {progress.length} "
+                f"the last epoch was stopped after {overrun.delivered} of its {overrun.length} "
                 "batches, which is what len(loader) gave for an earlier one. The length varies "
                 "with the shuffle: pin it with steps_per_epoch, set a little above len(loader)",
             )
@@ -150,83 +166,129 @@ class FixedEpochs:
             if isinstance(loader.dataset, IterableDataset):
                 whole, rest = divmod(len(loader.dataset), self._sampler.batch_size)  # type: ignore[arg-type]
                 return int(whole + (rest > 0 and not self._sampler.drop_last))
-            return len(self._sampler)
+            return self._schedule.num_steps(self._size())
         epoch = self._running() if self._running else None
         if epoch is not None and epoch.running:
             return len(epoch)
-        survey = self._surveyor.survey()
-        if self._upcoming is None or survey.sizes is None:
-            return 0 if can_plan(self._sampler) and len(self._sampler) == 0 else _unknown_length()
-        self._announced = len(self._plan(survey, self._upcoming.peek(len(self._surveyor.dataset))))
+        plan = self._next_plan()
+        if plan is None:
+            return 0 if self._schedule.can_plan and len(self._sampler) == 0 else _unknown_length()
+        self._announced = len(self._schedule.sharding.steps(len(plan)))
         return self._announced
 
-    def start(self, loader: DataLoader[Any]) -> Epoch:
+    def iterate(self, loader: DataLoader[Any]) -> Epoch:
+        self._schedule.progress.leave()
+        epoch = Epoch(
+            partial(self._start, loader), pin=can_pin(loader), late=self._schedule.starts_late
+        )
+        self._running = ref(epoch)
+        return epoch
+
+    def _start(self, loader: DataLoader[Any]) -> Started:
         self._warn_if_cut_short()
-        self._progress = None
+        self._overrun = None
         survey = self._surveyor.survey()
         tally = self.tally = Tally(self._surveyor.settings.notices)
-        count = self._steps
-        if survey.sizes is not None and can_plan(self._sampler):
-            batches, planned = self._planned(loader, survey, tally)
-            count = planned if count is None else count
+        turn = self._schedule.begin(self._size())
+        count: int | None
+        if survey.sizes is not None and turn.groups is not None:
+            batches, count = self._planned(loader, survey, turn, tally)
         else:
-            chunks = self._unplanned_chunks(loader, survey)
-            if not is_indexed(loader.dataset):
-                chunks = map(_Numbering(), chunks)
-            batches = UnplannedArrivals(chunks, self._surveyor, self._packer, tally)
-        if self._steps is not None:
-            batches = PinnedSteps(batches, self._steps, self._surveyor, tally)
-        elif count is not None and self._announced is not None and self._announced < count:
-            self._progress = _Progress(self._announced, count)
-            batches = map(self._progress.count, batches)
+            batches, count = self._unplanned(loader, survey, turn, tally)
+        count = count if self._steps is None else self._steps
+        done = turn.position.delivered
+        if count is not None and (self._steps is not None or self._schedule.sharding.is_sharded):
+            batches = PinnedSteps(batches, count, done, self._surveyor, tally)
+        announced = self._announced if self._steps is None else None
+        if count is not None and announced is not None and announced < count:
+            self._overrun = _Overrun(announced, count, done)
+            batches = map(self._overrun.count, batches)
         length: Callable[[], int]
         if count is not None:
             length = partial(int, count)
         else:
             length = _unknown_length if self._length_varies else loader.__len__
-        epoch = Epoch(batches, length, pin=can_pin(loader))
-        self._running = ref(epoch)
-        return epoch
+        return Started(batches, length, turn.position)
+
+    def _fetch(
+        self, loader: DataLoader[Any], survey: Survey, requests: Any, seed: int
+    ) -> Iterator[Chunk]:
+        if needs_torch(loader, in_place=survey.source is not None):
+            return self._fetcher.through_torch(loader, requests, base_seed=seed)
+        return self._fetcher.here(loader.dataset, iter(requests))
 
     def _planned(
-        self, loader: DataLoader[Any], survey: Survey, tally: Tally
+        self, loader: DataLoader[Any], survey: Survey, turn: Turn, tally: Tally
     ) -> tuple[Iterator[Any], int]:
-        surveyor, size = self._surveyor, len(self._surveyor.dataset)
-        padder, problem = surveyor.padder, self._problem(survey)
+        surveyor, padder = self._surveyor, self._surveyor.padder
         assert padder is not None
+        assert turn.groups is not None
+        plan = self._plan(survey, turn.groups)
+        turn.position.verify(checksum(plan.graphs, plan.starts))
+        count = len(self._schedule.sharding.steps(len(plan)))
+        if self._steps is not None and count > self._steps:
+            raise too_few_steps(self._steps, count)
+        steps = self._own_steps(plan)
+        own = batches_at(plan, steps)
         through_torch = needs_torch(loader, in_place=survey.source is not None)
-        if self._upcoming is not None:
-            groups = self._upcoming.take(size)
-            self._fetcher.draw_base_seed(loader)
-        else:
-            self._fetcher.draw_base_seed(loader)
-            groups = draw_groups(self._sampler, size, regroup=False)
-        plan = self._plan(survey, groups)
-        if self._steps is not None and len(plan) > self._steps:
-            raise too_few_steps(self._steps, len(plan))
-        record(tally, padder, problem.totals(plan), len(plan.graphs), len(plan))
+        record(tally, padder, self._problem(survey).totals(own), len(own.graphs), len(own))
         tally.add_skipped(plan.skipped.tolist())
-        tally.planned_order = plan.graphs if loader.in_order or not through_torch else None
+        tally.planned_order = own.graphs if loader.in_order or not through_torch else None
         warn_if_mostly_padding(tally, padder, self._packer, surveyor.settings.notices)
+        steps = steps[turn.position.delivered :]
+        left = batches_at(plan, steps) if turn.position.delivered else own
         if survey.source is not None and not through_torch:
             reader = InPlaceReader(
                 loader.dataset, surveyor.settings.exclude, survey.source, padder.engines[0]
             )
             observe = partial(padder.observe, tally=tally)
-            return PrefetchedBatches(reader, plan, prefetch_depth(loader), observe), len(plan)
-        if through_torch:
-            chunks = self._fetcher.through_torch(loader, _PlannedRequests(plan), seeded=True)
-        else:
-            chunks = self._fetcher.here(loader.dataset, iter(_PlannedRequests(plan)))
-        return PlannedArrivals(chunks, surveyor, self._packer, tally), len(plan)
+            return PrefetchedBatches(reader, left, prefetch_depth(loader), observe), count
+        chunks = self._fetch(loader, survey, PlannedRequests(left, turn.seed, steps), turn.seed)
+        return PlannedArrivals(chunks, surveyor, self._packer, tally), count
 
-    def _unplanned_chunks(self, loader: DataLoader[Any], survey: Survey) -> Iterator[Chunk]:
-        sampler = self._sampler
-        if self._packer.regroups and type(sampler) is BatchSampler and sampler.drop_last:
-            sampler = BatchSampler(sampler.sampler, sampler.batch_size, drop_last=False)
-        if needs_torch(loader, in_place=survey.source is not None):
-            return self._fetcher.through_torch(loader, sampler)
-        return self._fetcher.here(loader.dataset, self._fetcher.start_sampler(loader, sampler))
+    def _unplanned(
+        self, loader: DataLoader[Any], survey: Survey, turn: Turn, tally: Tally
+    ) -> tuple[Iterator[Any], int | None]:
+        def start(requests: Any) -> Iterator[Any]:
+            chunks = self._fetch(loader, survey, requests, turn.seed)
+            if not is_indexed(loader.dataset):
+                chunks = map(_Numbering(), chunks)
+            return UnplannedArrivals(chunks, self._surveyor, self._packer, tally)
+
+        groups, sampler = turn.groups, self._sampler
+        if groups is None:
+            if self._packer.regroups and type(sampler) is BatchSampler and sampler.drop_last:
+                sampler = BatchSampler(sampler.sampler, sampler.batch_size, drop_last=False)
+            return self._schedule.catch_up(turn, partial(start, sampler), self._steps), None
+        turn.position.verify(checksum(groups.graphs, groups.starts))
+        count = self._count_for_all_ranks(groups)
+        steps, done = self._own_steps(groups), turn.position.delivered
+        if self._surveyor.padder is None and (count is not None or done > 0):
+            self._settle_schema(groups)
+        steps = steps if self._length_varies else steps[done:]
+        requests = PlannedRequests(batches_at(groups, steps), turn.seed, steps)
+        if not self._length_varies:
+            return start(requests), count
+        return self._schedule.catch_up(turn, partial(start, requests), count or self._steps), count
+
+    def _count_for_all_ranks(self, groups: Plan) -> int | None:
+        sharding = self._schedule.sharding
+        if not sharding.is_sharded:
+            return None
+        if self._packer.regroups and self._steps is None and sharding.place.world_size > 1:
+            raise ValueError(
+                "this loader packs graphs as they arrive, because a transform changes their sizes, "
+                "so the ranks cannot agree on a number of steps. Set steps_per_epoch, or fix the "
+                "sizes with GraphTable.from_dataset(dataset)"
+            )
+        return None if self._packer.regroups else len(sharding.steps(len(groups)))
+
+    def _settle_schema(self, groups: Plan) -> None:
+        """From the epoch's first batches, whichever rank and step this process begins with."""
+        requests = iter(PlannedRequests(groups, 0, range(len(groups))))
+        with isolated_randomness():
+            chunks = self._fetcher.here(self._surveyor.dataset, requests)
+            settle_schema(chunks, self._surveyor, deque())
 
 
 def _unknown_length() -> int:

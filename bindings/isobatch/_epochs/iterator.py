@@ -1,36 +1,63 @@
 """The iterator that users hold, and what both loaders do around an epoch."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, default_collate
 from torch.utils.data._utils.pin_memory import pin_memory
 
 from isobatch import _native
 from isobatch._notices import warn
+from isobatch._resume import Position
+
+
+class Started(NamedTuple):
+    batches: Iterator[Any]
+    length: Callable[[], int]
+    position: Position | None = None
 
 
 class Epoch:
     """One pass over a loader. An exception costs one batch, as in PyTorch, and not the rest."""
 
-    def __init__(self, batches: Iterator[Any], length: Callable[[], int], *, pin: bool) -> None:
-        self._batches = map(pin_memory, batches) if pin else batches
-        self._length = length
-        self.running = True
+    def __init__(
+        self, start: Callable[[], Started], *, pin: bool = False, late: bool = False
+    ) -> None:
+        """If `late`, it starts with its first batch."""
+        self._start: Callable[[], Started] | None = start
+        self._pin = pin
+        self.running = False
+        if not late:
+            self._begin()
+
+    def _begin(self) -> None:
+        if self._start is not None:
+            batches, self._length, position = self._start()
+            self._batches = map(pin_memory, batches) if self._pin else batches
+            self._position = position or Position({}, None)
+            self._start, self.running = None, True
 
     def __iter__(self) -> "Epoch":
         return self
 
     def __next__(self) -> Any:
+        if self._start is not None:
+            self._begin()
         try:
-            return next(self._batches)
+            batch = next(self._batches)
         except StopIteration:
-            self.running = False
+            self.running, self._position.finished = False, True
             self._batches = iter(())
             raise
+        except Exception:
+            self._position.delivered += 1
+            raise
+        self._position.delivered += 1
+        return batch
 
     def __len__(self) -> int:
+        self._begin()
         return self._length()
 
 
@@ -47,7 +74,7 @@ def can_pin(loader: DataLoader[Any]) -> bool:
     return False
 
 
-def check_common_arguments(options: Any, collate_fn: Any, own: type) -> None:
+def check_common_arguments(options: Any, collate_fn: Any, own: type | None) -> None:
     from torch_geometric.loader.dataloader import Collater
 
     if options is not None:
@@ -55,7 +82,11 @@ def check_common_arguments(options: Any, collate_fn: Any, own: type) -> None:
             "options= takes the options of an IPU device, which this version of isobatch does not "
             "have; leave it out"
         )
-    if collate_fn is not None and not isinstance(collate_fn, own | Collater):
+    # Lightning passes a loader its own collate_fn again.
+    is_own = (
+        collate_fn is default_collate if own is None else isinstance(collate_fn, own | Collater)
+    )
+    if collate_fn is not None and not is_own:
         warn(
             "collate_fn is ignored, as in PyG: the loader collates natively. To change items, "
             "give the dataset a transform"

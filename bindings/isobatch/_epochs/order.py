@@ -13,24 +13,24 @@ from torch.utils.data import (
     RandomSampler,
     Sampler,
     SequentialSampler,
-    SubsetRandomSampler,
-    WeightedRandomSampler,
 )
 
+from isobatch._epochs.dice import DRAW_ONCE, Dice
 from isobatch._epochs.randomness import (
     ReseedWatch,
+    Seeds,
     draw_seed,
     draw_seeds,
     isolated_randomness,
     seeded_permutation,
 )
+from isobatch._epochs.sharding import sampler_of
 from isobatch._native import Plan
 from isobatch._reading.block import Indices
 from isobatch._reading.datasets import as_indices
 
 MAX_PLANNED = 2**28
 """A sampler of more indices than this is read as it goes, like one without a length."""
-_DRAW_ONCE = (SubsetRandomSampler, WeightedRandomSampler, DistributedSampler)
 
 
 class Draw(NamedTuple):
@@ -46,7 +46,7 @@ def _is_plain_shuffle(sampler: Any) -> bool:
 
 
 def covers_all(sampler: Any) -> bool:
-    return type(sampler) is SequentialSampler or _is_plain_shuffle(sampler)
+    return type(sampler) in (SequentialSampler, DistributedSampler) or _is_plain_shuffle(sampler)
 
 
 def can_plan(sampler: Any) -> bool:
@@ -58,11 +58,20 @@ def can_plan(sampler: Any) -> bool:
         return False
 
 
+def largest_group(batch_sampler: Any) -> int:
+    if isinstance(getattr(batch_sampler, "batch_size", None), int):
+        return int(batch_sampler.batch_size)
+    if not can_plan(batch_sampler):
+        raise ValueError("a batch_sampler without a length needs batch_size or fixed_size_options")
+    with isolated_randomness():
+        return max((len(list(group)) for group in batch_sampler), default=1)
+
+
 def draws_at_once(sampler: Any) -> bool:
     """Whether nobody can tell if all indices are taken with the first one."""
     if type(sampler) is RandomSampler and sampler.generator is None:
         return can_plan(sampler)
-    return _is_plain_shuffle(sampler) or type(sampler) in (SequentialSampler, range, *_DRAW_ONCE)
+    return _is_plain_shuffle(sampler) or type(sampler) in (SequentialSampler, range, *DRAW_ONCE)
 
 
 def draw(sampler: Iterable[Any], size: int) -> Draw:
@@ -110,53 +119,85 @@ def _settings_of(value: Any, depth: int = 2) -> Any:
     return None
 
 
+class _Drawn(NamedTuple):
+    conditions: Any
+    groups: Plan
+    states: dict[str, Any]
+    """Of the dice, before the draw."""
+
+
 class UpcomingOrder:
     """The order of the next epoch, known before it starts, so that `len()` can be exact.
 
-    The sampler runs once for each epoch, on random generators seeded when the epoch before it
-    began. Looking ahead therefore changes neither the order nor the global random state.
+    The sampler runs once for each epoch, on random generators that the caller seeds or that were
+    seeded when the epoch before it began. Looking ahead therefore changes neither the order nor
+    the global random state.
     """
 
-    def __init__(self, batch_sampler: Any, *, regroup: bool) -> None:
+    def __init__(self, batch_sampler: Any, dice: Dice, is_seeded: bool, *, regroup: bool) -> None:
+        """`is_seeded` says that `peek` and `take` will be given seeds."""
         self._batch_sampler = batch_sampler
+        self._dice = dice
         self._regroup = regroup
-        self._sampler = getattr(batch_sampler, "sampler", batch_sampler)
+        self._sampler = sampler_of(batch_sampler)
         stock = type(batch_sampler) is BatchSampler
         self._fixed = stock and type(self._sampler) is SequentialSampler
-        self._stock = stock and type(self._sampler) in (RandomSampler, *_DRAW_ONCE)
+        self._stock = stock and type(self._sampler) in (RandomSampler, *DRAW_ONCE)
         generator = getattr(self._sampler, "generator", None)
-        self._own_generator = self._stock and generator not in (None, torch.default_generator)
-        self._watch = ReseedWatch(generator if self._own_generator else None)
-        self._drawn: tuple[Any, Plan] | None = None
+        own_generator = self._stock and generator not in (None, torch.default_generator)
+        self._draws_seeds = not (self._fixed or own_generator or is_seeded)
+        self._watch = ReseedWatch(generator if own_generator else None)
+        self._drawn: _Drawn | None = None
         self._draw_seeds()
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_drawn": None}
 
     def _draw_seeds(self) -> None:
-        needed = not (self._fixed or self._own_generator)
-        self._seeds = draw_seeds(beyond_torch=not self._stock) if needed else None
+        self._seeds = draw_seeds(beyond_torch=not self._stock) if self._draws_seeds else None
 
-    def peek(self, size: int) -> Plan:
-        if self._fixed:
-            return draw_groups(self._batch_sampler, size, regroup=self._regroup)
+    def _follow_reseeding(self) -> None:
         seed = self._watch.new_seed()
         if seed is not None and self._seeds is not None:
             self._seeds = self._seeds._replace(torch=seed)
         elif seed is not None:
             self._drawn = None
-        if self._drawn is None or self._drawn[0] != (
-            self._seeds,
-            size,
-            _settings_of(self._sampler),
-        ):
+
+    def _draw(self, size: int, seeds: Seeds | None) -> _Drawn:
+        if self._fixed:
+            groups = draw_groups(self._batch_sampler, size, regroup=self._regroup)
+            return _Drawn(None, groups, self._dice.record(with_globals=False))
+        if seeds is None:
+            self._follow_reseeding()
+        else:
+            self._seeds = seeds
+
+        def conditions() -> Any:
+            return self._seeds, size, _settings_of(self._sampler)
+
+        if self._drawn is None or self._drawn.conditions != conditions():
+            states = self._dice.record(with_globals=False)
             with isolated_randomness(self._seeds):
                 groups = draw_groups(self._batch_sampler, size, regroup=self._regroup)
-            self._drawn = (self._seeds, size, _settings_of(self._sampler)), groups
-        return self._drawn[1]
+            self._drawn = _Drawn(conditions(), groups, states)
+        return self._drawn
 
-    def take(self, size: int) -> Plan:
-        groups = self.peek(size)
+    def peek(self, size: int, seeds: Seeds | None = None) -> Plan:
+        return self._draw(size, seeds).groups
+
+    def take(self, size: int, seeds: Seeds | None = None) -> tuple[Plan, dict[str, Any]]:
+        """The groups, and what it takes to draw them again."""
+        drawn = self._draw(size, seeds)
+        order = {"seeds": self._seeds and list(self._seeds), "states": drawn.states}
         self._drawn = None
         self._draw_seeds()
-        return groups
+        return drawn.groups, order
+
+    def save(self, states: dict[str, Any]) -> dict[str, Any]:
+        """`states` are those of the dice now. A draw that no epoch has used does not count."""
+        undone = {} if self._drawn is None else self._drawn.states
+        return {"seeds": self._seeds and list(self._seeds), "states": {**states, **undone}}
+
+    def load(self, saved: dict[str, Any]) -> None:
+        self._seeds, self._drawn = saved["seeds"] and Seeds(*saved["seeds"]), None
+        self._watch.accept_seed()

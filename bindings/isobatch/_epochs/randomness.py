@@ -20,6 +20,17 @@ class Seeds(NamedTuple):
     numpy: int
     python: int
 
+    @classmethod
+    def of(cls, seed: int) -> "Seeds":
+        words = [_native.step_seed(seed, index) for index in range(3)]
+        return cls(words[0] >> 1, words[1] >> 32, words[2] >> 1)
+
+    def apply(self) -> None:
+        """To the generators of PyTorch's CPU, NumPy and Python."""
+        torch.default_generator.manual_seed(self.torch)
+        np.random.seed(self.numpy)
+        random.seed(self.python)
+
 
 def draw_seed(generator: torch.Generator | None = None) -> int:
     """One draw, the same as PyTorch's loaders and samplers make."""
@@ -57,9 +68,7 @@ def isolated_randomness(seeds: Seeds | None = None) -> Iterator[None]:
     states = torch.get_rng_state(), np.random.get_state(), random.getstate()
     try:
         if seeds is not None:
-            torch.default_generator.manual_seed(seeds.torch)
-            np.random.seed(seeds.numpy)
-            random.seed(seeds.python)
+            seeds.apply()
         yield
     finally:
         torch.set_rng_state(states[0])
@@ -72,6 +81,9 @@ class ReseedWatch:
 
     def __init__(self, generator: torch.Generator | None) -> None:
         self._generator = generator
+        self.accept_seed()
+
+    def accept_seed(self) -> None:
         self._seed = self._watched().initial_seed()
 
     def _watched(self) -> torch.Generator:

@@ -1,0 +1,122 @@
+"""Starts and resumes the epochs of a loader whose random draws must be those of PyG's."""
+
+import zlib
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import chain
+from typing import Any
+
+from torch.utils.data import DataLoader, DistributedSampler
+
+from isobatch._epochs.dice import Dice
+from isobatch._epochs.in_place import prefetch_depth
+from isobatch._epochs.pyg_order import looking_ahead
+from isobatch._epochs.randomness import draw_seed
+from isobatch._epochs.schedule import fast_forward
+from isobatch._epochs.sharding import EpochNumber, sampler_of
+from isobatch._reading.datasets import ids_of
+from isobatch._resume import Position, Progress, checksum
+
+
+class _Checked:
+    """A batch sampler, with a running checksum after each of its batches."""
+
+    def __init__(self, batch_sampler: Iterable[Any]) -> None:
+        self._batch_sampler = batch_sampler
+        self.checksums = array("I", [0])
+
+    def __iter__(self) -> Iterator[list[Any]]:
+        return map(self._note, iter(self._batch_sampler))
+
+    def _note(self, indices: Iterable[Any]) -> list[Any]:
+        indices = list(indices)
+        self.checksums.append(checksum(ids_of(indices), start=self.checksums[-1]))
+        return indices
+
+
+class PygTimeline:
+    """Resumes by running the sampler again, from the generators' states at the epoch's start."""
+
+    def __init__(self, loader: DataLoader[Any], *, made_sampler: bool) -> None:
+        self.number = EpochNumber(loader, made_sampler=made_sampler)
+        self.progress = Progress()
+        self.base_seed = 0
+        self.has_workers = False
+        """Whether PyTorch would have persistent workers by now, and so draw no seed for any."""
+        sampler = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
+        self._dice = Dice(sampler, loader.generator)
+        # A state then serves every rank, so it holds nothing that is one rank's own.
+        self._is_sharded = isinstance(sampler_of(sampler), DistributedSampler)
+        self._checked: _Checked | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_checked": None}
+
+    def draw_base_seed(self, loader: DataLoader[Any]) -> None:
+        """Makes the draw that PyTorch makes for its workers, whether or not there are any."""
+        if not self.has_workers:
+            self.base_seed = draw_seed(loader.generator)
+        self.has_workers = loader.persistent_workers
+
+    def batch_sampler(self, loader: DataLoader[Any]) -> Any:
+        if self._dice.is_stock or self._is_sharded:
+            return loader.batch_sampler
+        self._checked = _Checked(loader.batch_sampler)  # type: ignore[arg-type]
+        return self._checked
+
+    def requests(self, loader: DataLoader[Any]) -> Iterator[Any]:
+        """PyTorch starts a sampler before it draws the base seed, and for workers again after."""
+        sampler = self.batch_sampler(loader)
+        starts_twice = loader.num_workers > 0 and not self.has_workers
+        batches = iter(sampler)
+        self.draw_base_seed(loader)
+        return looking_ahead(
+            iter(sampler) if starts_twice else batches, prefetch_depth(loader) or 0
+        )
+
+    def begin(self, start: Callable[[], Iterator[Any]]) -> tuple[Iterator[Any], Position]:
+        order = {"has_workers": self.has_workers, "states": self._dice.record(with_globals=True)}
+        position = Position(order, self.number.get())
+        self.progress.enter(position)
+        batches = start()
+        after = self._dice.record(with_globals=True)
+
+        def before_first_batch() -> Iterator[Any]:
+            # A sampler may draw only now, after whatever has run since `iter`.
+            if (states := self._dice.record(with_globals=True)) != after:
+                order["later_states"] = states
+            yield from ()
+
+        return chain(before_first_batch(), batches), position
+
+    def catch_up(self, position: Position, start: Callable[[], Iterator[Any]]) -> Iterator[Any]:
+        order, self.has_workers = position.order, position.order["has_workers"]
+        with self._dice.borrowed(order["states"]):
+            items = start()
+            if "later_states" in order:
+                self._dice.restore(order["later_states"])
+            fast_forward(items, position.delivered)
+        if self._checked is not None:
+            position.verify(self._checked.checksums[position.delivered])
+        self.progress.enter(position)
+        return items
+
+    def state_dict(self, identity: Mapping[str, Any]) -> dict[str, Any]:
+        following = {
+            "states": self._dice.record(with_globals=not self._is_sharded),
+            "epoch": self.number.get(),
+            "has_workers": self.has_workers,
+        }
+        position = self.progress.position
+        if position is not None and self._checked is not None:
+            checksums = self._checked.checksums
+            position.checksum = checksums[min(position.delivered, len(checksums) - 1)]
+        return self.progress.save(identity, following)
+
+    def load_state_dict(self, state: Any, identity: Mapping[str, Any]) -> None:
+        with self.progress.loading(state, identity) as following:
+            self._dice.restore(following["states"])
+            self.number.restore(following["epoch"], self.progress)
+            self.has_workers, self._checked = following["has_workers"], None
+            # Persistent workers that start now get a seed that those of the saved run did not have.
+            self.base_seed = zlib.crc32(repr(following).encode())

@@ -1,0 +1,153 @@
+"""A loader's place among the ranks of a distributed run, and the seed that all of them share."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from numbers import Integral
+from typing import Any
+
+import torch.distributed
+from torch.utils.data import DataLoader, DistributedSampler, IterableDataset
+
+from isobatch import _arguments
+from isobatch._epochs.randomness import Seeds, isolated_randomness
+from isobatch._native import step_seed
+from isobatch._ranks import Rank
+from isobatch._resume import Progress
+
+
+def sampler_of(batch_sampler: Any) -> Any:
+    return getattr(batch_sampler, "sampler", getattr(batch_sampler, "base_sampler", batch_sampler))
+
+
+def _place(rank: Any, world_size: Any) -> Rank | None:
+    if rank is None and world_size is None:
+        return None
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        rank = torch.distributed.get_rank() if rank is None else rank
+        world_size = torch.distributed.get_world_size() if world_size is None else world_size
+    return Rank.checked(rank, world_size)
+
+
+class _SetEpoch:
+    number: int | None = None
+    calls = 0
+
+    def __call__(self, epoch: int) -> None:
+        self.number, self.calls = _arguments.count("epoch", epoch), self.calls + 1
+
+
+class EpochNumber:
+    """What `set_epoch` was last given, whether it was called on the loader or on its sampler."""
+
+    def __init__(self, loader: DataLoader[Any], *, made_sampler: bool) -> None:
+        # Lightning tells only samplers which epoch it is, and passes them on to rebuilt loaders.
+        if made_sampler and not hasattr(loader.sampler, "set_epoch"):
+            loader.sampler.set_epoch = _SetEpoch()  # type: ignore[union-attr]
+        own = getattr(loader.sampler, "set_epoch", None)
+        self._told = own if isinstance(own, _SetEpoch) else _SetEpoch()
+        parts = (loader.sampler, loader.batch_sampler, sampler_of(loader.batch_sampler))
+        others = [
+            part for part in parts if getattr(part, "set_epoch", self._told) is not self._told
+        ]
+        self._listeners = list({id(part): part for part in others}.values())
+
+    @property
+    def times_set(self) -> int:
+        return self._told.calls
+
+    def get(self) -> int | None:
+        numbers = [getattr(listener, "epoch", None) for listener in self._listeners]
+        return next((int(n) for n in numbers if isinstance(n, Integral)), self._told.number)
+
+    def set(self, epoch: int) -> None:
+        self._told(epoch)
+        for listener in self._listeners:
+            listener.set_epoch(self._told.number)
+
+    def restore(self, saved: int | None, progress: Progress) -> None:
+        """Between epochs, a number that the user has already given comes first."""
+        if saved is not None and (progress.resumable(None) or not self.get()):
+            self.set(saved)
+
+
+class Sharding:
+    """Without a rank, a `DistributedSampler` or a seed, it leaves the loader as it is."""
+
+    def __init__(self, rank: Any = None, world_size: Any = None, seed: Any = None) -> None:
+        self._given = _place(rank, world_size)
+        self._seed = None if seed is None else _arguments.count("seed", seed)
+        self._sampler: Any = None
+        self.place = self._given or Rank()
+        self.drops_last = False
+
+    def arguments(self, dataset: Any, shuffle: Any, others: dict[str, Any]) -> dict[str, Any]:
+        """For PyTorch's constructor. A `DistributedSampler` tells trainers not to add their own."""
+        if isinstance(dataset, IterableDataset) and self.is_seeded:
+            raise ValueError(
+                "rank, world_size and seed need a dataset with indices. Give each rank its own "
+                "part of an iterable dataset, and all ranks the same steps_per_epoch"
+            )
+        has_sampler = any(others.get(key) is not None for key in ("sampler", "batch_sampler"))
+        if self._given is None or has_sampler:
+            return {**others, "shuffle": shuffle}
+        rank, size = self._given
+        sampler: Any = DistributedSampler(dataset, size, rank, bool(shuffle), self._seed or 0)
+        return {**others, "sampler": sampler}
+
+    def attach(self, batch_sampler: Any) -> None:
+        sampler = sampler_of(batch_sampler)
+        self.drops_last = bool(getattr(batch_sampler, "drop_last", False))
+        if not isinstance(sampler, DistributedSampler):
+            return
+        place = Rank(sampler.rank, sampler.num_replicas)
+        if self._given not in (None, place):
+            raise ValueError(
+                f"the loader is rank {self.place.rank} of {self.place.world_size}, but its "
+                f"DistributedSampler is rank {place.rank} of {place.world_size}. Give only one"
+            )
+        self._sampler, self.place = sampler, place
+        self.drops_last |= sampler.drop_last
+        if type(sampler) is not DistributedSampler:
+            self._check_subclass()
+
+    def _check_subclass(self) -> None:
+        share, size = len(self._sampler), len(self._sampler.dataset)
+        with isolated_randomness(), self.undivided():
+            if sum(1 for _ in self._sampler) <= share < size:
+                raise ValueError(
+                    f"{type(self._sampler).__name__} gives one rank's share even when its "
+                    "num_replicas is 1, so the ranks cannot agree on one plan. Pass rank and "
+                    "world_size, with a sampler over the whole dataset"
+                )
+
+    @property
+    def is_sharded(self) -> bool:
+        return self._given is not None or self._sampler is not None
+
+    @property
+    def is_seeded(self) -> bool:
+        """Whether the order follows from the seed and the epoch, and not from global generators."""
+        return self.is_sharded or self._seed is not None
+
+    def seeds(self, epoch: int) -> Seeds:
+        seed = getattr(self._sampler, "seed", 0) if self._seed is None else self._seed
+        return Seeds.of(step_seed(seed % 2**64, epoch))
+
+    def steps(self, num_batches: int) -> range:
+        return self.place.steps(num_batches, drop_last=self.drops_last)
+
+    @contextmanager
+    def undivided(self, epoch: int | None = None) -> Iterator[None]:
+        """Meanwhile a `DistributedSampler` gives every index once, whatever has wrapped it."""
+        if self._sampler is None:
+            yield
+            return
+        size, attributes = len(self._sampler.dataset), vars(self._sampler)
+        whole = {"num_replicas": 1, "rank": 0, "num_samples": size, "total_size": size}
+        whole |= {} if epoch is None else {"epoch": epoch}
+        before = {name: attributes[name] for name in whole if name in attributes}
+        attributes.update(whole)
+        try:
+            yield
+        finally:
+            attributes.update(before)
