@@ -7,6 +7,7 @@ from torch_geometric.data import Batch
 from torch_geometric.data.data import BaseData
 
 from isobatch._reading.chunk import container_of, join_parts
+from isobatch._sampling.batch import SampledBatch, real_part
 
 _MARKS = ("_num_real_graphs", "_mask_keys")
 
@@ -17,6 +18,7 @@ def unpad(batch: Any) -> Any:
     Its tensors may share memory with `batch`, which is left as it is. A tensor that was added
     later, such as a model's output, is cut if it has a row for each node, edge or graph slot. In a
     tuple or dict of batches every part is unpadded. A batch without padding is returned as it is.
+    A sample of one large graph comes back as the `Data` or `HeteroData` that PyG's loader gives.
     """
     padded = next(_padded_batches(batch), None)
     if padded is not None:
@@ -68,6 +70,8 @@ def _map_leaves(function: Any, slices: Any, value: Any, key: str) -> Any:
 
 
 def _unpad_batch(batch: Any, real: int) -> Any:
+    if isinstance(batch, SampledBatch):
+        return real_part(batch)
     result = copy.copy(batch)
     slices, increments = batch._slice_dict, batch._inc_dict
     for old, new in zip(batch.stores, result.stores, strict=True):

@@ -43,6 +43,7 @@ void bind_columns(py::module_& module);
 void bind_tables(py::module_& module);
 void bind_samplers(py::module_& module);
 void bind_collation(py::module_& module);
+void bind_sampling(py::module_& module);
 void bind_ops(py::module_& module);
 
 }  // namespace isobatch::python

@@ -12,6 +12,7 @@ from torch.utils import _pytree as pytree
 from torch_geometric.data import Batch, Data, HeteroData
 
 from isobatch._collation.batch_factory import CLASS_LISTENERS
+from isobatch._sampling.batch import SampledBatch
 from isobatch._static.batches import stores_of
 
 # Of a store's own attributes, only these are the same in every batch of a loader.
@@ -93,12 +94,13 @@ def _tuples(value: Any) -> Any:
 
 def _dump(layout: _Layout) -> str:
     base = layout.cls.__bases__[-1]
-    return json.dumps([base.__module__, base.__name__, layout.tensors, layout.counts])
+    is_sample = issubclass(layout.cls, SampledBatch)
+    return json.dumps([base.__module__, base.__name__, layout.tensors, layout.counts, is_sample])
 
 
 def _load(text: str) -> _Layout:
-    module, name, tensors, counts = _tuples(json.loads(text))
-    batch = Batch(_base_cls=getattr(import_module(module), name))
+    module, name, tensors, counts, is_sample = _tuples(json.loads(text))
+    batch = (SampledBatch if is_sample else Batch)(_base_cls=getattr(import_module(module), name))
     for key, field_name, value in [(*place, torch.empty(0)) for place in tensors] + list(counts):
         setattr(batch.stores[0] if key is None else batch[key], field_name, value)
     return replace(_flatten(batch)[1], tensors=tensors, counts=counts)
@@ -109,7 +111,8 @@ def register_batch_classes() -> None:
     CLASS_LISTENERS.add(register_batch_classes)
     for base in (Data, HeteroData):
         Batch(_base_cls=base)
-    for cls in Batch.__subclasses__():
+        SampledBatch(_base_cls=base)
+    for cls in (*Batch.__subclasses__(), *SampledBatch.__subclasses__()):
         if cls not in pytree.SUPPORTED_NODES and issubclass(cls, Data | HeteroData):
             pytree.register_pytree_node(
                 cls,

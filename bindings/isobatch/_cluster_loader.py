@@ -1,0 +1,56 @@
+from typing import Any
+
+from isobatch._collation.settings import Settings
+from isobatch._epochs.iterator import check_common_arguments
+from isobatch._field import Fields
+from isobatch._options import FixedSizeOptions
+from isobatch._sampling.loader import SampleLoader
+from isobatch._sampling.makers import NativeMaker
+from isobatch._sampling.subjects import Clusters
+from isobatch._strategies import OverSizeStrategy
+
+
+class FixedSizeClusterLoader(SampleLoader):
+    """Joins clusters of one large graph, with the edges between them, into batches of one shape.
+
+    Args:
+        cluster_data: A `ClusterData`: PyG's, or isobatch's.
+        fixed_size_options: The budget, whose `num_graphs` is not used. By default it is estimated.
+        batch_size: The clusters of a batch.
+        over_size_strategy: What happens to clusters that do not fit.
+        add_pad_masks: Whether batches get `nodes_mask`, `edges_mask` and `graphs_mask`.
+        options: Reserved for the options of an IPU device.
+        exclude_keys: Keys to leave out.
+        fields: Overrides of `level` and `fill` by key; see `Field`.
+        rank: As in `FixedSizeDataLoader`, like the next two.
+        world_size: The number of ranks.
+        seed: Decides the order, with `set_epoch`.
+        **kwargs: Any argument of `torch.utils.data.DataLoader`.
+    """
+
+    def __init__(
+        self,
+        cluster_data: Any,
+        fixed_size_options: FixedSizeOptions | None = None,
+        batch_size: int = 1,
+        over_size_strategy: OverSizeStrategy = OverSizeStrategy.TrimNodesAndEdges,
+        add_pad_masks: bool = True,
+        options: None = None,
+        *,
+        exclude_keys: list[str] | None = None,
+        fields: Fields | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        self._keep(locals())
+        check_common_arguments(options, kwargs.pop("collate_fn", None), None)
+        if not hasattr(cluster_data, "partition"):
+            raise TypeError(
+                f"cluster_data must be a ClusterData, not a {type(cluster_data).__name__}. Make "
+                "one with isobatch.ClusterData(data, num_parts)"
+            )
+        settings = Settings.of(None, exclude_keys, fields)
+        maker = NativeMaker(Clusters(cluster_data, settings))
+        self._set_up(maker, settings.notices, batch_size, kwargs)

@@ -1,0 +1,104 @@
+from collections.abc import Callable
+from typing import Any
+
+from isobatch._field import Fields
+from isobatch._options import FixedSizeOptions
+from isobatch._sampling.graph import GraphSizes
+from isobatch._sampling.inputs import Inputs, NodeInputs
+from isobatch._sampling.neighborhoods import NeighborhoodLoader
+from isobatch._strategies import OverSizeStrategy
+
+
+class FixedSizeNeighborLoader(NeighborhoodLoader):
+    """Samples the neighbourhoods of seed nodes from one large graph, into batches of one shape.
+
+    The first `batch_size` nodes of a batch are the slots of its seeds. In a short batch only some
+    hold seeds, and `seed_mask` says which.
+
+    Args:
+        data: A `Data`, a `HeteroData`, or a feature store and a graph store.
+        num_neighbors: The fan-out of each hop, or a dict of those by edge type; -1 takes all.
+        input_nodes: The seeds, as indices or a mask, after their type if the graph has types.
+        input_time: A time for each seed, which otherwise has its own `time_attr`.
+        batch_size: The seeds of a batch.
+        fixed_size_options: The budget, whose `num_graphs` is not used. By default it is estimated.
+        over_size_strategy: What happens to a sample that does not fit. Seeds are never trimmed.
+        add_pad_masks: Whether batches get `seed_mask` and the masks of nodes, edges and graphs.
+        replace: Whether a neighbour can be drawn twice.
+        subgraph_type: `"directional"`, `"bidirectional"` or `"induced"`.
+        disjoint: Whether each seed gets a graph of its own.
+        temporal_strategy: `"uniform"`, or `"last"` for the latest neighbours.
+        time_attr: The key of the nodes' or edges' times. It implies `disjoint`.
+        weight_attr: The key of the weights by which edges are drawn.
+        transform: Runs on each sample before it is padded.
+        transform_sampler_output: As in PyG, whose sampler then makes the samples.
+        is_sorted: A claim, which is checked, that edges are ordered by target and then by time.
+        filter_per_worker: Has no effect: features are gathered where the sample is made.
+        neighbor_sampler: A PyG sampler that makes the samples.
+        directed: Deprecated; False means `subgraph_type="induced"`.
+        input_id: What a batch's `input_id` holds for each seed.
+        custom_cls: The class of a feature store's samples.
+        exclude_keys: Keys to leave out.
+        fields: Overrides of `level` and `fill` by key; see `Field`.
+        options: Reserved for the options of an IPU device.
+        rank: As in `FixedSizeDataLoader`, like the next two.
+        world_size: The number of ranks.
+        seed: Decides the order and the samples, with `set_epoch`.
+        **kwargs: Any argument of `torch.utils.data.DataLoader`.
+    """
+
+    input_nodes: Any
+    input_time: Any
+    input_id: Any
+
+    def __init__(
+        self,
+        data: Any,
+        num_neighbors: Any,
+        input_nodes: Any = None,
+        input_time: Any = None,
+        *,
+        batch_size: int = 1,
+        fixed_size_options: FixedSizeOptions | None = None,
+        over_size_strategy: OverSizeStrategy = OverSizeStrategy.TrimNodesAndEdges,
+        add_pad_masks: bool = True,
+        replace: bool = False,
+        subgraph_type: Any = "directional",
+        disjoint: bool = False,
+        temporal_strategy: str = "uniform",
+        time_attr: str | None = None,
+        weight_attr: str | None = None,
+        transform: Callable[[Any], Any] | None = None,
+        transform_sampler_output: Callable[[Any], Any] | None = None,
+        is_sorted: bool = False,
+        filter_per_worker: bool | None = None,
+        neighbor_sampler: Any = None,
+        directed: bool = True,
+        input_id: Any = None,
+        custom_cls: Any = None,
+        exclude_keys: list[str] | None = None,
+        fields: Fields | None = None,
+        options: None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        self._keep(locals())
+        if input_time is not None and time_attr is None:
+            raise ValueError("input_time needs time_attr, the key of the nodes' or edges' times")
+        self._set_up_sampling(batch_size, kwargs)
+
+    def _inputs(self, sizes: GraphSizes) -> Inputs:
+        return NodeInputs.parse(sizes, self.input_nodes, self.input_time, self.input_id)
+
+    def _through_pyg(self, arguments: dict[str, Any]) -> tuple[Any, Inputs]:
+        from torch_geometric.loader import NeighborLoader
+
+        if not isinstance(self.data, tuple):
+            self._inputs(GraphSizes.of(self.data))
+        loader = NeighborLoader(
+            input_nodes=self.input_nodes, input_time=self.input_time, **arguments
+        )
+        seeds = loader.input_data
+        return loader, NodeInputs(seeds.input_type, seeds.node, seeds.time, seeds.input_id)

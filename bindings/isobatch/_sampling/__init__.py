@@ -1,0 +1,1 @@
+"""Fixed-size batches that are sampled from one large graph."""

@@ -1,0 +1,130 @@
+"""The batch of a sample, and the way back to the sample."""
+
+import copy
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from torch import Tensor
+from torch_geometric.data import Batch
+
+from isobatch._reading.block import StoreKey
+from isobatch._static.batches import stores_of
+
+_MARKS = ("_num_graphs", "_num_real_graphs", "_mask_keys", "_sample_layout", "_real_rows")
+
+
+class Rows(NamedTuple):
+    """One dimension of a batch."""
+
+    store: StoreKey
+    slots: int
+    hop_key: str | None
+
+
+class Cut(NamedTuple):
+    dimension: int
+    axis: int
+    per_row: int = 1
+    """The rows of the dimension in one row of the value."""
+
+
+@dataclass(frozen=True, slots=True)
+class SampleLayout:
+    """The same for all batches of a loader."""
+
+    dimensions: tuple[Rows, ...]
+    cuts: dict[tuple[StoreKey, str], Cut | None]
+    """For each key that the loader put there; None if it has no padding."""
+    padding_keys: tuple[tuple[StoreKey, str], ...]
+    """The keys that the sample itself does not have."""
+    seeds: int | None
+    """The dimension that `batch_size` counts."""
+
+
+class SampledBatch(Batch):
+    """A `Batch` whose `batch_size` counts seeds, as in PyG's neighbour loaders."""
+
+    @property
+    def batch_size(self) -> int:
+        for store in stores_of(self).values():
+            if "batch_size" in store._mapping:
+                return store._mapping["batch_size"]  # type: ignore[no-any-return]
+        return self.num_graphs  # type: ignore[no-any-return]
+
+    def get_example(self, idx: int) -> Any:
+        """The nodes and edges of one graph, with their attributes."""
+        if not -self.num_graphs <= idx < self.num_graphs:
+            raise IndexError(f"index {idx} is out of range for {self.num_graphs} graphs")
+        graph = _as_graph(self)
+        layout, stores = self.stores[0]._sample_layout, stores_of(graph)
+        chosen = {s._key: s["batch"] == idx % self.num_graphs for s in graph.node_stores}
+        for (store, key), cut in layout.cuts.items():
+            if cut is not None and layout.dimensions[cut.dimension].hop_key is None:
+                stores[store].pop(key, None)
+        for store in graph.stores:
+            for key in ("batch", "ptr", "batch_size", "num_sampled_nodes", "num_sampled_edges"):
+                store.pop(key, None)
+        for store, key in layout.padding_keys:
+            stores[store].pop(key, None)
+        return graph.subgraph(chosen.get(None, chosen))
+
+
+def _as_graph(batch: Any) -> Any:
+    graph = copy.copy(batch)
+    object.__setattr__(graph, "__class__", type(batch).__bases__[-1])
+    for mark in _MARKS:
+        vars(graph.stores[0]).pop(mark, None)
+    return graph
+
+
+def _added_cut(batch: Any, layout: SampleLayout, store: Any, key: str) -> Cut | None:
+    """For a tensor that the user has added."""
+    value = store[key]
+    is_tensor = isinstance(value, Tensor) and value.dim() > 0
+    axis = batch.__cat_dim__(key, value, store) if is_tensor else None
+    if not isinstance(axis, int):
+        return None
+    fitting = [
+        index
+        for index, rows in enumerate(layout.dimensions)
+        if rows.store == store._key and rows.slots == value.size(axis)
+    ]
+    edges = [index for index in fitting if layout.dimensions[index].hop_key == "num_sampled_edges"]
+    return Cut((edges if edges and "edge" in key else fitting)[0], axis) if fitting else None
+
+
+def real_part(batch: Any) -> Any:
+    """The sample without padding or masks, as PyG's loader would give it."""
+    layout, real = batch.stores[0]._sample_layout, batch.stores[0]._real_rows
+    graph = _as_graph(batch)
+    stores = stores_of(graph)
+    for name, key in layout.padding_keys:
+        stores[name].pop(key, None)
+    for name, store in stores.items():
+        for key, value in list(store.items()):
+            known = (name, key) in layout.cuts
+            cut = layout.cuts[name, key] if known else _added_cut(batch, layout, store, key)
+            if cut is None:
+                continue
+            slots = layout.dimensions[cut.dimension].slots // cut.per_row
+            rows = real[cut.dimension] // cut.per_row
+            if not isinstance(value, Tensor):
+                store[key] = value[:rows]
+            elif value.size(cut.axis) in (slots, rows):
+                store[key] = value.narrow(cut.axis, 0, rows).contiguous()
+            else:
+                raise ValueError(
+                    f"'{key}' had {slots} rows when the batch was made and now has "
+                    f"{value.size(cut.axis)}, so its padding cannot be told apart. Unpad first, "
+                    "then change it"
+                )
+    for index, (name, _, hop_key) in enumerate(layout.dimensions):
+        store = stores[name]
+        if hop_key is not None and store.get(hop_key):
+            inner = store[hop_key][:-1]
+            store[hop_key] = [*inner, real[index] - sum(inner)]
+        if hop_key == "num_sampled_nodes" and "num_nodes" in store:
+            store["num_nodes"] = real[index]
+        if index == layout.seeds:
+            store["batch_size"] = real[index]
+    return graph

@@ -1,0 +1,88 @@
+"""The budget of a loader of samples: estimated from samples, or completed and checked."""
+
+import copy
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from isobatch._collation.budgets import typed_budget
+from isobatch._epochs.order import draw_groups
+from isobatch._epochs.randomness import Seeds
+from isobatch._epochs.schedule import Schedule
+from isobatch._native import OverSizeError, Plan
+from isobatch._notices import progress
+from isobatch._options import FixedSizeOptions
+from isobatch._ranks import batches_at
+from isobatch._sampling.contents import graph_dimensions
+from isobatch._sampling.makers import Maker
+
+# One batch in 100 exceeds the largest of this many with a probability below 1%.
+SAMPLES = 500
+_SAMPLES_A_CALL = 50
+
+
+def _measure(maker: Maker, batch_sampler: Any, schedule: Schedule) -> NDArray[np.int64]:
+    """Follows the loader's own sampler, with seeds that are the same in every process."""
+    sizes: list[list[int]] = []
+    with progress(SAMPLES, "Estimating the budget", unit="samples") as bar:
+        while len(sizes) < SAMPLES:
+            seeds = Seeds.of(len(sizes))
+            with schedule.rehearsal(seeds) as is_shuffled:
+                groups = draw_groups(batch_sampler, maker.count, regroup=False)
+            if len(groups) == 0:
+                groups = Plan.chunks(np.arange(maker.count), max(maker.count, 1)).resized(1)
+            wanted = SAMPLES - len(sizes)
+            steps = range(0, len(groups), max(len(groups) // wanted, 1))
+            for first in range(0, len(steps), _SAMPLES_A_CALL):
+                plan = batches_at(groups, steps[first : first + _SAMPLES_A_CALL])
+                sizes += maker.measure(plan, seeds.torch + first)
+                bar.update(len(plan))
+            if not (is_shuffled or maker.is_random) and len(steps) == len(groups):
+                return np.array(sizes * 2)
+    return np.array(sizes)
+
+
+def capacities(sizes: NDArray[np.int64]) -> list[int]:
+    """Each column's largest, and a margin for there being several columns that can overflow.
+
+    The margin is a share of each column's spread: the smallest under which at most one of the
+    samples would have overflowed a budget that was made without it.
+    """
+    ordered = np.sort(sizes, axis=0)
+    largest, spread = ordered[-1], ordered[-1] - ordered[len(ordered) // 2]
+    excess = ((sizes - ordered[-2]) / np.maximum(spread, 1)).max(axis=1, initial=0)
+    share = np.sort(excess)[-2]
+    return [int(top) + math.ceil(share * width) for top, width in zip(largest, spread, strict=True)]
+
+
+def estimate(
+    maker: Maker, batch_sampler: Any, schedule: Schedule, batch_size: int
+) -> FixedSizeOptions:
+    sizes, seeds = maker.sizes(), maker.most_seeds(batch_size)
+    columns = len(sizes.num_nodes) + len(sizes.num_edges)
+    room = iter(capacities(_measure(maker, batch_sampler, schedule)[:, :columns]))
+    nodes: dict[Any, int] = {key: max(next(room), seeds.get(key, 0)) + 1 for key in sizes.num_nodes}
+    edges: dict[Any, int] = {key: next(room) for key in sizes.num_edges}
+    if None in nodes:
+        return FixedSizeOptions(nodes[None], edges.get(None, 0))
+    return FixedSizeOptions(nodes, edges)
+
+
+def completed(options: FixedSizeOptions, maker: Maker, batch_size: int) -> FixedSizeOptions:
+    """With the number of graphs that the samples have."""
+    num_graphs = batch_size + 1 if maker.disjoint else 2
+    if options.num_graphs != num_graphs:
+        options = copy.copy(options)
+        options.num_graphs = num_graphs
+    dimensions = {d.store: d for d in reversed(graph_dimensions(maker.sizes()))}
+    for key, seeds in maker.most_seeds(batch_size).items():
+        slots = typed_budget(options.num_nodes, "num_nodes", dimensions[key])
+        if slots <= seeds:
+            raise OverSizeError(
+                f"a batch can have {seeds} seeds, which are never trimmed, but the budget is "
+                f"{slots} {dimensions[key].name}, of which 1 is kept for padding. Raise it, or "
+                "lower batch_size"
+            )
+    return options

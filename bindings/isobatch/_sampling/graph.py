@@ -1,0 +1,138 @@
+"""The types, sizes and edges of one large graph."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch_geometric.data import Batch, Data, HeteroData
+
+from isobatch._native import InvalidGraphError
+from isobatch._reading.block import Indices, StoreKey, type_name
+from isobatch._static.batches import stores_of
+
+_ADJACENCY_KEYS = ("adj", "adj_t")
+
+
+def label(store: StoreKey, key: str) -> str:
+    return key if store is None else f"{type_name(store)}.{key}"
+
+
+def noun(store: StoreKey, plural: str) -> str:
+    """A dimension's name, as the other loaders give it."""
+    return plural if store is None else f"'{type_name(store)}' {plural}"
+
+
+def ends_of(edge_type: StoreKey) -> tuple[StoreKey, StoreKey]:
+    return (None, None) if edge_type is None else (edge_type[0], edge_type[-1])
+
+
+def as_array(values: Any) -> NDArray[Any]:
+    if not isinstance(values, Tensor):
+        return np.asarray(values)
+    tensor = (values.as_tensor() if hasattr(values, "as_tensor") else values).detach().cpu()
+    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()
+
+
+def as_integers(name: str, values: Any) -> Indices:
+    array = as_array(values)
+    if array.size and array.dtype.kind not in "iu":
+        raise TypeError(f"{name} must hold integers, not {array.dtype}")
+    return array.astype(np.int64, copy=False)
+
+
+def as_pairs(name: str, values: Any) -> tuple[Indices, Indices]:
+    array = as_integers(name, values)
+    if array.ndim != 2 or len(array) != 2:
+        raise InvalidGraphError(f"{name} must have the shape [2, *], not {list(array.shape)}")
+    return np.ascontiguousarray(array[0]), np.ascontiguousarray(array[1])
+
+
+def as_vector(name: str, values: Any, length: int) -> NDArray[Any]:
+    array = as_array(values)
+    if array.shape not in ((length,), (length, 1)) or array.dtype.kind not in "biuf":
+        raise InvalidGraphError(
+            f"{name} must hold {length} real numbers, but it is {array.dtype} and has the shape "
+            f"{list(array.shape)}"
+        )
+    return array.reshape(length)
+
+
+@dataclass(frozen=True, slots=True)
+class GraphSizes:
+    """A homogeneous graph has one type of each kind, None."""
+
+    cls: type
+    stores: tuple[StoreKey, ...]
+    num_nodes: dict[StoreKey, int]
+    num_edges: dict[StoreKey, int]
+
+    @classmethod
+    def of(cls, data: Any) -> "GraphSizes":
+        if not isinstance(data, Data | HeteroData):
+            raise TypeError(f"data must be a Data or a HeteroData, not a {type(data).__name__}")
+        stores = stores_of(data)
+        nodes = {store._key: _count_nodes(store) for store in data.node_stores}
+        edges = {}
+        for store in data.edge_stores:
+            if "edge_index" in store:
+                edges[store._key] = _count_edges(store, nodes)
+            elif found := [key for key in _ADJACENCY_KEYS if key in store]:
+                raise TypeError(
+                    f"'{label(store._key, found[0])}' is a matrix, but a fixed-size batch holds "
+                    "its edges as edge_index. Convert it"
+                )
+        base = type(data).__bases__[-1] if isinstance(data, Batch) else type(data)
+        return cls(base, tuple(stores), nodes, edges)
+
+    def node_number(self, node_type: StoreKey) -> int:
+        if node_type not in self.num_nodes:
+            raise ValueError(
+                f"the graph has no node type {node_type!r}, only {list(self.num_nodes)}"
+            )
+        return list(self.num_nodes).index(node_type)
+
+    def end_numbers(self, edge_type: StoreKey) -> tuple[int, int]:
+        source, target = ends_of(edge_type)
+        return self.node_number(source), self.node_number(target)
+
+    def mirrors(self) -> list[int | None]:
+        """For each edge type, the one that PyG takes to hold its reverses."""
+        types: list[Any] = list(self.num_edges)
+
+        def mirror(key: Any) -> Any:
+            source, name, target = key
+            named = [(target, f"rev_{name}", source), (target, name.removeprefix("rev_"), source)]
+            found = [other for other in named if other in types and other != key]
+            if found or source == target:
+                return (*found, key)[0]
+            opposite = [other for other in types if ends_of(other) == (target, source)]
+            return opposite[0] if len(opposite) == 1 else None
+
+        if types == [None]:
+            return [0]
+        return [None if (other := mirror(key)) is None else types.index(other) for key in types]
+
+
+def _count_nodes(store: Any) -> int:
+    count = store.num_nodes
+    if count is None:
+        raise InvalidGraphError(
+            f"the number of {noun(store._key, 'nodes')} is unknown: set num_nodes"
+        )
+    return int(count)
+
+
+def _count_edges(store: Any, nodes: dict[StoreKey, int]) -> int:
+    name, shape = label(store._key, "edge_index"), list(np.shape(store["edge_index"]))
+    if len(shape) != 2 or shape[0] != 2:
+        raise InvalidGraphError(f"'{name}' must have the shape [2, *], not {shape}")
+    for end in ends_of(store._key):
+        if end not in nodes:
+            raise InvalidGraphError(
+                f"'{name}' joins nodes of the type {end!r}, which the graph lacks. Set "
+                f"data[{end!r}].num_nodes"
+            )
+    return int(shape[1])

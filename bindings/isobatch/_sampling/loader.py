@@ -1,0 +1,111 @@
+"""What the neighbour, link and cluster loaders share."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from isobatch import _arguments
+from isobatch._epochs.fetcher import PlannedRequests
+from isobatch._epochs.iterator import Epoch, Started, can_pin, follow_torch_threads
+from isobatch._epochs.order import largest_group
+from isobatch._epochs.resumable import ResumableLoader, makes_own_sampler
+from isobatch._epochs.schedule import Schedule
+from isobatch._epochs.sharding import Sharding
+from isobatch._fixed_collater import check_options
+from isobatch._notices import Notices
+from isobatch._options import FixedSizeOptions
+from isobatch._ranks import batches_at
+from isobatch._resume import budget_identity, checksum
+from isobatch._sampling import budget
+from isobatch._sampling.makers import Maker
+from isobatch._sampling.writer import Shape
+from isobatch._stats import LoaderStats, Tally
+from isobatch._strategies import OverSizeStrategy
+
+
+class SampleLoader(ResumableLoader):
+    """Its `dataset` is the range of its inputs.
+
+    A subclass first keeps its arguments as attributes, from which Lightning rebuilds a loader.
+    """
+
+    fixed_size_options: FixedSizeOptions
+    over_size_strategy: OverSizeStrategy
+    add_pad_masks: bool
+    rank: int | None
+    world_size: int | None
+    seed: int | None
+    _timeline: Schedule
+
+    def _keep(self, arguments: dict[str, Any]) -> None:
+        """Takes a constructor's `locals()`."""
+        for name, value in arguments.items():
+            if name not in ("self", "__class__", "kwargs", "batch_size"):
+                setattr(self, name, value)
+        _arguments.member("over_size_strategy", self.over_size_strategy, OverSizeStrategy)
+
+    def _set_up(
+        self, maker: Maker, notices: Notices, batch_size: int, kwargs: dict[str, Any]
+    ) -> None:
+        follow_torch_threads()
+        kwargs.pop("dataset", None)
+        inputs: Any = range(maker.count)
+        batch_sampler = kwargs.get("batch_sampler")
+        size = _arguments.count("batch_size", batch_size, 1)
+        sharding = Sharding(self.rank, self.world_size, self.seed)
+        arguments = sharding.arguments(inputs, kwargs.pop("shuffle", False), kwargs)
+        super().__init__(inputs, size if batch_sampler is None else 1, **arguments)
+        self._timeline = Schedule(self, sharding, made_sampler=makes_own_sampler(kwargs))
+        if not self._timeline.can_plan:
+            raise ValueError("this loader needs a sampler that has a len()")
+        if batch_sampler is not None and size == 1:
+            size = largest_group(batch_sampler)
+        vars(self)["batch_size"] = size
+
+        maker.prepare(size)
+        options = self.fixed_size_options
+        if options is None:
+            options = budget.estimate(maker, self.batch_sampler, self._timeline, size)
+        self.fixed_size_options = budget.completed(check_options(options), maker, size)
+        self._shape = Shape(
+            self.fixed_size_options, size, self.over_size_strategy, bool(self.add_pad_masks)
+        )
+        maker.check(self._shape)
+        self._maker, self._notices = maker, notices
+        self._tally: Tally | None = None
+        self._subject_identity: dict[str, Any] | None = None
+
+    @property
+    def stats(self) -> LoaderStats | None:
+        """The fill and the losses of the batches delivered in the running or last epoch."""
+        return None if self._tally is None else self._tally.stats()
+
+    def _identity(self) -> dict[str, Any]:
+        self._subject_identity = self._subject_identity or self._maker.identity()
+        return {
+            "kind": "a loader of samples",
+            "number of inputs": self._maker.count,
+            "batch size": self._shape.batch_size,
+            **self._subject_identity,
+            "budget": budget_identity(self.fixed_size_options),
+            "over_size_strategy": self.over_size_strategy.name,
+        }
+
+    def __len__(self) -> int:
+        return self._timeline.num_steps(self._maker.count)
+
+    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+        follow_torch_threads()
+        self._timeline.progress.leave()
+        return Epoch(self._start, pin=can_pin(self), late=self._timeline.starts_late)
+
+    def _start(self) -> Started:
+        self._subject_identity = None
+        turn = self._timeline.begin(self._maker.count)
+        assert turn.groups is not None
+        turn.position.verify(checksum(turn.groups.graphs, turn.groups.starts))
+        steps = self._timeline.sharding.steps(len(turn.groups))
+        left = steps[turn.position.delivered :]
+        requests = PlannedRequests(batches_at(turn.groups, left), turn.seed, left)
+        self._tally = Tally(self._notices, trims="sample", skips="cluster")
+        batches = self._maker.batches(self, self._shape, requests, self._tally)
+        return Started(batches, steps.__len__, turn.position)

@@ -1,0 +1,162 @@
+"""What a loader samples from natively: a graph with its inputs, or the clusters of a graph."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from isobatch import _native
+from isobatch._collation.settings import Settings
+from isobatch._epochs.identity import tensor_checksum
+from isobatch._reading.block import StoreKey
+from isobatch._resume import checksum
+from isobatch._sampling.contents import Contents, ContentsReader, Entry
+from isobatch._sampling.graph import GraphSizes, as_integers
+from isobatch._sampling.inputs import Inputs
+from isobatch._sampling.neighbors import NeighborRules, fan_outs_by_type
+from isobatch._static.batches import stores_of
+
+
+def fingerprint(values: Iterable[Any]) -> list[Any]:
+    """Changes when one of the values is replaced, or PyTorch writes to it or moves it."""
+    return [
+        (id(value), value._version, value.data_ptr())
+        if type(value) is Tensor and value.layout == torch.strided and not value.is_inference()
+        else id(value)
+        for value in values
+    ]
+
+
+class Subject:
+    """Its index is built on first use, and again for an epoch if the edges have changed."""
+
+    count: int
+    """Of the inputs."""
+    disjoint = False
+    is_random = False
+
+    def __init__(self, data: Any, settings: Settings) -> None:
+        self.data = data
+        self.settings = settings
+        self._built: tuple[_native.SampleSource, GraphSizes] | None = None
+        self._built_from: tuple[list[Any], list[Any]] = ([], [])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_built": None, "_built_from": ([], [])}
+
+    def _structure(self) -> list[Any]:
+        """The values that the index is built from."""
+        raise NotImplementedError
+
+    def _build(self) -> tuple[_native.SampleSource, GraphSizes]:
+        raise NotImplementedError
+
+    def _read(self, reader: ContentsReader, sizes: GraphSizes) -> Contents:
+        raise NotImplementedError
+
+    def most_seeds(self, batch_size: int) -> dict[StoreKey, int]:
+        """By type, the nodes that a batch can never do without."""
+        return {}
+
+    def identity(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def refresh(self) -> None:
+        structure = self._structure()
+        if self._built is None or fingerprint(structure) != self._built_from[0]:
+            self._built = None
+            # The values are kept, so that their ids cannot be given to others.
+            self._built, self._built_from = self._build(), (fingerprint(structure), structure)
+
+    def index(self) -> tuple[_native.SampleSource, GraphSizes]:
+        if self._built is None:
+            self.refresh()
+        assert self._built is not None
+        return self._built
+
+    def contents(self) -> Contents:
+        return self._read(ContentsReader(self.settings, of_samples=False), self.index()[1])
+
+    def values(self) -> list[Any]:
+        """Those that `contents` refers to."""
+        return [v for store in stores_of(self.data).values() for v in store._mapping.values()]
+
+
+class Neighborhoods(Subject):
+    def __init__(self, data: Any, rules: NeighborRules, inputs: Inputs, settings: Settings) -> None:
+        super().__init__(data, settings)
+        self.rules, self.inputs = rules, inputs
+        self.count, self.disjoint = inputs.count, rules.disjoint
+        self.is_random = inputs.is_random or rules.is_random(GraphSizes.of(data))
+        self.index_bytes = 0
+
+    def _structure(self) -> list[Any]:
+        stores = stores_of(self.data).values()
+        return [store.get(key) for store in stores for key in ("num_nodes", *self.rules.keys)]
+
+    def _build(self) -> tuple[_native.SampleSource, GraphSizes]:
+        sizes = GraphSizes.of(self.data)
+        times = self.rules.times(self.data, sizes, self.inputs.times)
+        sampler = self.rules.sampler(self.data, sizes, times, self.settings.notices)
+        self.index_bytes = sampler.num_bytes
+        return self.inputs.source(sampler, sizes, times), sizes
+
+    def _read(self, reader: ContentsReader, sizes: GraphSizes) -> Contents:
+        inputs, first = self.inputs, len(sizes.num_nodes) + len(sizes.num_edges)
+        lists = inputs.lists(sizes)
+        if lists[0].store not in sizes.stores:
+            sizes = replace(sizes, stores=(*sizes.stores, lists[0].store))
+        return reader.read(self.data, sizes, lists, inputs.entries(first), inputs.replaced_keys())
+
+    def most_seeds(self, batch_size: int) -> dict[StoreKey, int]:
+        seeds = self.inputs.most_seeds(batch_size)
+        if self.disjoint or not self.inputs.merges_seeds:
+            return seeds
+        return {key: min(count, self.index()[1].num_nodes[key]) for key, count in seeds.items()}
+
+    def identity(self) -> dict[str, Any]:
+        sizes, stores, rules, edges = self.index()[1], stores_of(self.data), self.rules, 0
+        for key in sizes.num_edges:
+            edges = tensor_checksum(stores[key]["edge_index"], edges)
+        fan_outs = fan_outs_by_type(rules.num_neighbors, list(sizes.num_edges))
+        return {
+            "number of nodes": sum(sizes.num_nodes.values()),
+            "checksum of edges": edges,
+            "checksum of inputs": self.inputs.checksum(),
+            "way of sampling": repr(replace(rules, num_neighbors=fan_outs, is_sorted=False)),
+        }
+
+
+class Clusters(Subject):
+    def __init__(self, cluster_data: Any, settings: Settings) -> None:
+        super().__init__(cluster_data.data, settings)
+        self._partition = cluster_data.partition
+        self.count = len(cluster_data)
+
+    def _structure(self) -> list[Any]:
+        return [self._partition.indptr, self._partition.index, self._partition.partptr]
+
+    def _build(self) -> tuple[_native.SampleSource, GraphSizes]:
+        starts, others, bounds = (as_integers("a partition", part) for part in self._structure())
+        count = len(starts) - 1
+        owners = np.repeat(np.arange(count), np.diff(starts))
+        adjacency = _native.Adjacency("edge_index", others, owners, count, count)
+        by_source = self._partition.sparse_format == "csr"
+        sizes = GraphSizes(type(self.data), (None,), {None: count}, {None: len(others)})
+        return _native.SampleSource.clusters(adjacency, bounds.tolist(), by_source), sizes
+
+    def _read(self, reader: ContentsReader, sizes: GraphSizes) -> Contents:
+        orders = {"n_id": self._partition.node_perm, "e_id": self._partition.edge_perm}
+        ids = [
+            Entry(None, key, dimension, order, fill=-1)
+            for dimension, (key, order) in enumerate(orders.items())
+            if key not in self.data
+        ]
+        return reader.read(self.data, sizes, [], ids)
+
+    def identity(self) -> dict[str, Any]:
+        edges = tensor_checksum(self._partition.index)
+        return {"checksum of clusters": checksum(self._partition.partptr.cpu(), start=edges)}

@@ -1,0 +1,248 @@
+"""Pads samples that a transform, a user's sampler or a feature store has made in PyG's form."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from isobatch import _native
+from isobatch._collation.settings import Settings
+from isobatch._epochs.fetcher import Fetcher, PlannedRequests, requested_seed
+from isobatch._epochs.randomness import Seeds, isolated_randomness
+from isobatch._native import DimensionKind, InvalidGraphError, Plan
+from isobatch._reading.block import Indices, StoreKey
+from isobatch._sampling.batch import real_part
+from isobatch._sampling.contents import HOP_KEYS, Contents, ContentsReader, Dimension, Own
+from isobatch._sampling.graph import GraphSizes, as_integers, as_pairs, label
+from isobatch._sampling.inputs import Inputs, ListRows
+from isobatch._sampling.makers import Gatherer, count_batch
+from isobatch._sampling.subjects import Neighborhoods
+from isobatch._sampling.writer import Columns, Shape, Writer
+from isobatch._static.batches import stores_of
+from isobatch._stats import Tally
+
+MakeSample = Callable[[Indices, int], Any]
+"""From inputs and a random seed to a sample in PyG's form."""
+
+
+class TransformedSamples:
+    """A transform sees a sample as it would in PyG, without padding."""
+
+    def __init__(self, subject: Neighborhoods, transform: Callable[[Any], Any]) -> None:
+        self.subject, self._transform = subject, transform
+        self._gatherer: Gatherer | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_gatherer": None}
+
+    def __call__(self, inputs: Indices, seed: int) -> Any:
+        gatherer = self._gatherer = self._gatherer or Gatherer(self.subject, None)
+        written = gatherer.write(inputs, seed)
+        return self._transform(real_part(gatherer.writer.build(written, gatherer.columns)))
+
+
+class PygSamples:
+    def __init__(self, loader: Any) -> None:
+        self._loader = loader
+
+    def __call__(self, inputs: Indices, seed: int) -> Any:
+        return self._loader(inputs.tolist())
+
+
+class _InWorker:
+    def __init__(self, make: MakeSample) -> None:
+        self._make = make
+
+    def __call__(self, inputs: list[int], ids: Sequence[int]) -> Any:
+        if not inputs:
+            return None
+        return self._make(np.array(inputs), requested_seed()), len(inputs), requested_seed()
+
+
+def _hop_sizes(store: Any, dimension: Dimension) -> list[int]:
+    """They are dropped if a transform has made them wrong."""
+    sizes = [int(size) for size in store.get(HOP_KEYS[dimension.kind], ())]
+    return sizes if sum(sizes) == dimension.rows else []
+
+
+class UserCodeMaker:
+    """The first sample decides the keys and shapes of all batches."""
+
+    is_random = True
+
+    def __init__(
+        self, make: MakeSample, inputs: Inputs, settings: Settings, *, disjoint: bool, mirrors: bool
+    ) -> None:
+        """With `mirrors`, trimming keeps an edge and its reverse together."""
+        self.count, self.disjoint = inputs.count, disjoint
+        self._make, self._inputs, self._settings, self._mirrors = make, inputs, settings, mirrors
+        self._subject = make.subject if isinstance(make, TransformedSamples) else None
+        self._reader = ContentsReader(settings, of_samples=True)
+        if self._subject is not None:
+            self._reader.learn_from(self._subject.contents())
+        self._fetcher = Fetcher(_InWorker(make), settings.notices)
+        self._first: Contents | None = None
+        self._writing: tuple[Writer, Columns, dict[str, Any]] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_writing": None}
+
+    def _sample(self, inputs: Indices, seed: int) -> Any:
+        with isolated_randomness(Seeds.of(seed)):
+            return self._make(inputs, seed)
+
+    def prepare(self, batch_size: int) -> None:
+        if self.count == 0:
+            raise ValueError("there are no inputs, so there is no sample to take the shapes from")
+        inputs = np.arange(min(batch_size, self.count))
+        sample = self._sample(inputs, 0)
+        self._first = self._read(sample, len(inputs))[0]
+        self.disjoint |= any("batch" in store for store in sample.node_stores)
+
+    def sizes(self) -> GraphSizes:
+        assert self._first is not None
+        return self._first.sizes
+
+    def _sizes_of(self, sample: Any) -> GraphSizes:
+        """With the types in the order of the first sample."""
+        sizes = GraphSizes.of(sample)
+        if self._first is None:
+            return sizes
+        first = self._first.sizes
+        for kind in ("num_nodes", "num_edges"):
+            if odd := getattr(first, kind).keys() ^ getattr(sizes, kind).keys():
+                raise InvalidGraphError(f"only some samples have the type {odd.pop()!r}")
+        nodes = {key: sizes.num_nodes[key] for key in first.num_nodes}
+        edges = {key: sizes.num_edges[key] for key in first.num_edges}
+        return replace(first, num_nodes=nodes, num_edges=edges)
+
+    def _read(self, sample: Any, count: int) -> tuple[Contents, list[ListRows], dict[Any, int]]:
+        sizes, inputs, stores = self._sizes_of(sample), self._inputs, stores_of(sample)
+        first = len(sizes.num_nodes) + len(sizes.num_edges)
+        try:
+            rows, seeds = inputs.rows_in(sample, count)
+            given = [
+                entry
+                if entry.value is Own.Ends
+                else replace(entry, value=stores[entry.store][entry.key])
+                for entry in inputs.entries(first)
+                if entry.key not in self._settings.exclude
+            ]
+        except KeyError as error:
+            raise InvalidGraphError(
+                f"a sample lacks {error}, which a transform must keep"
+            ) from None
+        lists = [replace(d, rows=n) for d, (n, _) in zip(inputs.lists(sizes), rows, strict=True)]
+        return self._reader.read(sample, sizes, lists, given, inputs.replaced_keys()), rows, seeds
+
+    def measure(self, plan: Plan, seed: int) -> list[list[int]]:
+        found = (
+            self._sizes_of(self._sample(plan[step], _native.step_seed(seed, step)))
+            for step in range(len(plan))
+        )
+        return [[*sizes.num_nodes.values(), *sizes.num_edges.values()] for sizes in found]
+
+    def most_seeds(self, batch_size: int) -> dict[StoreKey, int]:
+        return (self._subject or self._inputs).most_seeds(batch_size)
+
+    def check(self, shape: Shape) -> None:
+        assert self._first is not None
+        columns = Columns(self._first, shape.options)
+        self._writing = Writer(columns, shape, disjoint=self.disjoint), columns, columns.signature()
+
+    def _native_sample(self, sample: Any, count: int, seed: int) -> tuple[_native.Sample, Contents]:
+        contents, lists, seeds = self._read(sample, count)
+        stores, mirrors = stores_of(sample), iter(contents.sizes.mirrors())
+        nodes, edges, others = [], [], []
+        num_graphs = count if self.disjoint else 1
+        for d in contents.dimensions[: -len(lists)]:
+            store = stores[d.store]
+            hops = _hop_sizes(store, d)
+            if d.kind == DimensionKind.Nodes:
+                graphs = self._graphs(store, d) if self.disjoint else None
+                nodes.append(_native.SampledNodes(d.rows, hops, seeds.get(d.store, 0), graphs))
+            else:
+                ends = as_pairs(f"'{label(d.store, 'edge_index')}'", store["edge_index"])
+                mirror = next(mirrors) if self._mirrors else None
+                edges.append(_native.SampledEdges(d.rows, hops, d.ends or (0, 0), *ends, mirror))
+        for d, (rows, pairs) in zip(contents.dimensions[-len(lists) :], lists, strict=True):
+            sources, targets = pairs or (None, None)
+            others.append(_native.SampledEdges(rows, [], d.ends or (0, 0), sources, targets, None))
+        return _native.Sample(nodes, edges, others, num_graphs, seed), contents
+
+    @staticmethod
+    def _graphs(store: Any, dimension: Dimension) -> Indices:
+        graphs = as_integers("'batch'", store.get("batch", ()))
+        if graphs.shape != (dimension.rows,):
+            raise InvalidGraphError(
+                f"a disjoint sample has {dimension.rows} {dimension.name}, but its "
+                f"'{label(dimension.store, 'batch')}' has the shape {list(graphs.shape)}"
+            )
+        return np.ascontiguousarray(graphs)
+
+    def _empty_sample(self) -> _native.Sample:
+        assert self._first is not None
+        by_kind: dict[DimensionKind, list[Any]] = {kind: [] for kind in DimensionKind}
+        for d in self._first.dimensions:
+            by_kind[d.kind].append(
+                _native.SampledNodes(0, [], 0, None)
+                if d.kind == DimensionKind.Nodes
+                else _native.SampledEdges(0, [], d.ends or (0, 0), None, None, None)
+            )
+        kinds = DimensionKind.Nodes, DimensionKind.Edges, DimensionKind.Own
+        return _native.Sample(by_kind[kinds[0]], by_kind[kinds[1]], by_kind[kinds[2]], 0, 0)
+
+    def _pad(self, made: tuple[Any, int, int] | None, shape: Shape, tally: Tally) -> Any:
+        assert self._writing is not None
+        writer, columns, expected = self._writing
+        if made is None:
+            sample = self._empty_sample()
+        else:
+            sample, contents = self._native_sample(*made)
+            columns = Columns(_in_order_of(contents, columns.contents), shape.options)
+            _require_same(columns.signature(), expected)
+        written = writer.write(sample, columns)
+        count_batch(writer, written, shape.options.num_graphs, tally, self._settings.notices)
+        return writer.build(written, columns)
+
+    def batches(
+        self, loader: Any, shape: Shape, requests: PlannedRequests, tally: Tally
+    ) -> Iterator[Any]:
+        if self._subject is not None:
+            self._subject.refresh()
+        if self._writing is None:
+            self.check(shape)
+
+        def here(step: int) -> tuple[Any, int, int] | None:
+            inputs, seed = requests.plan[step], requests.seed_of(step)
+            return (self._sample(inputs, seed), len(inputs), seed) if len(inputs) else None
+
+        if loader.num_workers > 0:
+            made = self._fetcher.through_torch(loader, requests, base_seed=requests.seed)
+        else:
+            made = map(here, range(len(requests.plan)))
+        return map(lambda one: self._pad(one, shape, tally), made)  # noqa: C417 (survives errors)
+
+    def identity(self) -> dict[str, Any]:
+        if self._subject is not None:
+            return self._subject.identity()
+        return {"checksum of inputs": self._inputs.checksum()}
+
+
+def _in_order_of(contents: Contents, first: Contents) -> Contents:
+    ranks = {(entry.store, entry.key): rank for rank, entry in enumerate(first.entries)}
+    contents.entries.sort(key=lambda entry: ranks.get((entry.store, entry.key), len(ranks)))
+    return contents
+
+
+def _require_same(found: dict[str, Any], expected: dict[str, Any]) -> None:
+    if found == expected:
+        return
+    if odd := found.keys() ^ expected.keys():
+        raise InvalidGraphError(f"only some samples have '{odd.pop()}', but batches have one shape")
+    key = next(key for key in found if found[key] != expected[key])
+    raise InvalidGraphError(
+        f"'{key}' changes its shape or dtype between samples. If it has a row for each node or "
+        "edge, say which with fields; otherwise list it in exclude_keys"
+    )
