@@ -7,6 +7,7 @@ from typing import Any
 from torch.utils.data import Dataset
 from torch_geometric.data import Batch, HeteroData
 from torch_geometric.data.data import BaseData
+from torch_geometric.loader import DataListLoader, DenseDataLoader
 
 from isobatch import _arguments
 from isobatch._collation.budgets import padded_to_max
@@ -108,6 +109,22 @@ def _graphs_in(batch: Any) -> Iterator[Any]:
             yield from _graphs_in(part)
 
 
+def _count_graphs(batch: Any) -> int:
+    """A disjoint sample is a plain `Data` with a `batch` vector."""
+    if isinstance(batch, Batch) and "_num_graphs" in vars(batch.stores[0]):
+        return int(batch.num_graphs)
+    vectors = [store["batch"] for store in batch.node_stores if "batch" in store]
+    return max((int(vector.max()) + 1 for vector in vectors if len(vector)), default=1)
+
+
+def _as_batches(loader: Any, item: Any) -> Iterator[Any]:
+    if isinstance(loader, DataListLoader):
+        return iter([Batch.from_data_list(item)])
+    if isinstance(loader, DenseDataLoader):
+        raise TypeError("a DenseDataLoader's batches have one shape already, and no edge_index")
+    return _graphs_in(item)
+
+
 def measure_loader(loader: Iterable[Any], sample_limit: int) -> FixedSizeOptions:
     limit = _arguments.count("sample_limit", sample_limit, 1)
     nodes: dict[Any, int] = {}
@@ -115,9 +132,9 @@ def measure_loader(loader: Iterable[Any], sample_limit: int) -> FixedSizeOptions
     num_graphs, hetero = 0, False
     with progress(limit, "Sampling batches", unit="batches") as bar:
         for item in islice(_repeated(loader), limit):
-            for batch in _graphs_in(item):
+            for batch in _as_batches(loader, item):
                 hetero = isinstance(batch, HeteroData)
-                num_graphs = max(num_graphs, batch.num_graphs if isinstance(batch, Batch) else 1)
+                num_graphs = max(num_graphs, _count_graphs(batch))
                 for store in batch.node_stores:
                     nodes[store._key] = max(nodes.get(store._key, 0), (store.num_nodes or 0) + 1)
                 for store in batch.edge_stores:

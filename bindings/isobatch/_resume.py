@@ -87,7 +87,10 @@ class Progress:
         self.position, self._is_loaded = position, False
 
     def save(self, identity: Mapping[str, Any], following: Mapping[str, Any]) -> dict[str, Any]:
-        """`following` is what decides the epochs after this one."""
+        """`following` is what decides the epochs after this one, its `epoch` number included."""
+        if self.position is not None and self.position.epoch is None:
+            # Lightning numbers its first epoch only after it has made the iterator.
+            self.position.epoch = following["epoch"]
         return {
             "version": VERSION,
             "loader": dict(identity),

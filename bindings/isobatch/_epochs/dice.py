@@ -79,6 +79,11 @@ class Dice:
             version, text, gauss = states["python"]
             random.setstate((version, tuple(_as_array(text, "<u4").tolist()), gauss))
 
+    def check(self, states: dict[str, Any], seeds: Seeds | None = None) -> None:
+        """Raises for a record that cannot be restored."""
+        with self.borrowed(states, seeds):
+            return
+
     def seed(self, seed: int) -> None:
         for source in self._generators:
             source.manual_seed(seed)

@@ -115,6 +115,10 @@ class PygTimeline:
 
     def load_state_dict(self, state: Any, identity: Mapping[str, Any]) -> None:
         with self.progress.loading(state, identity) as following:
+            # A damaged record fails here, before anything has changed.
+            position = self.progress.position
+            for saved in (following, position.order if position else following):
+                self._dice.check(saved["states"])
             self._dice.restore(following["states"])
             self.number.restore(following["epoch"], self.progress)
             self.has_workers, self._checked = following["has_workers"], None

@@ -29,6 +29,10 @@ class Turn:
         return int(self.position.order["seed"])
 
 
+def _seeds_of(order: Mapping[str, Any]) -> Seeds | None:
+    return None if order["seeds"] is None else Seeds(*order["seeds"])
+
+
 def fast_forward(batches: Iterator[Any], count: int, *, may_end: bool = False) -> Iterator[Any]:
     """Makes the batches that were delivered and discards them, as it does their errors."""
     for done in range(count):
@@ -101,8 +105,7 @@ class Schedule:
         return self.sharding.seeds((self.number.get() or 0) + self._unprompted())
 
     def _replay(self, order: Mapping[str, Any], size: int) -> Plan:
-        seeds = order["seeds"] and Seeds(*order["seeds"])
-        with self.dice.borrowed(order["states"], seeds), self.sharding.undivided():
+        with self.dice.borrowed(order["states"], _seeds_of(order)), self.sharding.undivided():
             return draw_groups(self._sampler, size, regroup=self._regroup)
 
     def peek(self, size: int) -> Plan:
@@ -180,6 +183,10 @@ class Schedule:
 
     def load_state_dict(self, state: Any, identity: Mapping[str, Any]) -> None:
         with self.progress.loading(state, self._identity(identity)) as following:
+            # A damaged record fails here, before anything has changed.
+            position = self.progress.position
+            for saved in (following, position.order if position else following):
+                self.dice.check(saved["states"], _seeds_of(saved))
             self.dice.restore(following["states"])
             if self._upcoming is not None:
                 self._upcoming.load(following)

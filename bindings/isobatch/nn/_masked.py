@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, distributed
 from torch.nn import functional
 
 from isobatch._ops.segments import widened
@@ -23,21 +23,48 @@ def _aligned(op: str, mask: Tensor, x: Tensor) -> Tensor:
     return mask.view(*mask.shape, *[1] * (x.dim() - mask.dim()))
 
 
-def masked_mean(x: Tensor, mask: Tensor) -> Tensor:
-    """`x[mask].mean()` at a fixed shape, or 0 if nothing is left."""
+def _group(across_ranks: Any) -> Any:
+    """None if this process is alone."""
+    if not across_ranks or not distributed.is_available() or not distributed.is_initialized():
+        return None
+    return distributed.group.WORLD if across_ranks is True else across_ranks
+
+
+def _share_of_mean(total: Tensor, count: Tensor, across_ranks: Any) -> Tensor:
+    """The average of the ranks' results is the mean over all their rows."""
+    group = _group(across_ranks)
+    if group is not None:
+        count = count.detach().clone()
+        distributed.all_reduce(count, group=group)
+        total = total * distributed.get_world_size(group)
+    return total / count.masked_fill(count == 0, 1)
+
+
+def masked_mean(x: Tensor, mask: Tensor, *, across_ranks: Any = False) -> Tensor:
+    """`x[mask].mean()` at a fixed shape, or 0 if nothing is left. See also `masked_loss`."""
     mask = _aligned("masked_mean", mask, x).expand_as(x)
-    mean = widened(x).masked_fill(~mask, 0).sum() / mask.sum().clamp(min=1)
+    mean = _share_of_mean(widened(x).masked_fill(~mask, 0).sum(), mask.sum(), across_ranks)
     return mean.to(x.dtype) if x.is_floating_point() else mean
 
 
 def masked_loss(
-    criterion: Callable[..., Tensor], input: Tensor, target: Tensor, mask: Tensor, **options: Any
+    criterion: Callable[..., Tensor],
+    input: Tensor,
+    target: Tensor,
+    mask: Tensor,
+    *,
+    across_ranks: Any = False,
+    **options: Any,
 ) -> Tensor:
     """`criterion(input[mask], target[mask], **options)` at a fixed shape, or 0 if nothing is left.
 
     `criterion` is a loss of `torch.nn` or `torch.nn.functional`, or any that takes
     `reduction="none"`. The mask is applied first, so what it hides may be NaN. It covers the
     leading axes: rows, or single labels.
+
+    With `across_ranks`, True or a process group, the loss is scaled so that the gradients that
+    `DistributedDataParallel` averages are those of one batch of all ranks' real rows. Every rank
+    must then make the call. Outside a distributed run it has no effect.
     """
     op = "masked_loss"
     if isinstance(criterion, partial) and not criterion.args:
@@ -63,8 +90,11 @@ def masked_loss(
             module.reduction = reduction
     real = _aligned(op, mask, losses).expand_as(losses)
     losses = widened(losses).masked_fill(~real, 0)
-    if reduction in ("none", "sum"):
-        return losses if reduction == "none" else losses.sum()
+    if reduction == "none":
+        return losses
+    if reduction == "sum":
+        group = _group(across_ranks)
+        return losses.sum() if group is None else losses.sum() * distributed.get_world_size(group)
 
     counts = mask if reduction == "batchmean" else real
     is_by_class = criterion in _BY_CLASS or isinstance(
@@ -77,8 +107,7 @@ def masked_loss(
         )
         weight = getattr(module, "weight", options.get("weight"))
         counts = counts if weight is None else weight[target * counts] * counts
-    total = counts.sum()
-    return losses.sum() / total.masked_fill(total == 0, 1)
+    return _share_of_mean(losses.sum(), counts.sum(), across_ranks)
 
 
 def edge_length(pos: Tensor, edge_index: Tensor) -> Tensor:

@@ -1,0 +1,120 @@
+"""Training that the tests run in their own process, and as `torchrun training_runs.py FOLDER`."""
+
+import sys
+from pathlib import Path
+
+import lightning
+import torch
+from sampling_support import web
+from support import Stored, packed, varied
+from torch import distributed
+from torch.nn.functional import cross_entropy, mse_loss
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils.data import DistributedSampler, SubsetRandomSampler
+from torch_geometric.nn import GIN, global_add_pool
+
+from isobatch import FixedSizeNeighborLoader, FixedSizeStrategy, make_static
+from isobatch.nn import masked_loss, masked_mean
+
+GRAPHS = 41
+LOSSES = {
+    "mean": lambda out, y, mask, **how: masked_loss(mse_loss, out[:, 0], y.double(), mask, **how),
+    "sum": lambda out, y, mask, **how: masked_loss(
+        mse_loss, out[:, 0], y.double(), mask, reduction="sum", **how
+    ),
+    "classes": lambda out, y, mask, **how: masked_loss(
+        cross_entropy, out, y % 2, mask, weight=torch.tensor([1.0, 3.0]).double(), **how
+    ),
+    "own": lambda out, y, mask, **how: masked_mean(out.square(), mask, **how),
+}
+
+
+class Regressor(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.gnn = GIN(2, 8, 2, 2).double()
+        self.pool = global_add_pool
+
+    def forward(self, batch):
+        return self.pool(self.gnn(batch.x.double(), batch.edge_index), batch.batch)
+
+
+def gradients(model, loss):
+    model.zero_grad()
+    loss.backward()
+    return torch.cat([parameter.grad.flatten() for parameter in model.parameters()])
+
+
+def ddp_steps(rank):
+    """For each step: this rank's graphs, and the averaged gradients of each loss."""
+    graphs, model = varied(GRAPHS), DistributedDataParallel(make_static(Regressor()))
+    torch.manual_seed(rank)
+    loader = packed(graphs, 24, 30, shuffle=True, rank=rank, seed=3)
+    steps = []
+    for batch in loader:
+        found = {
+            name: gradients(
+                model, loss(model(batch), batch.y, batch.graphs_mask, across_ranks=True)
+            )
+            for name, loss in LOSSES.items()
+        }
+        steps.append((batch.y[batch.graphs_mask].tolist(), found))
+    return steps
+
+
+class Recorder(lightning.LightningModule):
+    """Notes the labels of each step's graphs or seeds, by epoch."""
+
+    def __init__(self):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.ones(1))
+        self.steps = []
+
+    def training_step(self, batch, _):
+        mask = batch.get("seed_mask", batch.get("graphs_mask", torch.ones(len(batch), dtype=bool)))
+        labels = batch.y[: len(mask)]
+        self.steps.append((self.current_epoch, labels[mask].tolist()))
+        return masked_mean(self.weight * labels, mask, across_ranks=True)
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), lr=0.01)
+
+
+def fit(loader, devices=1, ckpt_path=None, **arguments):
+    model = Recorder()
+    quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
+    arguments = {"max_epochs": 2, "enable_checkpointing": "callbacks" in arguments, **arguments}
+    trainer = lightning.Trainer(accelerator="cpu", devices=devices, **quiet, **arguments)
+    trainer.fit(model, loader, ckpt_path=ckpt_path)
+    return model.steps
+
+
+def lightning_loaders(rank):
+    graphs, pinned = Stored(varied(GRAPHS)), {"steps_per_epoch": 7}
+    tight = {"strategy": FixedSizeStrategy.TightPack, **pinned}
+    large = web(GRAPHS)
+    large.y = torch.arange(GRAPHS)
+    return {
+        "injected": packed(graphs, 24, 30, shuffle=True, **tight),
+        "wrapped": packed(graphs, 24, 30, sampler=SubsetRandomSampler(range(GRAPHS)), **pinned),
+        "sampler": packed(graphs, 24, 30, sampler=DistributedSampler(graphs, 2, rank), **pinned),
+        "rank": packed(graphs, 24, 30, shuffle=True, rank=rank, world_size=2, **tight),
+        "neighbours": FixedSizeNeighborLoader(large, [2], batch_size=9, shuffle=True),
+    }
+
+
+def main(folder):
+    distributed.init_process_group("gloo")
+    rank = distributed.get_rank()
+    results = {"ddp": ddp_steps(rank)}
+    for name, loader in lightning_loaders(rank).items():
+        torch.manual_seed(rank)
+        results[name] = fit(loader, devices=2, strategy="ddp")
+    torch.save(results, folder / f"{rank}.pt")
+    distributed.barrier()
+    distributed.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
