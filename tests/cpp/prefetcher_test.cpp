@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <latch>
 #include <thread>
 
 #include "support.hpp"
@@ -76,6 +77,66 @@ TEST(Prefetcher, CanBeStoppedOrAbandonedAnywhere) {
     prefetcher.stop();
     ASSERT_EQ(next_number(prefetcher), taken % 20);
   }
+}
+
+Batch numbered_or_failing(std::int64_t index) {
+  // Later batches overtake this one.
+  if (index == 6) std::this_thread::yield();
+  if (index % 5 == 3) fail("batch ", index, " failed");
+  return numbered(index);
+}
+
+void expect_turn(Prefetcher& prefetcher, std::int64_t index) {
+  if (index % 5 == 3) {
+    EXPECT_TRUE(throws<std::invalid_argument>([&] { return prefetcher.next(); },
+                                              message("batch ", index, " failed")));
+  } else {
+    EXPECT_EQ(next_number(prefetcher), index);
+  }
+}
+
+TEST(Prefetcher, KeepsItsOrderAndDepthOnSeveralThreadsThroughErrorsAndStops) {
+  constexpr std::int64_t kBatches = 30;
+  std::mt19937_64 random(0);
+  for (std::int64_t trial = 0; trial < 100 && !HasFailure(); ++trial) {
+    SCOPED_TRACE(trial);
+    const std::int64_t depth = draw(random, 1, 9);
+    const std::int64_t taken = trial % 3 == 0 ? kBatches : draw(random, 0, kBatches);
+    // Plain integers, so that ThreadSanitizer sees a batch that is handed over without ordering.
+    Integers made(kBatches);
+    std::atomic<std::int64_t> asked_for{0};
+    std::atomic<bool> too_far{false};
+    const auto make = [&](std::int64_t index) {
+      if (index >= asked_for + depth) too_far = true;
+      ++made[index];
+      return numbered_or_failing(index);
+    };
+    Prefetcher prefetcher(make, kBatches, depth, static_cast<int>(draw(random, 2, 5)));
+    for (const std::int64_t index : range(kBatches)) {
+      if (index == taken && trial % 2 == 0) break;
+      if (index == taken) prefetcher.stop();
+      ++asked_for;
+      expect_turn(prefetcher, index);
+      EXPECT_LE(made[index], index < taken ? 1 : 2);
+    }
+    EXPECT_FALSE(too_far);
+  }
+}
+
+TEST(Prefetcher, MakesBatchesOnAllItsThreadsAtOnce) {
+  std::latch together(4);
+  const auto make = [&](std::int64_t index) {
+    together.arrive_and_wait();
+    return numbered(index);
+  };
+  Prefetcher prefetcher(make, 4, 4, 4);
+  together.wait();
+  EXPECT_EQ(drain(prefetcher), range(4));
+}
+
+TEST(Prefetcher, NeedsAThread) {
+  EXPECT_TRUE(
+      throws<std::invalid_argument>([] { const Prefetcher none(numbered, 4, 2, 0); }, "0 threads"));
 }
 
 TEST(Prefetcher, CollatesAPlan) {
