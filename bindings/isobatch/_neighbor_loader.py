@@ -1,6 +1,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import torch
+
 from isobatch._field import Fields
 from isobatch._options import FixedSizeOptions
 from isobatch._sampling.graph import GraphSizes
@@ -101,4 +103,6 @@ class FixedSizeNeighborLoader(NeighborhoodLoader):
             input_nodes=self.input_nodes, input_time=self.input_time, **arguments
         )
         seeds = loader.input_data
+        if self.input_id is not None:
+            seeds.input_id = torch.as_tensor(self.input_id)
         return loader, NodeInputs(seeds.input_type, seeds.node, seeds.time, seeds.input_id)

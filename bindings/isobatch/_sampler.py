@@ -71,7 +71,9 @@ class StreamPackingSampler(Sampler[list[int]]):
         return {**vars(self), "_running": None}
 
     def _save_order(self) -> dict[str, Any] | None:
-        return self._upcoming and self._upcoming.save(self._dice.record(with_globals=False))
+        if self._upcoming is None:
+            return None
+        return self._upcoming.save(self._dice.record(with_globals=False))
 
     def _load_order(self, saved: dict[str, Any]) -> None:
         if self._upcoming is not None:

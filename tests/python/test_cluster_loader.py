@@ -70,6 +70,13 @@ def test_skipping_leaves_out_whole_clusters():
     assert (batch.nodes_mask.sum(), loader.stats.skipped) == (20, (2, 3))
 
 
+@pytest.mark.filterwarnings("ignore:4 cluster")
+def test_a_batch_whose_clusters_are_all_skipped_is_fully_masked():
+    (batch,) = over_budget(OverSizeStrategy.Skip, 5, 5)
+    assert_sound(batch, cliques())
+    assert not batch.graphs_mask.any()
+
+
 def test_too_small_a_budget_can_be_an_error():
     with pytest.raises(OverSizeError, match="a sample has 40 nodes, but the budget is 25"):
         list(over_budget(OverSizeStrategy.Error, 25, 999))

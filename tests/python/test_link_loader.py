@@ -156,8 +156,7 @@ def test_a_transform_that_changes_nothing_changes_no_batch(key, mode):
     given = (key, links) if key else links
     expected = contents(loader_of(data, given, **arguments))
     found = contents(loader_of(data, given, transform=lambda sample: sample, **arguments))
-    assert found[0] == expected[0]
-    assert found[1].items() <= expected[1].items()
+    assert found == expected
 
 
 def test_a_type_of_link_that_has_no_edges():

@@ -27,7 +27,7 @@ from torch_geometric import loader as pyg
 from torch_geometric.data import Data
 from torch_geometric.nn import GCN, GraphSAGE
 from torch_geometric.testing import MyFeatureStore, MyGraphStore
-from torch_geometric.transforms import AddSelfLoops
+from torch_geometric.transforms import AddSelfLoops, GCNNorm
 
 from isobatch import (
     Field,
@@ -110,7 +110,7 @@ def test_every_kind_of_attribute():
         batch.pair_index[:, batch.edges_mask], data.pair_index[:, real(batch, "e_id")]
     )
     assert (batch.y[padding] == -100).all()
-    assert (batch.note, batch.table is data.table, "x" in batch) == ("shared", True, False)
+    assert (batch.note, batch.table.equal(data.table), "x" in batch) == ("shared", True, False)
     batch.learned.sum().backward()
     assert data.learned.grad[:, 0].nonzero().flatten().tolist() == sorted(ids.tolist())
 
@@ -133,12 +133,31 @@ def test_edits_to_the_graph_are_seen():
         assert_sound(batch, data)
 
 
-def test_a_batch_belongs_to_its_receiver():
+def test_edges_that_change_during_an_epoch_keep_their_attributes():
     data = web()
+    for batch in loader_of(data):
+        assert_sound(batch, data)
+        order = torch.randperm(240)
+        data.edge_index, data.edge_attr = data.edge_index[:, order], data.edge_attr[order]
+
+
+def test_as_many_nodes_as_edges():
+    data = web(60, 60, w=torch.rand(60), train_mask=torch.ones(60))
+    with pytest.raises(InvalidGraphError, match="'w' has 60 rows, and there are as many nodes"):
+        first(data)
+    for arguments in ({"weight_attr": "w"}, {"fields": {"w": Field(level="edge")}}):
+        batch = first(data, **arguments)
+        assert (len(batch.w), len(batch.train_mask), len(batch.y)) == (3000, 700, 700)
+
+
+def test_a_batch_belongs_to_its_receiver():
+    data = web(u=torch.ones(3))
     before, loader = data.clone(), loader_of(data)
     kept = list(loader)
     for batch in loader:
         batch.x.zero_()
+        batch.u.zero_()
+    assert data.u.all()
     for batch in kept:
         assert_sound(batch, before)
     assert torch.equal(data.x, before.x)
@@ -150,14 +169,15 @@ def test_without_masks():
     assert unpad(batch).num_nodes == (batch.n_id >= 0).sum()
 
 
-def test_pygs_trimming_by_layer_drops_the_padding():
-    batch, model = first(web()), GraphSAGE(3, 4, 2)
+@pytest.mark.parametrize("seeds", [range(8), [4]])
+def test_pygs_trimming_by_layer_drops_the_padding(seeds):
+    batch, model = first(web(), seeds=seeds), GraphSAGE(3, 4, 2)
     hops = {
         "num_sampled_nodes_per_hop": batch.num_sampled_nodes,
         "num_sampled_edges_per_hop": batch.num_sampled_edges,
     }
-    expected = model(batch.x, batch.edge_index)[:8]
-    torch.testing.assert_close(model(batch.x, batch.edge_index, **hops)[:8], expected)
+    whole, trimmed = (model(batch.x, batch.edge_index, **some)[:8] for some in ({}, hops))
+    torch.testing.assert_close(trimmed[batch.seed_mask], whole[batch.seed_mask])
 
 
 class Classifier(torch.nn.Module):
@@ -285,6 +305,27 @@ def test_workers_run_a_transform_to_the_same_result(context):
     assert contents(loader_of(data, **arguments, **workers)) == expected
 
 
+def only_seeds_labels(sample):
+    sample.y = sample.y[: sample.batch_size]
+    return sample
+
+
+@pytest.mark.parametrize("transform", [AddSelfLoops(), GCNNorm(), only_seeds_labels])
+def test_common_transforms_keep_the_keys_and_the_ids_of_edges(transform):
+    data = web()
+    del data.edge_attr
+    batches = list(loader_of(data, seeds=range(17), transform=transform, rank=1, world_size=2))
+    assert len(set(map(shapes, batches))) == len({frozenset(b.keys()) for b in batches}) == 1
+    ends, ids = batches[0].n_id[real(batches[0], "edge_index")], real(batches[0], "e_id")
+    assert torch.equal(ends[:, ids >= 0], data.edge_index[:, ids[ids >= 0]])
+    assert torch.equal(*ends[:, ids < 0])
+
+
+def test_a_transform_cannot_drop_a_seed():
+    with pytest.raises(InvalidGraphError, match="moved or dropped a seed"):
+        first(star(3), [-1], [0, 1], transform=lambda b: b.subgraph(torch.tensor([0, 2, 3])))
+
+
 def test_a_transform_cannot_vary_the_shapes():
     def varying(sample):
         sample.extra = torch.zeros(1000 + sample.num_nodes)
@@ -341,6 +382,10 @@ def changed(**attributes):
         ({"seeds": [0.5]}, TypeError, "input_nodes must hold integers"),
         ({"seeds": [[1, 2]]}, ValueError, "must be a vector"),
         ({"seeds": torch.ones(5, dtype=torch.bool)}, ValueError, "mask of the shape .5., but"),
+        ({"seeds": torch.ones(60, dtype=torch.uint8)}, TypeError, "looks like a mask"),
+        ({"batch_size": 2, "batch_sampler": [[0, 1, 2]]}, OverSizeError, "gives 3 inputs"),
+        ({"transform": lambda sample: None}, TypeError, "must return the sample"),
+        ({"is_sorted": True, "transform_sampler_output": print}, ValueError, "is_sorted is set"),
         ({"seeds": "u"}, ValueError, "no node type 'u'"),
         ({"data": shop()}, ValueError, "input_nodes must be a node type"),
         ({"fan_outs": [-2]}, ValueError, "num_neighbors holds -2"),

@@ -175,7 +175,7 @@ class Schedule:
 
     def state_dict(self, identity: Mapping[str, Any]) -> dict[str, Any]:
         states = self.dice.record(with_globals=not self.sharding.is_seeded)
-        following = {"seeds": None, "states": states}
+        following: dict[str, Any] = {"seeds": None, "states": states}
         if self._upcoming is not None:
             following = self._upcoming.save(states)
         following |= {"epoch": self.number.get(), "unprompted": self._unprompted()}

@@ -42,14 +42,14 @@ class EpochNumber:
     def __init__(self, loader: DataLoader[Any], *, made_sampler: bool) -> None:
         # Lightning tells only samplers which epoch it is, and passes them on to rebuilt loaders.
         if made_sampler and not hasattr(loader.sampler, "set_epoch"):
-            loader.sampler.set_epoch = _SetEpoch()  # type: ignore[union-attr]
+            loader.sampler.set_epoch = _SetEpoch()  # type: ignore[attr-defined]
         own = getattr(loader.sampler, "set_epoch", None)
         self._told = own if isinstance(own, _SetEpoch) else _SetEpoch()
         parts = (loader.sampler, loader.batch_sampler, sampler_of(loader.batch_sampler))
         others = [
             part for part in parts if getattr(part, "set_epoch", self._told) is not self._told
         ]
-        self._listeners = list({id(part): part for part in others}.values())
+        self._listeners: list[Any] = list({id(part): part for part in others}.values())
 
     @property
     def times_set(self) -> int:

@@ -10,7 +10,14 @@ from torch_geometric.data import Batch
 from isobatch._reading.block import StoreKey
 from isobatch._static.batches import stores_of
 
-_MARKS = ("_num_graphs", "_num_real_graphs", "_mask_keys", "_sample_layout", "_real_rows")
+_MARKS = (
+    "_num_graphs",
+    "_num_real_graphs",
+    "_mask_keys",
+    "_sample_layout",
+    "_real_rows",
+    "_hop_sizes",
+)
 
 
 class Rows(NamedTuple):
@@ -120,9 +127,8 @@ def real_part(batch: Any) -> Any:
                 )
     for index, (name, _, hop_key) in enumerate(layout.dimensions):
         store = stores[name]
-        if hop_key is not None and store.get(hop_key):
-            inner = store[hop_key][:-1]
-            store[hop_key] = [*inner, real[index] - sum(inner)]
+        if hop_key in store:
+            store[hop_key] = list(batch.stores[0]._hop_sizes[index])
         if hop_key == "num_sampled_nodes" and "num_nodes" in store:
             store["num_nodes"] = real[index]
         if index == layout.seeds:

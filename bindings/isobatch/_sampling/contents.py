@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from torch import Tensor
+from torch_geometric.data.storage import N_KEYS
 
 from isobatch._collation.settings import Settings
 from isobatch._field import Field
@@ -18,7 +19,7 @@ from isobatch._static.batches import stores_of
 HOP_KEYS = {DimensionKind.Nodes: "num_sampled_nodes", DimensionKind.Edges: "num_sampled_edges"}
 _ID_KEYS = {DimensionKind.Nodes: "n_id", DimensionKind.Edges: "e_id"}
 _LOADERS_OWN = frozenset({"num_nodes", "edge_index", "batch", "ptr", *HOP_KEYS.values()})
-_LEVEL_BY_NAME = {"x": "node", "pos": "node", "edge_attr": "edge", "edge_weight": "edge"}
+_FIXED_LEVELS = {"x": "node", "pos": "node", "edge_attr": "edge", "edge_weight": "edge"}
 
 
 class Own(Enum):
@@ -66,6 +67,7 @@ class Contents:
     """What every batch shares with the graph."""
     counted: set[StoreKey] = field(default_factory=set)
     """The stores that have a `num_nodes`."""
+    excluded: frozenset[str] = frozenset()
 
 
 def graph_dimensions(sizes: GraphSizes) -> list[Dimension]:
@@ -88,6 +90,11 @@ def graph_dimensions(sizes: GraphSizes) -> list[Dimension]:
     ]
 
 
+def _level_of(dimension: Dimension) -> str:
+    levels = {DimensionKind.Nodes: "node", DimensionKind.Edges: "edge"}
+    return levels.get(dimension.kind, dimension.name)
+
+
 def _length_of(data: Any, store: Any, key: str) -> tuple[int, int] | None:
     """The number of rows, and their axis."""
     value = store[key]
@@ -100,6 +107,13 @@ def _length_of(data: Any, store: Any, key: str) -> tuple[int, int] | None:
     return (len(value), 0) if has_rows else None
 
 
+def _level_by_name(key: str) -> str | None:
+    if "edge" in key or key == "e_id":
+        return "edge"
+    is_of_nodes = key in (*N_KEYS, "y", "time") or "node" in key or key.endswith("_mask")
+    return "node" if is_of_nodes else None
+
+
 class ContentsReader:
     """For samples that users' code makes, it decides on a key once, when it first sees it."""
 
@@ -107,46 +121,63 @@ class ContentsReader:
         self._settings = settings
         self._of_samples = of_samples
         self._decided: dict[tuple[StoreKey, str], str | None] = {}
+        self._expected: dict[str, str] = {}
+
+    def expect(self, key: str, level: str) -> None:
+        """For when a key has as many rows as several levels."""
+        self._expected[key] = level
 
     def learn_from(self, contents: Contents) -> None:
-        """The whole graph's sizes tell levels apart better than those of one sample."""
         for entry in contents.entries:
-            self._decided[entry.store, entry.key] = contents.dimensions[entry.dimension].name
+            self.expect(entry.key, _level_of(contents.dimensions[entry.dimension]))
         for store, constants in contents.constants.items():
-            self._decided.update(dict.fromkeys(((store, key) for key in constants), None))
+            self._decided.update(dict.fromkeys((store, key) for key in constants))
 
     def _override(self, store: StoreKey, key: str) -> Field:
         fields = self._settings.fields
         return fields.get((store, key)) or fields.get(key) or Field()
 
+    def _infer(
+        self, store: StoreKey, key: str, rows: int | None, levels: Mapping[str, Dimension]
+    ) -> str | None:
+        if key in _FIXED_LEVELS and rows is not None:
+            return _FIXED_LEVELS[key]
+        fitting = [level for level, dimension in levels.items() if dimension.rows == rows]
+        for likely in (self._expected.get(key), _level_by_name(key)):
+            if likely in fitting:
+                return likely
+        if {"node", "edge"} <= set(fitting):
+            raise InvalidGraphError(
+                f"'{label(store, key)}' has {rows} rows, and there are as many nodes as edges. Say "
+                f'which it describes: fields={{"{key}": Field(level="node")}}, or "edge"'
+            )
+        return fitting[0] if fitting else None
+
     def _level(
         self, store: StoreKey, key: str, rows: int | None, dimensions: Mapping[int, Dimension]
     ) -> int | None:
-        by_kind = {
-            {DimensionKind.Nodes: "node", DimensionKind.Edges: "edge"}.get(d.kind, d.name): index
-            for index, d in dimensions.items()
-            if d.kind != DimensionKind.Own or self._of_samples
+        indices = {
+            _level_of(dimension): index
+            for index, dimension in dimensions.items()
+            if dimension.kind != DimensionKind.Own or self._of_samples
         }
-        stated = self._override(store, key).level
-        if (store, key) in self._decided:
-            names = {dimension.name: index for index, dimension in dimensions.items()}
-            index = names.get(self._decided[store, key] or "")
-        elif stated is not None or (key in _LEVEL_BY_NAME and rows is not None):
-            index = by_kind.get(stated or _LEVEL_BY_NAME[key])
-        else:
-            first = "edge" if "edge" in key or key == "e_id" else "node"
-            ranked = sorted(by_kind, key=lambda kind: kind != first)
-            index = next((by_kind[k] for k in ranked if dimensions[by_kind[k]].rows == rows), None)
-        if index is not None and dimensions[index].rows != rows:
+        levels = {level: dimensions[index] for level, index in indices.items()}
+        level: str | None = self._override(store, key).level
+        if level is None:
+            is_known = (store, key) in self._decided
+            level = self._decided[store, key] if is_known else self._infer(store, key, rows, levels)
+        if self._of_samples:
+            self._decided[store, key] = level
+        if level is None or level not in levels:
+            return None
+        if levels[level].rows != rows:
             raise InvalidGraphError(
                 f"'{label(store, key)}' has {rows or 'no'} rows, but the "
-                f"{'sample' if self._of_samples else 'graph'} has {dimensions[index].rows} "
-                f"{dimensions[index].name}. If it has no row for each, pass "
+                f"{'sample' if self._of_samples else 'graph'} has {levels[level].rows} "
+                f"{levels[level].name}. If it has no row for each, give it another level, such as "
                 f'fields={{"{key}": Field(level="graph")}}, or list it in exclude_keys'
             )
-        if self._of_samples:
-            self._decided[store, key] = None if index is None else dimensions[index].name
-        return index
+        return indices[level]
 
     def read(
         self,
@@ -160,6 +191,7 @@ class ContentsReader:
         contents = Contents(sizes, [*graph_dimensions(sizes), *lists], list(given))
         replaced = {*taken, *((entry.store, entry.key) for entry in contents.entries)}
         stores, exclude = stores_of(data), self._settings.exclude
+        contents.excluded = exclude
         for name in sizes.stores:
             store, constants = stores.get(name, {}), contents.constants.setdefault(name, {})
             own = {i: d for i, d in enumerate(contents.dimensions) if d.store == name}

@@ -99,6 +99,8 @@ class NodeInputs:
         sizes.node_number(node_type)
         count = sizes.num_nodes[node_type]
         nodes = np.arange(count) if nodes is None else as_array(nodes)
+        if nodes.dtype == np.uint8 and count > 2 and nodes.shape == (count,) and nodes.max() < 2:
+            raise TypeError("input_nodes looks like a mask, but is uint8. Make it bool, or int64")
         if nodes.dtype == bool:
             if nodes.shape != (count,):
                 raise ValueError(

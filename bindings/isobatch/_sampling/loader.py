@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from isobatch import _arguments
 from isobatch._epochs.fetcher import PlannedRequests
 from isobatch._epochs.iterator import Epoch, Started, can_pin, follow_torch_threads
@@ -11,6 +13,7 @@ from isobatch._epochs.resumable import ResumableLoader, makes_own_sampler
 from isobatch._epochs.schedule import Schedule
 from isobatch._epochs.sharding import Sharding
 from isobatch._fixed_collater import check_options
+from isobatch._native import OverSizeError
 from isobatch._notices import Notices
 from isobatch._options import FixedSizeOptions
 from isobatch._ranks import batches_at
@@ -103,6 +106,12 @@ class SampleLoader(ResumableLoader):
         turn = self._timeline.begin(self._maker.count)
         assert turn.groups is not None
         turn.position.verify(checksum(turn.groups.graphs, turn.groups.starts))
+        largest = int(np.diff(turn.groups.starts).max(initial=0))
+        if largest > self._shape.batch_size:
+            raise OverSizeError(
+                f"the batch sampler gives {largest} inputs at once, but batch_size is "
+                f"{self._shape.batch_size}. Raise it"
+            )
         steps = self._timeline.sharding.steps(len(turn.groups))
         left = steps[turn.position.delivered :]
         requests = PlannedRequests(batches_at(turn.groups, left), turn.seed, left)

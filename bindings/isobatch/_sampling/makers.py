@@ -83,6 +83,7 @@ class Gatherer:
 
     def refresh(self) -> None:
         if self.is_stale():
+            self._subject.refresh()
             self._attach()
 
     def write(self, inputs: Indices, seed: int) -> Written:

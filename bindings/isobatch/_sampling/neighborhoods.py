@@ -10,8 +10,9 @@ from isobatch._sampling.inputs import Inputs
 from isobatch._sampling.loader import SampleLoader
 from isobatch._sampling.makers import Maker, NativeMaker
 from isobatch._sampling.neighbors import NeighborRules
+from isobatch._sampling.pyg_form import MakeSample, NativeSamples, PygSamples, TransformedSamples
 from isobatch._sampling.subjects import Neighborhoods
-from isobatch._sampling.user_code import PygSamples, TransformedSamples, UserCodeMaker
+from isobatch._sampling.user_code import UserCodeMaker
 from isobatch._strategies import OverSizeStrategy
 
 _PYG_ARGUMENTS = (
@@ -23,7 +24,6 @@ _PYG_ARGUMENTS = (
     "temporal_strategy",
     "time_attr",
     "weight_attr",
-    "transform",
     "transform_sampler_output",
     "is_sorted",
     "neighbor_sampler",
@@ -53,23 +53,25 @@ class NeighborhoodLoader(SampleLoader):
             raise ValueError("seeds are never skipped: choose Error, or a strategy that trims")
         settings = Settings.of(None, attributes["exclude_keys"], attributes["fields"])
         rules = NeighborRules.of(self)
-        subgraph = getattr(self.neighbor_sampler, "subgraph_type", rules.subgraph)
-        mirrors = getattr(subgraph, "value", subgraph) != "directional"
-        maker: Maker
-        if isinstance(self.data, tuple) or not (
-            self.neighbor_sampler is None and self.transform_sampler_output is None
-        ):
-            loader, inputs = self._through_pyg({key: attributes[key] for key in _PYG_ARGUMENTS})
-            maker = UserCodeMaker(
-                PygSamples(loader), inputs, settings, disjoint=False, mirrors=mirrors
-            )
-        else:
+        self._set_up(self._choose_maker(rules, settings), settings.notices, batch_size, kwargs)
+
+    def _choose_maker(self, rules: NeighborRules, settings: Settings) -> Maker:
+        subject = None
+        if not isinstance(self.data, tuple) and self.neighbor_sampler is None:
             inputs = self._inputs(GraphSizes.of(self.data))
             subject = Neighborhoods(self.data, rules, inputs, settings)
-            maker = NativeMaker(subject)
-            if self.transform is not None:
-                make = TransformedSamples(subject, self.transform)
-                maker = UserCodeMaker(
-                    make, inputs, settings, disjoint=rules.disjoint, mirrors=mirrors
-                )
-        self._set_up(maker, settings.notices, batch_size, kwargs)
+            # This also finds the faults that PyG's sampler would pass over.
+            subject.refresh()
+        make: MakeSample
+        if subject is None or self.transform_sampler_output is not None:
+            loader, inputs = self._through_pyg({key: vars(self)[key] for key in _PYG_ARGUMENTS})
+            subject, make = None, PygSamples(loader)
+        elif self.transform is None:
+            return NativeMaker(subject)
+        else:
+            make = NativeSamples(subject)
+        if self.transform is not None:
+            make = TransformedSamples(make, self.transform, inputs)
+        subgraph = getattr(self.neighbor_sampler, "subgraph_type", rules.subgraph)
+        mirrors = getattr(subgraph, "value", subgraph) != "directional"
+        return UserCodeMaker(make, subject, inputs, settings, mirrors=mirrors)

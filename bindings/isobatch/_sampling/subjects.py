@@ -31,7 +31,7 @@ def fingerprint(values: Iterable[Any]) -> list[Any]:
 
 
 class Subject:
-    """Its index is built on first use, and again for an epoch if the edges have changed."""
+    """Its index is built on first use, and again if the edges have changed."""
 
     count: int
     """Of the inputs."""
@@ -109,6 +109,8 @@ class Neighborhoods(Subject):
         lists = inputs.lists(sizes)
         if lists[0].store not in sizes.stores:
             sizes = replace(sizes, stores=(*sizes.stores, lists[0].store))
+        if self.rules.weight_attr is not None:
+            reader.expect(self.rules.weight_attr, "edge")
         return reader.read(self.data, sizes, lists, inputs.entries(first), inputs.replaced_keys())
 
     def most_seeds(self, batch_size: int) -> dict[StoreKey, int]:

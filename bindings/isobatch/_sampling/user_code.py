@@ -1,7 +1,8 @@
 """Pads samples that a transform, a user's sampler or a feature store has made in PyG's form."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -12,42 +13,17 @@ from isobatch._epochs.fetcher import Fetcher, PlannedRequests, requested_seed
 from isobatch._epochs.randomness import Seeds, isolated_randomness
 from isobatch._native import DimensionKind, InvalidGraphError, Plan
 from isobatch._reading.block import Indices, StoreKey
-from isobatch._sampling.batch import real_part
 from isobatch._sampling.contents import HOP_KEYS, Contents, ContentsReader, Dimension, Own
 from isobatch._sampling.graph import GraphSizes, as_integers, as_pairs, label
 from isobatch._sampling.inputs import Inputs, ListRows
-from isobatch._sampling.makers import Gatherer, count_batch
+from isobatch._sampling.makers import count_batch
+from isobatch._sampling.pyg_form import MakeSample
 from isobatch._sampling.subjects import Neighborhoods
 from isobatch._sampling.writer import Columns, Shape, Writer
 from isobatch._static.batches import stores_of
 from isobatch._stats import Tally
 
-MakeSample = Callable[[Indices, int], Any]
-"""From inputs and a random seed to a sample in PyG's form."""
-
-
-class TransformedSamples:
-    """A transform sees a sample as it would in PyG, without padding."""
-
-    def __init__(self, subject: Neighborhoods, transform: Callable[[Any], Any]) -> None:
-        self.subject, self._transform = subject, transform
-        self._gatherer: Gatherer | None = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_gatherer": None}
-
-    def __call__(self, inputs: Indices, seed: int) -> Any:
-        gatherer = self._gatherer = self._gatherer or Gatherer(self.subject, None)
-        written = gatherer.write(inputs, seed)
-        return self._transform(real_part(gatherer.writer.build(written, gatherer.columns)))
-
-
-class PygSamples:
-    def __init__(self, loader: Any) -> None:
-        self._loader = loader
-
-    def __call__(self, inputs: Indices, seed: int) -> Any:
-        return self._loader(inputs.tolist())
+_TRIES_FOR_DISTINCT_SIZES = 8
 
 
 class _InWorker:
@@ -60,10 +36,21 @@ class _InWorker:
         return self._make(np.array(inputs), requested_seed()), len(inputs), requested_seed()
 
 
-def _hop_sizes(store: Any, dimension: Dimension) -> list[int]:
-    """They are dropped if a transform has made them wrong."""
-    sizes = [int(size) for size in store.get(HOP_KEYS[dimension.kind], ())]
-    return sizes if sum(sizes) == dimension.rows else []
+def _given_hops(sample: Any, contents: Contents) -> list[list[int]]:
+    stores = stores_of(sample)
+    return [
+        [int(size) for size in stores[d.store].get(HOP_KEYS[d.kind], ())]
+        for d in contents.dimensions
+        if d.kind in HOP_KEYS
+    ]
+
+
+def _has_ties(sizes: GraphSizes, count: int) -> bool:
+    """Whether a number of rows could be that of two levels."""
+    nodes = sizes.num_nodes
+    return count in nodes.values() or (
+        None in nodes and sizes.num_edges.get(None) in (count, nodes[None])
+    )
 
 
 class UserCodeMaker:
@@ -72,17 +59,27 @@ class UserCodeMaker:
     is_random = True
 
     def __init__(
-        self, make: MakeSample, inputs: Inputs, settings: Settings, *, disjoint: bool, mirrors: bool
+        self,
+        make: MakeSample,
+        subject: Neighborhoods | None,
+        inputs: Inputs,
+        settings: Settings,
+        *,
+        mirrors: bool,
     ) -> None:
-        """With `mirrors`, trimming keeps an edge and its reverse together."""
-        self.count, self.disjoint = inputs.count, disjoint
+        """`subject` is what `make` samples natively, if it does.
+
+        With `mirrors`, trimming keeps an edge and its reverse together.
+        """
+        self.count, self.disjoint = inputs.count, subject is not None and subject.disjoint
         self._make, self._inputs, self._settings, self._mirrors = make, inputs, settings, mirrors
-        self._subject = make.subject if isinstance(make, TransformedSamples) else None
+        self._subject = subject
         self._reader = ContentsReader(settings, of_samples=True)
         if self._subject is not None:
             self._reader.learn_from(self._subject.contents())
         self._fetcher = Fetcher(_InWorker(make), settings.notices)
         self._first: Contents | None = None
+        self._num_hops: list[int] = []
         self._writing: tuple[Writer, Columns, dict[str, Any]] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -95,9 +92,13 @@ class UserCodeMaker:
     def prepare(self, batch_size: int) -> None:
         if self.count == 0:
             raise ValueError("there are no inputs, so there is no sample to take the shapes from")
-        inputs = np.arange(min(batch_size, self.count))
-        sample = self._sample(inputs, 0)
-        self._first = self._read(sample, len(inputs))[0]
+        size = min(batch_size, self.count)
+        for attempt in range(_TRIES_FOR_DISTINCT_SIZES):
+            sample = self._sample((np.arange(size) + attempt * size) % self.count, attempt)
+            if not _has_ties(GraphSizes.of(sample), size):
+                break
+        self._first = self._read(sample, size)[0]
+        self._num_hops = [len(sizes) for sizes in _given_hops(sample, self._first)]
         self.disjoint |= any("batch" in store for store in sample.node_stores)
 
     def sizes(self) -> GraphSizes:
@@ -156,9 +157,8 @@ class UserCodeMaker:
         stores, mirrors = stores_of(sample), iter(contents.sizes.mirrors())
         nodes, edges, others = [], [], []
         num_graphs = count if self.disjoint else 1
-        for d in contents.dimensions[: -len(lists)]:
+        for d, hops in zip(contents.dimensions, self._hop_sizes(sample, contents), strict=False):
             store = stores[d.store]
-            hops = _hop_sizes(store, d)
             if d.kind == DimensionKind.Nodes:
                 graphs = self._graphs(store, d) if self.disjoint else None
                 nodes.append(_native.SampledNodes(d.rows, hops, seeds.get(d.store, 0), graphs))
@@ -170,6 +170,17 @@ class UserCodeMaker:
             sources, targets = pairs or (None, None)
             others.append(_native.SampledEdges(rows, [], d.ends or (0, 0), sources, targets, None))
         return _native.Sample(nodes, edges, others, num_graphs, seed), contents
+
+    def _hop_sizes(self, sample: Any, contents: Contents) -> list[list[int]]:
+        """If a transform has made any of them wrong, all rows count as the first hop's."""
+        given = _given_hops(sample, contents)
+        wanted = list(zip(self._num_hops, contents.dimensions, strict=False))
+        if all(
+            len(sizes) == count and (sum(sizes) == d.rows or not sizes)
+            for sizes, (count, d) in zip(given, wanted, strict=True)
+        ):
+            return given
+        return [[d.rows, *[0] * count][:count] for count, d in wanted]
 
     @staticmethod
     def _graphs(store: Any, dimension: Dimension) -> Indices:
@@ -184,11 +195,11 @@ class UserCodeMaker:
     def _empty_sample(self) -> _native.Sample:
         assert self._first is not None
         by_kind: dict[DimensionKind, list[Any]] = {kind: [] for kind in DimensionKind}
-        for d in self._first.dimensions:
+        for d, count in zip(self._first.dimensions, chain(self._num_hops, repeat(0)), strict=False):
             by_kind[d.kind].append(
-                _native.SampledNodes(0, [], 0, None)
+                _native.SampledNodes(0, [0] * count, 0, None)
                 if d.kind == DimensionKind.Nodes
-                else _native.SampledEdges(0, [], d.ends or (0, 0), None, None, None)
+                else _native.SampledEdges(0, [0] * count, d.ends or (0, 0), None, None, None)
             )
         kinds = DimensionKind.Nodes, DimensionKind.Edges, DimensionKind.Own
         return _native.Sample(by_kind[kinds[0]], by_kind[kinds[1]], by_kind[kinds[2]], 0, 0)
@@ -209,8 +220,6 @@ class UserCodeMaker:
     def batches(
         self, loader: Any, shape: Shape, requests: PlannedRequests, tally: Tally
     ) -> Iterator[Any]:
-        if self._subject is not None:
-            self._subject.refresh()
         if self._writing is None:
             self.check(shape)
 

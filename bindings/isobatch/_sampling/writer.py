@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from math import prod
 from typing import Any
 
@@ -22,6 +23,8 @@ from isobatch._strategies import OverSizeStrategy
 
 Written = tuple[list[Tensor], int, int, list[int], list[list[int]], list[int], list[int]]
 """Arrays, real graphs, padding degree, real rows, hop sizes, rows trimmed, clusters skipped."""
+# Copying a larger value of the whole graph would make a batch cost as much as the graph.
+_MAX_COPIED = 2**16
 _OWN_TYPES = {Own.Ids: ("int64", (), ()), Own.Ends: ("int64", (2,), ())}
 
 
@@ -65,7 +68,7 @@ class Columns:
 
     def signature(self) -> dict[str, Any]:
         """By key: what decides its shape and dtype in a batch."""
-        found = {
+        found: dict[str, Any] = {
             label(entry.store, entry.key): (entry.dimension, _row_type(entry), value_type)
             for entry, value_type in zip(self.contents.entries, self.types, strict=True)
         }
@@ -96,6 +99,14 @@ def _gatherer(
     return gatherer(label(entry.store, entry.key), entry.value, entry.axis, fill or 0, blank)
 
 
+def _padded_hops(sizes: list[int], seed_slots: int, slots: int) -> list[int]:
+    """So that PyG's trim_to_layer drops the padding first, and never a slot for a seed."""
+    if sizes[0] >= seed_slots:
+        return [*sizes[:-1], slots - sum(sizes[:-1])]
+    bounds = [max(bound, seed_slots) for bound in accumulate(sizes[:-1])]
+    return [end - begin for begin, end in pairwise([0, *bounds, slots])]
+
+
 class Writer:
     """Serves all columns of one signature. Without a `shape`, batches have no padding."""
 
@@ -108,6 +119,16 @@ class Writer:
         self._places = [(entry.store, entry.key) for entry in contents.entries]
         self._slots = [shape.slots(d) if shape else 0 for d in contents.dimensions]
         self._seeds = next((i for i, d in enumerate(contents.dimensions) if d.slots), None)
+        seed_store = None if self._seeds is None else contents.dimensions[self._seeds].store
+        types = list(contents.sizes.num_nodes)
+        has_seed_rows = self._seeds is not None and contents.dimensions[self._seeds].ends is None
+        self._seed_nodes = types.index(seed_store) if has_seed_rows else None
+        self._copied = [
+            (store, key)
+            for store, constants in contents.constants.items()
+            for key, value in constants.items()
+            if isinstance(value, Tensor) and value.numel() <= _MAX_COPIED
+        ]
         self._mask_keys: tuple[tuple[StoreKey, str], ...] = ()
         padding_keys = self._add_vectors(contents, disjoint)
         if shape is not None and shape.add_masks:
@@ -217,12 +238,13 @@ class Writer:
             store: {**contents.constants[store], **{key: values[index] for key, index in keys}}
             for store, keys in zip(self._stores, self._by_store, strict=True)
         }
+        for store, key in self._copied:
+            mappings[store][key] = mappings[store][key].clone()
         slots = self._slots if shape else real_rows
         for index, (store, _, hop_key) in enumerate(self._layout.dimensions):
-            if hops := hop_sizes[index]:
-                # Padding counts as part of the outermost hop, so PyG's trim_to_layer drops it.
-                hops[-1] += slots[index] - real_rows[index]
-                mappings[store][hop_key] = hops  # type: ignore[index]
+            if hop_key and hop_sizes[index] and hop_key not in contents.excluded:
+                least = slots[self._seeds or 0] if index == self._seed_nodes else 0
+                mappings[store][hop_key] = _padded_hops(hop_sizes[index], least, slots[index])
             if store in contents.counted and hop_key == "num_sampled_nodes":
                 mappings[store]["num_nodes"] = slots[index]
         if self._seeds is not None:
@@ -234,5 +256,6 @@ class Writer:
             _mask_keys=self._mask_keys,
             _sample_layout=self._layout,
             _real_rows=real_rows,
+            _hop_sizes=hop_sizes,
         )
         return self._make(states)

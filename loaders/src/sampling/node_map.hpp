@@ -83,7 +83,7 @@ class NodeMap {
       if (i + kLookAhead < ids.size()) __builtin_prefetch(rows + ids[i + kLookAhead]);
       const std::int64_t id = found[count] = ids[i];
       const std::int64_t known = rows[id];
-      const std::int64_t is_new = static_cast<std::int64_t>(known == kAbsent);
+      const auto is_new = static_cast<std::int64_t>(known == kAbsent);
       ids[i] = known + ((count + 1) & -is_new);
       rows[id] = static_cast<std::int32_t>(ids[i]);
       count += is_new;

@@ -162,16 +162,23 @@ void SampleArrays::write_rest(const Output& output, std::byte* out) const {
   const int index = output.index;
   auto* integers = reinterpret_cast<std::int64_t*>(out);
   switch (output.kind) {
-    case Kind::Field: break;
-    case Kind::Ptr: return write_bounds(index, integers);
-    case Kind::Batch: return write_graphs(index, integers);
-    case Kind::Mask: return write_mask(out, real(index), slots(index));
-    default: return write_mask(out, sample_.num_graphs, graph_slots());
+    case Kind::Field: finish_field(index, out); break;
+    case Kind::Ptr: write_bounds(index, integers); break;
+    case Kind::Batch: write_graphs(index, integers); break;
+    case Kind::Mask: write_mask(out, real(index), slots(index)); break;
+    default: write_mask(out, sample_.num_graphs, graph_slots());
   }
-  const Field& field = schema_.fields()[index];
-  if (field.is_offset()) return write_ends(field.level, integers);
-  if (!columns_[index]) std::ranges::copy(rows_of(sample_, field.level).ids, integers);
-  pad(index, out);
+}
+
+void SampleArrays::finish_field(int field, std::byte* out) const {
+  const Field& spec = schema_.fields()[field];
+  auto* integers = reinterpret_cast<std::int64_t*>(out);
+  if (spec.is_offset()) {
+    write_ends(spec.level, integers);
+    return;
+  }
+  if (!columns_[field]) std::ranges::copy(rows_of(sample_, spec.level).ids, integers);
+  pad(field, out);
 }
 
 void SampleArrays::write_ends(int dimension, std::int64_t* out) const {

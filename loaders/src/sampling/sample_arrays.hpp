@@ -44,6 +44,7 @@ class SampleArrays {
   }
   [[nodiscard]] ElementBytes fill_of(int field) const;
 
+  void finish_field(int field, std::byte* out) const;
   void write_ends(int dimension, std::int64_t* out) const;
   void write_graphs(int dimension, std::int64_t* out) const;
   void write_bounds(int dimension, std::int64_t* out) const;

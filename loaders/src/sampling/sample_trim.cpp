@@ -294,6 +294,7 @@ std::vector<std::int64_t> skip_clusters(Sample& sample, const SampleCapacity& ca
     kept_edges[0][row] = stays[clusters_at(row).first] & stays[clusters_at(row).second];
   }
   keep_only(sample, kept_nodes, kept_edges);
+  if (std::ssize(skipped) == count) sample.num_graphs = 0;
   return skipped;
 }
 

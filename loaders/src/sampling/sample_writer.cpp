@@ -51,8 +51,11 @@ void write_arrays(const SampleArrays& arrays, Batch& batch, std::int64_t bytes) 
     }
   };
   const std::int64_t tasks = std::ssize(outputs) * (parts + 1);
-  if (parts > 1) return parallel_for(tasks, write);
-  for (std::int64_t task = 0; task < tasks; ++task) write(task);
+  if (parts > 1) {
+    parallel_for(tasks, write);
+  } else {
+    for (std::int64_t task = 0; task < tasks; ++task) write(task);
+  }
 }
 
 }  // namespace
@@ -82,8 +85,9 @@ SampleWriter::SampleWriter(std::shared_ptr<const Schema> schema,
 
 Batch SampleWriter::write(Sample sample, const GraphColumns& columns) const {
   check_arguments(sample, columns);
-  Batch batch{outputs_, {}, sample.num_graphs, {}, 0};
+  Batch batch{outputs_, {}, 0, {}, 0};
   fit(sample, batch);
+  batch.num_real_graphs = sample.num_graphs;
   const SampleArrays arrays(sample, columns, *schema_, budget_ ? &*budget_ : nullptr);
   batch.padding_degree = arrays.padding_degree();
   batch.sample.real_rows = sizes_of(sample);
