@@ -12,7 +12,7 @@ LIBRARIES := $(patsubst %/include,%,$(wildcard */include))
 CXX_SOURCES := $(shell find $(LIBRARIES) bindings tests benchmarks examples -name '*.[ch]pp')
 NATIVE_INPUTS := $(shell find $(LIBRARIES) bindings/src cmake -type f) CMakeLists.txt bindings/CMakeLists.txt
 
-.PHONY: setup demo test test-cpp test-python test-install bench lint tidy sanitize format clean
+.PHONY: setup demo test test-cpp test-python test-install bench lint tidy sanitize race format clean
 
 setup: .venv/.isobatch
 
@@ -71,6 +71,12 @@ sanitize: .venv/.dependencies
 	    -DISOBATCH_SANITIZE=address,undefined -DISOBATCH_WERROR=ON
 	$(BIN)/cmake --build build/sanitize
 	$(BIN)/ctest --test-dir build/sanitize --output-on-failure --parallel $(JOBS)
+
+# Only the prefetcher's own threads: ThreadSanitizer cannot follow a oneTBB that was built without it.
+race: .venv/.dependencies
+	$(BIN)/cmake -B build/race $(CMAKE_FLAGS) -DCMAKE_BUILD_TYPE=Debug -DISOBATCH_SANITIZE=thread
+	$(BIN)/cmake --build build/race --target isobatch_thread_tests
+	build/race/tests/cpp/isobatch_thread_tests
 
 format: .venv/.linters
 	$(BIN)/clang-format -i $(CXX_SOURCES)

@@ -30,6 +30,10 @@ if TYPE_CHECKING:
     from isobatch._unpad import unpad
 
 _MODULES = {
+    "FixedSizeNeighborLoader": "_neighbor_loader",
+    "FixedSizeLinkNeighborLoader": "_link_loader",
+    "FixedSizeClusterLoader": "_cluster_loader",
+    "ClusterData": "_cluster_data",
     "DataLoader": "_loader",
     "Field": "_field",
     "FixedBatchSampler": "_sampler",

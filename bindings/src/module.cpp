@@ -40,5 +40,6 @@ PYBIND11_MODULE(_native, module) {
   bind_tables(module);
   bind_samplers(module);
   bind_collation(module);
+  bind_sampling(module);
   bind_ops(module);
 }
