@@ -6,6 +6,8 @@ if(ISOBATCH_X86_64)
   list(APPEND ISOBATCH_ISAS avx2)
 endif()
 set(ISOBATCH_FLAGS_avx2 -mavx2 -mfma -mf16c)
+# A multiply-add that is fused in one loop and not in another would break ties between equal values.
+set(ISOBATCH_FLOAT_FLAGS -ffp-contract=off -fno-trapping-math -fno-math-errno)
 
 # The language level, warnings and sanitizers that all of the project's own code is built with.
 function(isobatch_configure target)

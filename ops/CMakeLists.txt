@@ -29,11 +29,9 @@ isobatch_add_kernels(
   src/kernels/search_kernels.cpp)
 target_link_libraries(isobatch_ops PUBLIC isobatch::core)
 
-# A multiply-add that is fused in one loop and not in another would break ties between equal values.
-set(float_flags -ffp-contract=off -fno-trapping-math -fno-math-errno)
-target_compile_options(isobatch_ops PRIVATE ${float_flags})
+target_compile_options(isobatch_ops PRIVATE ${ISOBATCH_FLOAT_FLAGS})
 foreach(isa IN LISTS ISOBATCH_ISAS)
-  target_compile_options(isobatch_ops_${isa} PRIVATE ${float_flags})
+  target_compile_options(isobatch_ops_${isa} PRIVATE ${ISOBATCH_FLOAT_FLAGS})
   target_include_directories(isobatch_ops_${isa} PRIVATE include)
   target_link_libraries(isobatch_ops_${isa} PRIVATE Eigen3::Eigen)
 endforeach()

@@ -7,7 +7,13 @@ if(NOT benchmark_FOUND)
   FetchContent_MakeAvailable(benchmark)
 endif()
 
-add_executable(isobatch_benchmarks loaders_benchmark.cpp ops_benchmark.cpp workload.cpp)
+add_executable(isobatch_benchmarks device_benchmark.cpp loaders_benchmark.cpp ops_benchmark.cpp
+                                   workload.cpp)
 isobatch_configure(isobatch_benchmarks)
-target_link_libraries(isobatch_benchmarks PRIVATE isobatch::loaders isobatch::ops
+target_link_libraries(isobatch_benchmarks PRIVATE isobatch::loaders isobatch::device
                                                   benchmark::benchmark_main)
+
+add_executable(isobatch_device_cycles device_cycles.cpp)
+isobatch_configure(isobatch_device_cycles)
+target_include_directories(isobatch_device_cycles PRIVATE ${PROJECT_SOURCE_DIR}/device/src)
+target_link_libraries(isobatch_device_cycles PRIVATE isobatch::device)

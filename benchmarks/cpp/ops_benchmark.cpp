@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <random>
 
 #include "isobatch/core/parallel.hpp"
 #include "isobatch/ops/dense.hpp"
@@ -22,47 +21,8 @@ using benchmark::State;
 using Integers = std::vector<std::int64_t>;
 
 constexpr std::int64_t kChannels = 64;
-constexpr std::int64_t kGraphs = 256;
 
 enum class Pass : std::uint8_t { Forward, Backward };
-
-Array uniform(const Shape& shape) {
-  static std::mt19937_64 random(0);
-  Array array{DType::Float32, shape, allocate_buffer(volume(shape) * item_size(DType::Float32))};
-  std::uniform_real_distribution<float> unit;
-  for (float& value : array.values<float>()) value = unit(random);
-  return array;
-}
-
-struct Graph {
-  std::int64_t nodes = 0;
-  Integers batch;
-  Integers source;
-  Integers target;
-
-  [[nodiscard]] Edges edges() const { return {source, target, nodes}; }
-  void connect(std::int64_t a, std::int64_t b) {
-    source.insert(source.end(), {a, b});
-    target.insert(target.end(), {b, a});
-  }
-};
-
-/// The first molecules' sizes, each bonded as a chain with some random rings.
-Graph molecule_batch() {
-  std::mt19937_64 random(1);
-  Graph graph;
-  for (std::int64_t g = 0; g < std::min(kGraphs, molecules().num_graphs()); ++g) {
-    const std::int64_t atoms = molecules().sizes(0).size(g);
-    const std::int64_t bonds = molecules().sizes(1).size(g) / 2;
-    for (std::int64_t bond = 0; bond < bonds; ++bond) {
-      const std::int64_t other = bond + 1 < atoms ? bond + 1 : random() % atoms;
-      graph.connect(graph.nodes + (bond % atoms), graph.nodes + other);
-    }
-    graph.batch.insert(graph.batch.end(), atoms, g);
-    graph.nodes += atoms;
-  }
-  return graph;
-}
 
 /// A triangulated torus of 21,348 edges.
 Graph mesh() {

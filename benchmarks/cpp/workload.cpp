@@ -81,4 +81,28 @@ FixedSizeOptions mean_budget(const GraphTable& table, std::int64_t graphs_per_ba
           .num_graphs = (3 * graphs_per_batch / 2) + 1};
 }
 
+Array uniform(const Shape& shape) {
+  static std::mt19937_64 random(0);
+  Array array{DType::Float32, shape, allocate_buffer(volume(shape) * item_size(DType::Float32))};
+  std::uniform_real_distribution<float> unit;
+  for (float& value : array.values<float>()) value = unit(random);
+  return array;
+}
+
+Graph molecule_batch() {
+  std::mt19937_64 random(1);
+  Graph graph;
+  for (std::int64_t g = 0; g < std::min(kGraphs, molecules().num_graphs()); ++g) {
+    const std::int64_t atoms = molecules().sizes(0).size(g);
+    const std::int64_t bonds = molecules().sizes(1).size(g) / 2;
+    for (std::int64_t bond = 0; bond < bonds; ++bond) {
+      const std::int64_t other = bond + 1 < atoms ? bond + 1 : random() % atoms;
+      graph.connect(graph.nodes + (bond % atoms), graph.nodes + other);
+    }
+    graph.batch.insert(graph.batch.end(), atoms, g);
+    graph.nodes += atoms;
+  }
+  return graph;
+}
+
 }  // namespace isobatch::benchmarks

@@ -6,6 +6,7 @@
 
 #include "neighbor_lists.hpp"
 #include "partition.hpp"
+#include "search_rules.hpp"
 #include "tasks.hpp"
 
 namespace isobatch::ops {
@@ -19,20 +20,6 @@ bool is_same(const std::optional<ArrayView>& a, const std::optional<ArrayView>& 
   if (!a || !b) return !a && !b;
   return a->data == b->data && a->dtype == b->dtype && a->shape == b->shape &&
          a->strides == b->strides;
-}
-
-// Unit vectors rank by distance as they do by angle. A zero vector gets an axis of its own.
-template <typename T>
-void write_direction(const T* vector, std::int64_t dimensions, T* out) {
-  T largest = 0;
-  for (std::int64_t d = 0; d < dimensions; ++d) largest = std::max(largest, std::abs(vector[d]));
-  const T scale = largest == 0 ? 1 : largest;
-  T squares = 0;
-  for (std::int64_t d = 0; d < dimensions; ++d)
-    squares += (vector[d] / scale) * (vector[d] / scale);
-  const T length = squares == 0 ? 1 : std::sqrt(squares);
-  for (std::int64_t d = 0; d < dimensions; ++d) out[d] = vector[d] / scale / length;
-  out[dimensions] = squares == 0 ? 1 : 0;
 }
 
 /// Checks the points, and owns whatever had to be converted.
@@ -99,13 +86,7 @@ void check_search(const Check& check, const ArrayView& x, const ArrayView& y,
     check.fail(std::max(x.shape[0], y.shape[0]), " points are more than the limit of ",
                kMostPoints);
   }
-  check.at_least(search.radius ? "max_num_neighbors" : "k", search.k, 0);
-  if (search.num_graphs) check.at_least("batch_size", *search.num_graphs, 0);
-  if (!search.radius) return;
-  if (std::isnan(*search.radius) || *search.radius < 0) {
-    check.fail("r must be at least 0, not ", *search.radius);
-  }
-  if (search.cosine) check.fail("a radius cannot be combined with cosine");
+  check_settings(check, search);
 }
 
 NeighborLists search_lists(const Check& check, const Points& points, const Points& queries,

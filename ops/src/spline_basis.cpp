@@ -1,28 +1,11 @@
-#include <algorithm>
-#include <array>
-#include <cmath>
 #include <vector>
 
-#include "check.hpp"
-#include "isobatch/ops/spline.hpp"
 #include "operands.hpp"
+#include "spline_support.hpp"
 #include "tasks.hpp"
 
 namespace isobatch::ops {
 namespace {
-
-struct Axis {
-  std::int64_t size;
-  /// The step of `weight_index` along this axis.
-  std::int64_t stride;
-  std::int64_t intervals;
-  bool is_open;
-};
-
-struct Grid {
-  std::vector<Axis> axes;
-  std::int64_t basis_size = 1;
-};
 
 Input<std::int64_t> integers(const Check& check, std::string_view name, const ArrayView& array,
                              std::int64_t count) {
@@ -34,102 +17,9 @@ Input<std::int64_t> integers(const Check& check, std::string_view name, const Ar
 
 Grid checked(const Check& check, const ArrayView& pseudo, const Spline& spline) {
   check.values("pseudo", pseudo, {kAny, kAny});
-  const std::int64_t degree = spline.degree;
-  if (degree < 1 || degree > 3) check.fail("degree must be 1, 2 or 3, not ", degree);
-  const auto sizes = integers(check, "kernel_size", spline.kernel_size, pseudo.shape[1]);
-  const auto open = integers(check, "is_open_spline", spline.is_open, pseudo.shape[1]);
-  Grid grid;
-  std::int64_t stride = 1;
-  for (std::int64_t d = 0; d < pseudo.shape[1]; ++d) {
-    const bool is_open = open[d] != 0;
-    check.at_least("kernel_size", sizes[d], 1);
-    if (is_open && sizes[d] <= degree) {
-      check.fail("an open spline of degree ", degree, " needs a kernel_size above that, not ",
-                 sizes[d]);
-    }
-    grid.axes.push_back({sizes[d], stride, is_open ? sizes[d] - degree : sizes[d], is_open});
-    if (__builtin_mul_overflow(stride, sizes[d], &stride) || stride > (std::int64_t{1} << 40)) {
-      check.fail("kernel_size gives more than 2^40 control points");
-    }
-    grid.basis_size *= degree + 1;
-    if (grid.basis_size > kMaxBasisSize) {
-      check.fail(pseudo.shape[1], " coordinates of degree ", degree,
-                 " give an edge more than 2^20 basis functions");
-    }
-  }
+  Grid grid = spline_grid(check, spline, pseudo.shape[1]);
   check.fits({pseudo.shape[0], grid.basis_size}, DType::Int64);
   return grid;
-}
-
-/// The B-splines that are not zero at one coordinate.
-template <typename T, int Degree>
-struct Support {
-  Support(T pseudo, const Axis& axis) {
-    // At 1, the last linear piece has ended, and its neighbour would be the first control point.
-    const bool is_flat = axis.is_open && (pseudo < 0 || pseudo > 1 || (Degree == 1 && pseudo == 1));
-    scale = is_flat ? 0 : static_cast<T>(axis.intervals);
-    if (axis.is_open) {
-      pseudo = std::clamp<T>(pseudo, 0, 1);
-    } else if (pseudo < 0 || pseudo > 1) {
-      pseudo -= std::floor(pseudo);
-    }
-    const T position = pseudo * static_cast<T>(axis.intervals);
-    const std::int64_t interval = std::isnan(position) ? 0 : static_cast<std::int64_t>(position);
-    t = position - static_cast<T>(interval);
-    for (int i = 0; i <= Degree; ++i) {
-      const std::int64_t point = interval + i;
-      offsets[i] = (point < axis.size ? point : point % axis.size) * axis.stride;
-    }
-  }
-
-  [[nodiscard]] std::array<T, Degree + 1> values() const {
-    const T u = 1 - t;
-    if constexpr (Degree == 1) {
-      return {u, t};
-    } else if constexpr (Degree == 2) {
-      return {u * u / 2, (t * u) + T{0.5}, t * t / 2};
-    } else {
-      return {u * u * u / 6, ((t * t * ((3 * t) - 6)) + 4) / 6, ((u * u * ((3 * u) - 6)) + 4) / 6,
-              t * t * t / 6};
-    }
-  }
-
-  /// With respect to `t`.
-  [[nodiscard]] std::array<T, Degree + 1> slopes() const {
-    const T u = 1 - t;
-    if constexpr (Degree == 1) {
-      return {-1, 1};
-    } else if constexpr (Degree == 2) {
-      return {-u, u - t, t};
-    } else {
-      return {-u * u / 2, t * ((3 * t) - 4) / 2, -u * ((3 * u) - 4) / 2, t * t / 2};
-    }
-  }
-
-  /// The position within the interval, and its derivative by the coordinate.
-  T t;
-  T scale;
-  std::array<std::int64_t, Degree + 1> offsets;
-};
-
-template <typename T, int Degree>
-void basis_of_edge(const T* pseudo, const Grid& grid, T* basis, std::int64_t* index) {
-  basis[0] = 1;
-  index[0] = 0;
-  std::int64_t done = 1;
-  for (const Axis& axis : grid.axes) {
-    const Support<T, Degree> support(*pseudo++, axis);
-    const auto values = support.values();
-    for (std::int64_t s = 0; s < done; ++s) {
-      const T product = basis[s];
-      const std::int64_t offset = index[s];
-      for (int i = 0; i <= Degree; ++i) {
-        basis[(i * done) + s] = product * values[i];
-        index[(i * done) + s] = offset + support.offsets[i];
-      }
-    }
-    done *= Degree + 1;
-  }
 }
 
 // Sums `grad` against one factor for each axis, the last axis first. `work` holds a basis.
@@ -158,6 +48,33 @@ auto with_precision_and_degree(DType dtype, std::int64_t degree, const Body& bod
 
 }  // namespace
 
+Grid spline_grid(const Check& check, const Spline& spline, std::int64_t coordinates) {
+  const std::int64_t degree = spline.degree;
+  if (degree < 1 || degree > 3) check.fail("degree must be 1, 2 or 3, not ", degree);
+  const auto sizes = integers(check, "kernel_size", spline.kernel_size, coordinates);
+  const auto open = integers(check, "is_open_spline", spline.is_open, coordinates);
+  Grid grid;
+  std::int64_t stride = 1;
+  for (std::int64_t d = 0; d < coordinates; ++d) {
+    const bool is_open = open[d] != 0;
+    check.at_least("kernel_size", sizes[d], 1);
+    if (is_open && sizes[d] <= degree) {
+      check.fail("an open spline of degree ", degree, " needs a kernel_size above that, not ",
+                 sizes[d]);
+    }
+    grid.axes.push_back({sizes[d], stride, is_open ? sizes[d] - degree : sizes[d], is_open});
+    if (__builtin_mul_overflow(stride, sizes[d], &stride) || stride > (std::int64_t{1} << 40)) {
+      check.fail("kernel_size gives more than 2^40 control points");
+    }
+    grid.basis_size *= degree + 1;
+    if (grid.basis_size > kMaxBasisSize) {
+      check.fail(coordinates, " coordinates of degree ", degree,
+                 " give an edge more than 2^20 basis functions");
+    }
+  }
+  return grid;
+}
+
 SplineBasis spline_basis(const ArrayView& pseudo, const Spline& spline) {
   const Grid grid = checked(Check("spline_basis"), pseudo, spline);
   const std::int64_t size = grid.basis_size;
@@ -167,7 +84,7 @@ SplineBasis spline_basis(const ArrayView& pseudo, const Spline& spline) {
     Output<std::int64_t> index({pseudo.shape[0], size});
     for_each_range(pseudo.shape[0], kRowCost * size, [&](std::int64_t begin, std::int64_t end) {
       for (std::int64_t e = begin; e < end; ++e) {
-        basis_of_edge<T, Degree>(input.data() + (e * pseudo.shape[1]), grid,
+        basis_of_edge<T, Degree>(input.data() + (e * pseudo.shape[1]), grid.axes,
                                  basis.data() + (e * size), index.data() + (e * size));
       }
     });
