@@ -39,6 +39,10 @@ isobatch_add_library(
   src/simulator/profile.cpp
   src/simulator/report.cpp
   src/simulator/vertices.cpp)
+isobatch_add_kernels(isobatch_poplar src/poplibs/scan_kernels.cpp)
+foreach(isa IN LISTS ISOBATCH_ISAS)
+  target_include_directories(isobatch_poplar_${isa} PRIVATE ${PROJECT_SOURCE_DIR}/ops/src)
+endforeach()
 # Programs written for Poplar keep their own language level.
 set_target_properties(isobatch_poplar PROPERTIES INTERFACE_COMPILE_FEATURES cxx_std_11)
 target_include_directories(isobatch_poplar PRIVATE src ${PROJECT_SOURCE_DIR}/ops/src)

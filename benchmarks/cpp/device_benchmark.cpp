@@ -60,24 +60,22 @@ void gather_and_scatter(State& state) {
 
   const int before = num_threads();
   set_num_threads(static_cast<int>(state.range(0)));
-  Array expected;
-  const auto natively = [&] {
-    expected = gather_reduce(x, batch.edges(), {}, ops::Reduction::Sum);
-  };
+  const auto natively = [&] { return gather_reduce(x, batch.edges(), {}, ops::Reduction::Sum); };
   double simulated = 0;
   double native = 0;
   for ([[maybe_unused]] const auto iteration : state) {
     const double seconds = seconds_of([&] { engine.run(); });
     state.SetIterationTime(seconds);
     simulated += seconds;
-    natively();  // The simulator has just emptied the caches.
+    // The simulator has just emptied the caches, and the kernel gets time to refill them.
+    for (int i = 0; i < 4; ++i) natively();
     native += seconds_of(natively);
   }
   set_num_threads(before);
   state.counters["native_ms"] = {1000 * native, benchmark::Counter::kAvgIterations};
   state.counters["times_native"] = simulated / native;
   const auto agree = [](float a, float b) { return std::abs(a - b) <= 1e-5F * (1 + std::abs(b)); };
-  if (!std::ranges::equal(sums, expected.values<float>(), agree))
+  if (!std::ranges::equal(sums, natively().values<float>(), agree))
     state.SkipWithError("the sums differ");
 }
 

@@ -108,8 +108,8 @@ DataStream add_stream(GraphState& graph, detail::Stream stream) {
 }
 
 void add_handle(std::map<std::string, detail::Region>& handles, const std::string& handle,
-                detail::Region region) {
-  if (!handles.try_emplace(handle, std::move(region)).second) {
+                const detail::Region& region) {
+  if (!handles.try_emplace(handle, region).second) {
     fail<tensor_io_state_error>("the handle ", quote(handle), " is in use already");
   }
 }

@@ -85,8 +85,9 @@ struct Search : poplar::SupervisorVertex {
   [[nodiscard]] Interval graph_of(std::size_t query, std::size_t count) const {
     const unsigned graph = query_batch.empty() ? 0 : query_batch[query];
     if (point_batch.empty()) return {0, graph == 0 ? count : 0};
-    const auto [begin, end] = std::equal_range(point_batch.begin(), point_batch.end(), graph);
-    return Interval(begin - point_batch.begin(), end - point_batch.begin());
+    const auto [begin, end] = std::ranges::equal_range(point_batch, graph);
+    return {static_cast<std::size_t>(begin - point_batch.begin()),
+            static_cast<std::size_t>(end - point_batch.begin())};
   }
 
   void compute() const {

@@ -62,6 +62,7 @@ class SegmentStage {
 
   [[nodiscard]] const std::vector<Cell>& cells() const { return grid_.cells(); }
 
+  // NOLINTNEXTLINE(modernize-use-nodiscard): few callers need the vertex.
   poplar::VertexRef add(const Builder& op, const Cell& cell,
                         std::vector<Graph::ConnectionDesc> fields) const {
     const Tensor workspace =

@@ -60,7 +60,7 @@ struct Weighting : poplar::SupervisorVertex {
   }
 
   void compute() const {
-    std::fill(out.begin(), out.end(), 0);
+    std::ranges::fill(out, 0);
     if (weight.empty()) return;
     const std::size_t in = x[0].size();
     with_width<float>(weight[0].size(), [&](auto width) {

@@ -190,7 +190,7 @@ struct Fill : poplar::SupervisorVertex {
   Bits value = 0;
 
   void fields(FieldNamer name) const { name("out", out), name("value", value); }
-  void compute() const { std::fill(out.begin(), out.end(), value); }
+  void compute() const { std::ranges::fill(out, value); }
 };
 
 }  // namespace

@@ -44,7 +44,7 @@ struct Gather : poplar::SupervisorVertex {
       if (IndexRules::unpacked(rules).is_remapped(indices[i], rows) && rows > 0) {
         std::ranges::copy(table[0], out[i].begin());
       } else {
-        std::fill(out[i].begin(), out[i].end(), fill);
+        std::ranges::fill(out[i], fill);
       }
     };
     for (std::size_t i = 0; rows == 0 && i < indices.size(); ++i) mend(i, 0);
@@ -94,7 +94,7 @@ struct Validate : poplar::SupervisorVertex {
     for (const unsigned index : indices) {
       if (index >= rows) static_cast<void>(IndexRules::unpacked(rules).is_remapped(index, rows));
     }
-    const unsigned* const drop = std::is_sorted_until(indices.begin(), indices.end());
+    const unsigned* const drop = std::ranges::is_sorted_until(indices);
     if (must_ascend && drop != indices.end()) {
       fail("the indices must be sorted, but ", *drop, " follows ", drop[-1]);
     }

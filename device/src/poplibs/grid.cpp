@@ -83,6 +83,7 @@ Grid::Grid(const Graph& graph, const Tensor& result, Extents extents, Limits lim
         cells_.push_back({own,
                           part_of(extents.columns, columns.size, c),
                           part_of(extents.depth, depth.size, layer),
+                          (r * columns.parts) + c,
                           layer,
                           static_cast<unsigned>(tile % graph.getTarget().getNumTiles()),
                           {own.begin() + share.begin(), own.begin() + share.end()}});

@@ -40,6 +40,8 @@ struct Cell {
   Interval rows;
   Interval columns;
   Interval depth;
+  /// Numbers the cell among those of its layer.
+  std::size_t place;
   std::size_t layer;
   unsigned tile;
   /// The part of `rows` that this tile finishes from the partials of all layers. It may be empty.
@@ -100,6 +102,7 @@ class Stage {
     prog.add(Execute(set_));
   }
 
+  // NOLINTNEXTLINE(modernize-use-nodiscard): few callers need the vertex.
   poplar::VertexRef add(unsigned tile, poplar::ArrayRef<Graph::ConnectionDesc> fields,
                         std::uint64_t cycles, std::uint64_t flops = 0) const {
     const poplar::VertexRef vertex = graph_->addVertex(set_, codelet_, fields);

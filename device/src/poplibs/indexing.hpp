@@ -4,6 +4,7 @@
 #include <stdexcept>
 
 #include "grid.hpp"
+#include "scan_kernels.hpp"
 
 // Gather and scatter of a matrix's rows, by a vector of `UNSIGNED_INT`.
 namespace isobatch::tiles {
@@ -71,21 +72,16 @@ void validate_indices(Graph& graph, const Tensor& indices, std::size_t rows, Ind
 /// Most indices belong to other tiles, so whole groups are ruled out with vector comparisons.
 template <typename Visit>
 void for_each_hit(const In<unsigned>& indices, unsigned first, unsigned count, const Visit& visit) {
-  constexpr std::size_t kGroup = 32;
-  const unsigned* const values = indices.data();
-  const std::size_t size = indices.size();
-  std::size_t i = 0;
-  for (; i + kGroup <= size; i += kGroup) {
-    unsigned hits = 0;
-#pragma GCC unroll 1
-    for (std::size_t j = 0; j < kGroup; ++j) hits += values[i + j] - first < count ? 1 : 0;
-    if (hits == 0) continue;
-    for (std::size_t j = i; j < i + kGroup; ++j) {
-      if (values[j] - first < count) visit(j, values[j] - first);
+  const auto skip_misses =
+      indices.size() < ScanKernels::kGroup ? nullptr : ops::kernels<ScanKernels>().skip_misses;
+  const unsigned* const begin = indices.begin();
+  const unsigned* const end = indices.end();
+  for (const unsigned* next = begin; next != end;) {
+    if (skip_misses != nullptr) next = skip_misses(next, end, first, count);
+    const unsigned* const stop = next + std::min<std::size_t>(end - next, ScanKernels::kGroup);
+    for (; next != stop; ++next) {
+      if (*next - first < count) visit(next - begin, *next - first);
     }
-  }
-  for (; i < size; ++i) {
-    if (values[i] - first < count) visit(i, values[i] - first);
   }
 }
 

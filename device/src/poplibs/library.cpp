@@ -10,8 +10,8 @@ namespace isobatch::tiles {
 
 // `benchmarks/calibrate.py` fitted these to Graphcore's measurements on a Bow IPU, from
 // graphcore/Gradient-Pytorch-Geometric (MIT licence).
-const Work kGatherRates{974, 36.4, 0, 1.4, 19.9};
-const Work kScatterRates{824, 6.8, 1.1, 0, 8.4};
+const Work kGatherRates{892.7, 33.88, 0, 1.318, 18.31};
+const Work kScatterRates{855, 6.186, 0, 0, 7.859};
 
 void Check::type(std::string_view name, Type type, poplar::ArrayRef<Type> allowed) const {
   if (std::ranges::find(allowed, type) != allowed.end()) return;

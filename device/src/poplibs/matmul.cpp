@@ -49,7 +49,7 @@ struct Product : poplar::SupervisorVertex {
     const std::int64_t depth = a.size() / rows;
     const auto products = ops::kernels<ops::ProductKernels<float>>();
     if (transposed == Transposed::A || depth == 0) {
-      std::fill(out.begin(), out.end(), 0);
+      std::ranges::fill(out, 0);
       if (depth > 0) products.add_transposed_product(left, right, rows, depth, columns, out.data());
       return;
     }

@@ -33,7 +33,7 @@ struct Reduce : poplar::SupervisorVertex {
     const std::size_t width = columns;
     const std::size_t depth = in.size() / out.size();
     const T* next = in.data();
-    std::fill(out.begin(), out.end(), identity);
+    std::ranges::fill(out, identity);
     for (Total* totals = out.begin(); totals != out.end(); totals += width) {
       if (width == 1) {
         *totals = std::accumulate(next, next + depth, identity, f);
@@ -75,12 +75,12 @@ void add_reduction(const Graph& graph, const Stage& stage, unsigned tile, const 
 /// The tensor as [rows, depth, columns], where the depth is the reduced dimensions.
 Tensor around_depth(const Tensor& in, const std::vector<bool>& is_reduced) {
   // Dimensions after the last reduced one stay behind it, so that rows stay contiguous.
-  const unsigned end =
-      std::find(is_reduced.rbegin(), is_reduced.rend(), true).base() - is_reduced.begin();
+  unsigned end = in.rank();
+  while (end > 0 && !is_reduced[end - 1]) --end;
   const auto place = [&](unsigned d) { return d >= end ? 2 : static_cast<int>(is_reduced[d]); };
   std::vector<unsigned> order(in.rank());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, {}, place);
+  std::ranges::sort(order, {}, [&](unsigned d) { return std::pair(place(d), d); });
   std::array<std::size_t, 3> extents{1, 1, 1};
   for (const unsigned d : order) extents.at(place(d)) *= in.dim(d);
   return in.dimShuffle(order).reshape(extents);

@@ -1,3 +1,5 @@
+#include <cstring>
+
 #include "cycles.hpp"
 #include "indexing.hpp"
 
@@ -20,7 +22,20 @@ void with_combiner(Combine combine, const Body& body) {
   }
 }
 
+/// `row[c] = value(c)`. A row of constant width is stored at once, which lets it be vectorised.
+template <typename T, typename Width, typename Value>
+void transform_row(T* row, Width width, const Value& value) {
+  if constexpr (std::is_integral_v<Width>) {
+    for (std::size_t c = 0; c < width; ++c) row[c] = value(c);
+  } else {
+    std::array<T, Width::value> values;
+    for (std::size_t c = 0; c < width; ++c) values[c] = value(c);
+    std::memcpy(row, values.data(), sizeof values);
+  }
+}
+
 /// Reduces its updates into a partial copy of the rows from `first` on, and counts them if asked.
+/// A batch's edges stay within their graphs, so most vertices find none, and leave `partial` alone.
 template <typename T>
 struct Accumulate : poplar::SupervisorVertex {
   using Total = Wide<T>;
@@ -28,6 +43,7 @@ struct Accumulate : poplar::SupervisorVertex {
   In<unsigned> indices;
   InRows<T> updates;
   OutRows<Total> partial;
+  poplar::Output<bool> is_used;
   Out<unsigned> counts;
   unsigned first = 0;
   unsigned rows = 0;
@@ -37,6 +53,7 @@ struct Accumulate : poplar::SupervisorVertex {
   void fields(FieldNamer name) const {
     name("indices", indices), name("updates", updates), name("partial", partial),
         name("counts", counts);
+    name("is_used", is_used);
     name("first", first), name("rows", rows), name("rules", rules), name("combine", combine);
   }
 
@@ -44,13 +61,19 @@ struct Accumulate : poplar::SupervisorVertex {
     const T* const from = updates.empty() ? nullptr : updates[0].data();
     Total* const totals = partial[0].data();
     unsigned* const counted = counts.empty() ? nullptr : counts.data();
-    const auto add = [=, step = updates.stride()](std::size_t i, std::size_t row) {
-      const T* __restrict update = from + (i * step);
-      Total* __restrict total = totals + (row * width);
-      for (std::size_t c = 0; c < width; ++c) total[c] = f(total[c], update[c]);
+    bool& used = *is_used = false;
+    const std::size_t size = partial.size() * width;
+    const auto add = [=, &used, step = updates.stride()](std::size_t i, std::size_t row) {
+      if (!used) [[unlikely]] {
+        std::fill_n(totals, size, identity);
+        used = true;
+      }
+      const T* const update = from + (i * step);
+      Total* const total = totals + (row * width);
+      transform_row(total, width, [&](std::size_t c) { return f(total[c], update[c]); });
       if (counted != nullptr) ++counted[row];
     };
-    std::fill_n(totals, partial.size() * width, identity);
+
     std::ranges::fill(counts, 0);
     const IndexRules stray = IndexRules::unpacked(rules);
     if (first > 0 || !stray.remaps) {
@@ -83,6 +106,7 @@ struct Merge : poplar::SupervisorVertex {
   static constexpr std::size_t kBatch = 256;
 
   InRows<Total> layers;
+  In<bool> is_used;
   InRows<unsigned> counts;
   In<Total> scale;
   InRows<T> old;
@@ -91,16 +115,15 @@ struct Merge : poplar::SupervisorVertex {
 
   void fields(FieldNamer name) const {
     name("layers", layers), name("counts", counts), name("scale", scale), name("old", old);
-    name("out", out), name("combine", combine);
+    name("is_used", is_used), name("out", out), name("combine", combine);
   }
 
   void merge(std::size_t begin, std::size_t size, Total* totals, const auto& f) const {
     const std::size_t width = out[0].size();
     for (std::size_t layer = 0; layer < layers.size(); ++layer) {
+      if (!is_used[layer]) continue;
       const Total* const partial = layers[layer].data() + begin;
-      if (layer == 0) {
-        std::copy_n(partial, size, totals);
-      } else if (combine != Combine::Assign) {
+      if (combine != Combine::Assign) {
         std::transform(totals, totals + size, partial, totals, f);
       } else {
         for (std::size_t i = 0; i < size; ++i) {
@@ -133,11 +156,12 @@ struct Merge : poplar::SupervisorVertex {
     const std::size_t columns = std::min(width, kBatch);
     const std::size_t rows = kBatch / columns;
     std::array<Total, kBatch> totals;
-    with_combiner<Total>(combine, [&](Total, auto f) {
+    with_combiner<Total>(combine, [&](Total identity, auto f) {
       for (std::size_t row = 0; row < out.size(); row += rows) {
         const std::size_t height = std::min(rows, out.size() - row);
         for (std::size_t column = 0; column < width; column += columns) {
           const std::size_t length = std::min(columns, width - column);
+          std::fill_n(totals.begin(), height * length, identity);
           merge((row * width) + column, height * length, totals.data(), f);
           if (is_plain) {
             store(totals.data(), height, length, &out[row][column]);
@@ -153,7 +177,8 @@ struct Merge : poplar::SupervisorVertex {
   void store(const Total* totals, std::size_t height, std::size_t length, T* to) const {
     with_width<T>(length, [=, step = out.stride()](auto width) {
       for (std::size_t r = 0; r < height; ++r) {
-        for (std::size_t c = 0; c < width; ++c) to[(r * step) + c] = totals[(r * width) + c];
+        transform_row(to + (r * step), width,
+                      [&](std::size_t c) { return totals[(r * width) + c]; });
       }
     });
   }
@@ -197,6 +222,8 @@ void scatter_rows(Graph& graph, const Tensor& table, const Tensor& updates, cons
   const bool is_sum = scatter.combine == Combine::Add;
   const Tensor counts = graph.addVariable(
       poplar::UNSIGNED_INT, {is_sum ? 0 : grid.layers(), extents.rows}, {name, "counts"});
+  const Tensor is_used = graph.addVariable(
+      poplar::BOOL, {grid.cells().size() / grid.layers(), grid.layers()}, {name, "is used"});
   const Tensor no_counts = nothing_like(counts);
   const std::string suffix = templateVertex(is_sum && type == poplar::FLOAT ? "Sum" : "", type);
 
@@ -204,7 +231,9 @@ void scatter_rows(Graph& graph, const Tensor& table, const Tensor& updates, cons
   for (const Cell& cell : grid.cells()) {
     const bool does_count = !is_sum && cell.columns.begin() == 0;
     const Tensor own_counts = does_count ? counts[cell.layer].slice(cell.rows) : no_counts;
+    const Tensor own_flag = is_used[cell.place][cell.layer];
     graph.setTileMapping(own_counts, cell.tile);
+    graph.setTileMapping(own_flag, cell.tile);
     Work work{.indices = static_cast<double>(cell.depth.size()),
               .partial_words = static_cast<double>(cell.size())};
     work.rows =
@@ -214,6 +243,7 @@ void scatter_rows(Graph& graph, const Tensor& table, const Tensor& updates, cons
                    {{"indices", indices.slice(cell.depth)},
                     {"updates", block_of(updates, cell.depth, cell.columns)},
                     {"partial", grid.partial_of(partials, cell)},
+                    {"is_used", own_flag},
                     {"counts", own_counts},
                     {"first", cell.rows.begin()},
                     {"rows", extents.rows},
@@ -231,6 +261,7 @@ void scatter_rows(Graph& graph, const Tensor& table, const Tensor& updates, cons
     const Work work{.partial_words = static_cast<double>(layers.numElements())};
     merge.add(cell.tile,
               {{"layers", layers},
+               {"is_used", is_used[cell.place]},
                {"counts", counts.slice(cell.share, 1)},
                {"scale", scale},
                {"old", scatter.keeps_table ? out : out.slice(0, 0)},

@@ -170,7 +170,9 @@ void list_fullest_tile(const GraphState& graph, const Liveness& liveness, std::s
         {"(exchange buffers of " + step.profile.name + ')', amount_on(step.buffer_bytes, fullest)});
   }
   std::erase_if(contents, [](const auto& use) { return use.bytes == 0; });
-  std::ranges::stable_sort(contents, std::greater{}, &isobatch::device::MemoryUse::bytes);
+  std::ranges::sort(contents, [](const auto& a, const auto& b) {
+    return std::tie(b.bytes, a.name) < std::tie(a.bytes, b.name);
+  });
 }
 
 void measure_tiles(const GraphState& graph, const Liveness& liveness, Executable& executable) {
@@ -216,6 +218,7 @@ void measure_tiles(const GraphState& graph, const Liveness& liveness, Executable
 
 void share_buffers(const GraphState& graph, const Liveness& liveness, Executable& executable) {
   std::vector<std::pair<std::size_t, std::uint32_t>> by_birth;
+  by_birth.reserve(graph.variables.size());
   for (std::uint32_t v = 0; v < graph.variables.size(); ++v) {
     by_birth.emplace_back(liveness.lifetimes[v].empty() ? 0 : liveness.lifetimes[v][0].first, v);
   }

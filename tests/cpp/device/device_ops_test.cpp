@@ -62,8 +62,8 @@ Both random_values(Random& random, Rig& rig, Type type, const Sizes& shape,
   return {rig, type, shape, values};
 }
 
-Both random_index(Random& random, Rig& rig, std::size_t count, std::size_t limit) {
-  return {rig, INT, {count}, indices(random, count, limit)};
+Both random_index(Random& random, Rig& rig, std::size_t length, std::size_t limit) {
+  return {rig, INT, {length}, indices(random, length, limit)};
 }
 
 TEST(DeviceOps, BySegmentEqualTheHosts) {
@@ -77,7 +77,7 @@ TEST(DeviceOps, BySegmentEqualTheHosts) {
     const auto reduction = static_cast<Reduction>(draw(random, 0, 3));
     const ops::Quantiles q{
         {0.5, 0, 0.3, 1}, static_cast<ops::Interpolation>(draw(random, 0, 4)), -3};
-    const std::int64_t slots = static_cast<std::int64_t>(draw(random, 0, 12));
+    const auto slots = static_cast<std::int64_t>(draw(random, 0, 12));
     const auto dense = device::dense_batch(rig.graph, x.tensor, there, slots, 1.5, rig.prog);
     const std::vector<Reals> got =
         rig.run({device::scatter(rig.graph, x.tensor, there, reduction, rig.prog),

@@ -115,9 +115,9 @@ TEST(Program, IsAValue) {
     Program program = once;
     for (int i = 0; i < 300; ++i) program = wrap(program);
   };
-  EXPECT_REFUSED(control_program_error, grow([](auto p) { return Repeat(1, p); }), "nested");
-  EXPECT_REFUSED(control_program_error, grow([](auto p) { return Repeat(1, Sequence{p, p}); }),
-                 "2^22 steps");
+  EXPECT_REFUSED(control_program_error, grow([](const auto& p) { return Repeat(1, p); }), "nested");
+  EXPECT_REFUSED(control_program_error,
+                 grow([](const auto& p) { return Repeat(1, Sequence{p, p}); }), "2^22 steps");
   EXPECT_REFUSED(control_program_error, Copy(rig.x, rig.y[0]), "shape [4]");
   EXPECT_REFUSED(type_error, Copy(rig.x, rig.y.reinterpret(INT)), "float");
   EXPECT_REFUSED(control_program_error, If(rig.x[0], once, once), "one bool or integer");

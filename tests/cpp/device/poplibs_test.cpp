@@ -202,8 +202,8 @@ TEST(MatMul, MatchesALoopInEveryLayout) {
 
 TEST(DynamicSlice, MatchesALoop) {
   for_each_case(60, [](Random& random, Rig& rig, Type type) {
-    const std::size_t rows = draw(random, 1, 1500);
     const std::size_t width = draw(random, 0, 9) == 0 ? 300 : draw(random, 1, 9);
+    const std::size_t rows = draw(random, 1, 6000 / (width + 3));
     const std::size_t count = draw(random, 0, 30'000 / (rows + width)) + draw(random, 0, 40);
     const bool remaps = draw(random, 0, 1) == 1;
     const OptionFlags options{{"paddingIndexUsed", "true"},

@@ -71,11 +71,13 @@ TEST(Profile, FollowsLifetimes) {
     rig.prog = arrange({Copy(t[0], t[1]), Copy(t[1], t[2]), Copy(t[2], t[3]), Copy(t[3], t[0])});
     return estimate_profile(rig.build()).max_tile_bytes;
   };
-  const auto chain = [](auto p) { return Sequence{p[0], p[1], p[2], p[3]}; };
+  const auto chain = [](const auto& p) { return Sequence{p[0], p[1], p[2], p[3]}; };
   EXPECT_EQ(peak(1200, chain), 1200);
-  EXPECT_EQ(peak(9999, [&](auto p) { return Sequence{Repeat(2, chain(p)), chain(p)}; }), 1200);
+  EXPECT_EQ(peak(9999, [&](const auto& p) { return Sequence{Repeat(2, chain(p)), chain(p)}; }),
+            1200);
   EXPECT_EQ(
-      peak(9999, [](auto p) { return Sequence{p[0], Repeat(2, Sequence{p[1], p[2], p[3]})}; }),
+      peak(9999,
+           [](const auto& p) { return Sequence{p[0], Repeat(2, Sequence{p[1], p[2], p[3]})}; }),
       1600);
   EXPECT_REFUSED(graph_memory_allocation_error, peak(1199, chain),
                  "tile 0 needs 1200 bytes but has 1199. Largest on it: 'a' (400), 'b'");

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "isobatch/core/machine.hpp"
 #include "poplar/IPUModel.hpp"
 #include "poplar/detail/Describe.hpp"
 #include "poplin/codelets.hpp"
@@ -133,11 +134,15 @@ double tolerance_of(Type type) { return type == HALF ? 1e-3 : 1e-5; }
 
 void for_each_case(int rounds, const std::function<void(Random&, Rig&, Type)>& body) {
   Random random(0);
+  const Isa before = active_isa();
+  const std::vector<Isa> isas = supported_isas();
   for (int round = 0; round < rounds && !::testing::Test::HasFailure(); ++round) {
     SCOPED_TRACE(round);
+    set_active_isa(isas[(round / 6) % isas.size()]);
     Rig rig(std::array{1U, 7U, 64U}.at(round % 3));
     body(random, rig, round % 2 == 0 ? FLOAT : HALF);
   }
+  set_active_isa(before);
 }
 
 TemporaryFolder::TemporaryFolder() {

@@ -58,7 +58,7 @@ class Rig {
 };
 
 double tolerance_of(Type type);
-/// Calls `body` on machines of several sizes, with floats and with halves.
+/// Calls `body` on machines of several sizes, with floats and halves, on each instruction set.
 void for_each_case(int rounds, const std::function<void(Random&, Rig&, Type)>& body);
 
 /// A folder that is removed afterwards.
