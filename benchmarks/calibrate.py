@@ -49,7 +49,8 @@ def main() -> None:
         is_fitted = np.isin(widths, FITTED_WIDTHS)
         rates = fit(work[is_fitted], (cycles - compute)[is_fitted], measured[is_fitted])
         print(f"\n{op}: the fitted rates are {{{', '.join(f'{rate:.4g}' for rate in rates)}}}\n")
-        print("| Widths | Sizes | Median error | 90th percentile | Largest |\n|---|---|---|---|---|")
+        print("| Widths | Sizes | Median error | 90th percentile | Largest |")
+        print("|---|---|---|---|---|")
         groups = {"Fitted": is_fitted, "Held out": ~is_fitted}
         groups |= {f"Held out, {width}": widths == width for width in np.unique(widths[~is_fitted])}
         for label, rows in groups.items():

@@ -36,6 +36,12 @@ struct Builder {
     return popops::select(graph, as_bits(index), no_row(), mask, prog, name);
   }
 
+  [[nodiscard]] Tensor sources_of(const Edges& edges) const {
+    Tensor source = indices("source", edges.source, {kAny}, edges.mask);
+    check.shape("target", edges.target, source.shape());
+    return source;
+  }
+
   void check_mask(const Tensor& mask, std::size_t rows) const {
     check.shape("the mask", mask, {rows});
     check.type("the mask", mask.elementType(), {poplar::BOOL});

@@ -42,8 +42,7 @@ Tensor gather_reduce(Graph& graph, const Tensor& x, const Edges& edges, const Te
                      ops::Reduction reduction, Sequence& prog, const DebugContext& name) {
   const Builder op("gather_reduce", graph, prog, name);
   op.check.values("x", x, {kAny, kAny});
-  const Tensor source = op.indices("source", edges.source, {kAny}, edges.mask);
-  op.check.shape("target", edges.target, {source.dim(0)});
+  const Tensor source = op.sources_of(edges);
   if (weight.valid()) op.check.values("weight", weight, {source.dim(0)});
   Tensor messages = gather(graph, x, source, prog, op.name);
   if (weight.valid()) {

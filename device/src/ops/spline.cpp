@@ -183,8 +183,7 @@ Tensor spline_conv(Graph& graph, const Tensor& x, const Edges& edges, const Spli
                    ops::Reduction reduction, Sequence& prog, const DebugContext& name) {
   const Builder op("spline_conv", graph, prog, name);
   op.check.values("x", x, {kAny, kAny});
-  const Tensor source = op.indices("source", edges.source, {kAny}, edges.mask);
-  op.check.shape("target", edges.target, {source.dim(0)});
+  const Tensor source = op.sources_of(edges);
   const Tensor messages = weigh(op, gather(graph, x, source, prog, op.name), filter);
   const Segments targets{edges.target, edges.num_targets, edges.mask};
   return op.as(x.elementType(), scatter(graph, messages, targets, reduction, prog, op.name));

@@ -11,7 +11,7 @@ namespace isobatch::tiles {
 // `benchmarks/calibrate.py` fitted these to Graphcore's measurements on a Bow IPU, from
 // graphcore/Gradient-Pytorch-Geometric (MIT licence).
 const Work kGatherRates{892.7, 33.88, 0, 1.318, 18.31};
-const Work kScatterRates{855, 6.186, 0, 0, 7.859};
+const Work kScatterRates{853, 6.394, 0, 0, 7.717};
 
 void Check::type(std::string_view name, Type type, poplar::ArrayRef<Type> allowed) const {
   if (std::ranges::find(allowed, type) != allowed.end()) return;

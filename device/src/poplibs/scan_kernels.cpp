@@ -12,8 +12,10 @@ const unsigned* skip_group_misses(const unsigned* values, const unsigned* end, u
   const auto limit = static_cast<int>(count + kSign);
   for (; end - values >= kGroup; values += kGroup) {
     int hits = 0;
-    for (std::ptrdiff_t i = 0; i < kGroup; ++i)
-      hits += static_cast<int>(values[i] + offset) < limit ? 1 : 0;
+    for (std::ptrdiff_t i = 0; i < kGroup; ++i) {
+      const auto shifted = static_cast<int>(values[i] + offset);
+      hits += shifted < limit ? 1 : 0;
+    }
     if (hits > 0) break;
   }
   return values;

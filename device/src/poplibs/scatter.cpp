@@ -58,10 +58,12 @@ struct Accumulate : poplar::SupervisorVertex {
   }
 
   void accumulate(Total identity, auto width, const auto& f) const {
-    const T* const from = updates.empty() ? nullptr : updates[0].data();
+    bool& used = *is_used = false;
+    std::ranges::fill(counts, 0);
+    if (updates.empty()) return;
+    const T* const from = updates[0].data();
     Total* const totals = partial[0].data();
     unsigned* const counted = counts.empty() ? nullptr : counts.data();
-    bool& used = *is_used = false;
     const std::size_t size = partial.size() * width;
     const auto add = [=, &used, step = updates.stride()](std::size_t i, std::size_t row) {
       if (!used) [[unlikely]] {
@@ -73,8 +75,6 @@ struct Accumulate : poplar::SupervisorVertex {
       transform_row(total, width, [&](std::size_t c) { return f(total[c], update[c]); });
       if (counted != nullptr) ++counted[row];
     };
-
-    std::ranges::fill(counts, 0);
     const IndexRules stray = IndexRules::unpacked(rules);
     if (first > 0 || !stray.remaps) {
       for_each_hit(indices, first, partial.size(), add);
