@@ -7,9 +7,11 @@ pybind11_add_module(
   src/bind_columns.cpp
   src/bind_ops.cpp
   src/bind_samplers.cpp
+  src/bind_storage.cpp
   src/bind_tables.cpp
   src/column_reader.cpp
   src/module.cpp
+  src/numpy_bridge.cpp
   src/object_prefetch.cpp
   src/op_caller.cpp
   src/tensor_bridge.cpp)

@@ -2,12 +2,13 @@
 # system, else from a pinned download.
 include(FetchContent)
 
-option(ISOBATCH_PYTHON_PREFIXES "Look for oneTBB and Eigen among Python's packages"
+option(ISOBATCH_PYTHON_PREFIXES "Look for the dependencies among Python's packages"
        ${ISOBATCH_BUILD_PYTHON})
 
 if(ISOBATCH_BUILD_PYTHON)
   find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 endif()
+set(python_prefixes "")
 if(ISOBATCH_PYTHON_PREFIXES)
   find_package(Python 3.10 REQUIRED COMPONENTS Interpreter)
   execute_process(
@@ -42,6 +43,18 @@ if(NOT Eigen3_FOUND)
   FetchContent_MakeAvailable(eigen)
   add_library(Eigen3::Eigen INTERFACE IMPORTED)
   target_include_directories(Eigen3::Eigen INTERFACE ${eigen_SOURCE_DIR})
+endif()
+
+# Only headers are needed, by one source file. The package on PyPI has no CMake files. The result
+# is not cached, because an isolated build's packages are gone by the next one.
+list(TRANSFORM python_prefixes APPEND /.. OUTPUT_VARIABLE python_includes)
+find_path(json_include_dir nlohmann/json.hpp HINTS ${python_includes} NO_CACHE)
+if(NOT json_include_dir)
+  FetchContent_Declare(
+    json GIT_REPOSITORY https://github.com/nlohmann/json.git GIT_TAG v3.12.0 GIT_SHALLOW ON
+    SOURCE_SUBDIR none)
+  FetchContent_MakeAvailable(json)
+  set(json_include_dir ${json_SOURCE_DIR}/include)
 endif()
 
 find_package(Threads REQUIRED)

@@ -3,9 +3,11 @@
 #include <memory>
 #include <optional>
 #include <utility>
+#include <variant>
 #include <vector>
 
 #include "isobatch/loaders/prefetcher.hpp"
+#include "numpy_bridge.hpp"
 #include "python_support.hpp"
 #include "tensor_bridge.hpp"
 
@@ -14,12 +16,22 @@ namespace {
 
 using namespace py::literals;
 
-/// (tensors, real graphs, padding degree, None or (graphs trimmed, rows trimmed by dimension))
-py::tuple to_python(const TensorBridge& bridge, Batch batch) {
-  const py::list tensors(batch.arrays.size());
-  for (std::size_t i = 0; i < batch.arrays.size(); ++i) {
-    PyList_SET_ITEM(tensors.ptr(), i, bridge.wrap(std::move(batch.arrays[i])).release().ptr());
+py::list wrap(const TensorBridge& bridge, std::vector<Array> arrays) {
+  const py::list tensors(arrays.size());
+  for (std::size_t i = 0; i < arrays.size(); ++i) {
+    PyList_SET_ITEM(tensors.ptr(), i, bridge.wrap(std::move(arrays[i])).release().ptr());
   }
+  return tensors;
+}
+
+py::list wrap(const NumpyBridge& bridge, std::vector<Array> arrays) {
+  return bridge.wrap(std::move(arrays));
+}
+
+/// (tensors, real graphs, padding degree, None or (graphs trimmed, rows trimmed by dimension))
+template <typename Bridge>
+py::tuple to_python(const Bridge& bridge, Batch batch) {
+  const py::list tensors = wrap(bridge, std::move(batch.arrays));
   py::object trimmed = py::none();
   if (batch.trimmed.graphs > 0) trimmed = py::make_tuple(batch.trimmed.graphs, batch.trimmed.rows);
   return py::make_tuple(tensors, batch.num_real_graphs, batch.padding_degree, trimmed);
@@ -36,7 +48,9 @@ py::tuple collate(const Collator& collator, const TensorBridge& bridge, const Gr
 
 class PythonPrefetcher {
  public:
-  PythonPrefetcher(const py::object& collator, TensorBridge bridge, const py::object& table,
+  using Bridge = std::variant<TensorBridge, NumpyBridge>;
+
+  PythonPrefetcher(const py::object& collator, Bridge bridge, const py::object& table,
                    const py::object& plan, std::optional<std::int64_t> depth)
       : borrowed_(py::make_tuple(collator, table, plan)),
         bridge_(std::move(bridge)),
@@ -53,7 +67,8 @@ class PythonPrefetcher {
       batch = prefetcher_.next();
     }
     if (!batch) throw py::stop_iteration();
-    return to_python(bridge_, std::move(*batch));
+    return std::visit([&](const auto& bridge) { return to_python(bridge, std::move(*batch)); },
+                      bridge_);
   }
 
   // A thread that is inside `next` needs the queue. It will see the end of the epoch itself.
@@ -78,7 +93,7 @@ class PythonPrefetcher {
 
   // Declared first, so that it is released after the thread is joined.
   py::tuple borrowed_;
-  TensorBridge bridge_;
+  Bridge bridge_;
   Prefetcher prefetcher_;
   bool busy_ = false;
 };
@@ -110,7 +125,11 @@ void bind_collation(py::module_& module) {
                       const IndexArray& graphs) { return self.fits(table, as_span(graphs)); })
       .def("collate", collate);
 
+  py::class_<NumpyBridge>(module, "NumpyBridge")
+      .def(py::init<std::vector<std::string>, bool>(), "names"_a, "narrow_to_int32"_a);
   py::class_<PythonPrefetcher>(module, "Prefetcher")
+      .def(py::init<const py::object&, NumpyBridge, const py::object&, const py::object&,
+                    std::optional<std::int64_t>>())
       .def(py::init<const py::object&, TensorBridge, const py::object&, const py::object&,
                     std::optional<std::int64_t>>())
       .def("next", &PythonPrefetcher::next)

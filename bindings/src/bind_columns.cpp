@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "column_reader.hpp"
+#include "numpy_bridge.hpp"
 #include "python_support.hpp"
 #include "value_type.hpp"
 
@@ -38,6 +39,7 @@ void bind_offsets(py::module_& module) {
       .def("sizes", sizes_of)
       .def("take",
            [](const Offsets& self, const IndexArray& graphs) { return self.take(as_span(graphs)); })
+      .def("slice", &Offsets::slice)
       .def("first_difference", &Offsets::first_difference)
       .def(py::pickle(&sizes_of, from_sizes));
 }
@@ -52,10 +54,16 @@ py::tuple column_state(const Column& column) {
   return py::make_tuple(column.type(), column.offsets(), bytes);
 }
 
-Column column_from_state(const py::tuple& state) {
-  const auto bytes = state[2].cast<py::array_t<std::uint8_t, py::array::c_style>>();
-  return Column::contiguous(state[0].cast<ValueType>(), state[1].cast<Offsets>(),
+using ByteArray = py::array_t<std::uint8_t, py::array::c_style>;
+
+Column column_from_bytes(ValueType type, Offsets offsets, const ByteArray& bytes) {
+  return Column::contiguous(std::move(type), std::move(offsets),
                             std::as_bytes(std::span(bytes.data(), bytes.size())), own(bytes));
+}
+
+Column column_from_state(const py::tuple& state) {
+  return column_from_bytes(state[0].cast<ValueType>(), state[1].cast<Offsets>(),
+                           state[2].cast<ByteArray>());
 }
 
 void bind_column(py::module_& module) {
@@ -65,6 +73,7 @@ void bind_column(py::module_& module) {
                     return Column::flat(std::move(type), Offsets::uniform(num_graphs, 0), {}, 0,
                                         {});
                   })
+      .def_static("from_bytes", column_from_bytes)
       .def_static("concat", [](const std::vector<Column>& parts) { return Column::concat(parts); })
       .def_property_readonly("type", &Column::type)
       .def_property_readonly("offsets", [](const Column& self) { return self.offsets(); })
@@ -72,6 +81,8 @@ void bind_column(py::module_& module) {
       .def("implied_sizes", &Column::implied_sizes)
       .def("take",
            [](const Column& self, const IndexArray& graphs) { return self.take(as_span(graphs)); })
+      .def("slice", &Column::slice)
+      .def("to_numpy", [](const Column& self) { return to_numpy(self.to_array()); })
       .def("compact", &Column::compact)
       .def(py::pickle(&column_state, &column_from_state));
 }

@@ -1,5 +1,6 @@
 #include <string_view>
 
+#include "bind_storage.hpp"
 #include "isobatch/core/machine.hpp"
 #include "isobatch/core/parallel.hpp"
 #include "python_support.hpp"
@@ -16,6 +17,8 @@ PYBIND11_MODULE(_native, module) {
           "A graph contradicts its own sizes, or the other graphs.");
   publish(py::register_exception<OverSizeError>(module, "OverSizeError", PyExc_RuntimeError),
           "A graph or a batch does not fit the budget.");
+  publish(py::register_exception<InvalidTableError>(module, "InvalidTableError", PyExc_ValueError),
+          "A table on disk is damaged, or newer than this isobatch.");
 
   module.attr("version") = ISOBATCH_VERSION;
   module.def("set_num_threads", set_num_threads);
@@ -38,6 +41,7 @@ PYBIND11_MODULE(_native, module) {
 
   bind_columns(module);
   bind_tables(module);
+  bind_storage(module);
   bind_samplers(module);
   bind_collation(module);
   bind_ops(module);

@@ -1,5 +1,9 @@
 #include "isobatch/core/array.hpp"
 
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
 namespace isobatch {
 
 std::int64_t volume(std::span<const std::int64_t> shape) {
@@ -19,6 +23,27 @@ std::string to_string(const Shape& shape) {
   std::string text = "[";
   for (const std::int64_t extent : shape) text += message(text.size() > 1 ? ", " : "", extent);
   return text + "]";
+}
+
+std::optional<std::int64_t> narrow_to_int32(Array& array) {
+  const auto values = array.values<std::int64_t>();
+  // Adding 2^31 clears the upper half of exactly those values that fit. This form vectorises.
+  std::uint64_t bits = 0;
+  for (const std::int64_t value : values) bits |= static_cast<std::uint64_t>(value) + (1U << 31U);
+  if (bits >> 32U != 0) {
+    return *std::ranges::find_if_not(
+        values, [](std::int64_t value) { return std::in_range<std::int32_t>(value); });
+  }
+  std::array<std::int32_t, 256> narrow{};
+  for (std::size_t done = 0; done < values.size(); done += narrow.size()) {
+    const std::size_t count = std::min(narrow.size(), values.size() - done);
+    std::ranges::transform(values.subspan(done, count), narrow.begin(),
+                           [](std::int64_t value) { return static_cast<std::int32_t>(value); });
+    std::memcpy(array.data.get() + (done * sizeof narrow[0]), narrow.data(),
+                count * sizeof narrow[0]);
+  }
+  array.dtype = DType::Int32;
+  return std::nullopt;
 }
 
 ArrayView::ArrayView(const void* first, DType type, Shape extents)

@@ -93,6 +93,16 @@ Column Column::take(std::span<const std::int64_t> graphs) const {
   return scattered(type_, std::move(offsets), std::move(pieces), owner_);
 }
 
+Column Column::slice(std::int64_t first, std::int64_t last) const {
+  Offsets offsets = offsets_.slice(first, last);
+  if (pieces_) {
+    return scattered(type_, std::move(offsets), {pieces_->begin() + first, pieces_->begin() + last},
+                     owner_);
+  }
+  const std::int64_t skipped = offsets_.begin(first);
+  return flat(type_, std::move(offsets), piece(first, 0), rows_ - skipped, owner_);
+}
+
 Array Column::to_array() const {
   const std::int64_t total = offsets_.total();
   const std::int64_t planes = type_.planes();

@@ -73,6 +73,20 @@ Offsets Offsets::take(std::span<const std::int64_t> graphs) const {
   return from_sizes(sizes);
 }
 
+Offsets Offsets::slice(std::int64_t first, std::int64_t last) const {
+  if (first < 0 || last < first || last > num_graphs_) {
+    fail<std::out_of_range>("the slice ", first, ":", last, " is out of range for ", num_graphs_,
+                            " graphs");
+  }
+  Offsets part = *this;
+  part.num_graphs_ = last - first;
+  if (bounds_ != nullptr) {
+    part.bounds_ += first;
+    part.base_ = bounds_[first];
+  }
+  return part;
+}
+
 std::optional<std::int64_t> Offsets::first_difference(const Offsets& other) const {
   if (num_graphs_ != other.num_graphs_) {
     fail("cannot compare the sizes of ", num_graphs_, " graphs with those of ", other.num_graphs_);

@@ -28,10 +28,14 @@ add_executable(
   reduce_test.cpp
   samplers_test.cpp
   spline_test.cpp
+  stored_table_test.cpp
   tight_pack_test.cpp
   trim_test.cpp)
 isobatch_configure(isobatch_tests)
 target_link_libraries(isobatch_tests PRIVATE isobatch::loaders isobatch::ops GTest::gtest_main)
+set_source_files_properties(
+  stored_table_test.cpp
+  PROPERTIES COMPILE_DEFINITIONS ISOBATCH_TABLES="${PROJECT_SOURCE_DIR}/tests/tables/version-1")
 
 include(GoogleTest)
 gtest_discover_tests(isobatch_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 120)

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -32,6 +33,10 @@ struct Array {
     return {reinterpret_cast<T*>(data.get()), static_cast<std::size_t>(volume(shape))};
   }
 };
+
+/// Turns an int64 array into an int32 one, within its own buffer. If a value does not fit, it
+/// returns the first such, and leaves the array as it was.
+[[nodiscard]] std::optional<std::int64_t> narrow_to_int32(Array& array);
 
 /// Someone else's array, with any strides. The memory must outlive the view.
 struct ArrayView {

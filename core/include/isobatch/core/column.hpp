@@ -62,6 +62,8 @@ class Column {
 
   /// The chosen graphs, without copying their values.
   [[nodiscard]] Column take(std::span<const std::int64_t> graphs) const;
+  /// The graphs [first, last). Of a flat column, that takes no memory.
+  [[nodiscard]] Column slice(std::int64_t first, std::int64_t last) const;
   /// The graphs end to end, in a new array.
   [[nodiscard]] Array to_array() const;
   /// A copy that borrows nothing.

@@ -18,6 +18,12 @@ class OverSizeError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+/// A table on disk is damaged, or newer than this library.
+class InvalidTableError : public std::invalid_argument {
+ public:
+  using std::invalid_argument::invalid_argument;
+};
+
 template <typename... Parts>
 std::string message(const Parts&... parts) {
   std::ostringstream text;

@@ -28,7 +28,7 @@ class Offsets {
 
   [[nodiscard]] std::int64_t num_graphs() const { return num_graphs_; }
   [[nodiscard]] std::int64_t begin(std::int64_t graph) const {
-    return bounds_ != nullptr ? bounds_[graph] : graph * step_;
+    return bounds_ != nullptr ? bounds_[graph] - base_ : graph * step_;
   }
   [[nodiscard]] std::int64_t size(std::int64_t graph) const {
     return bounds_ != nullptr ? bounds_[graph + 1] - bounds_[graph] : step_;
@@ -37,11 +37,15 @@ class Offsets {
   [[nodiscard]] std::int64_t largest() const;
 
   [[nodiscard]] Offsets take(std::span<const std::int64_t> graphs) const;
+  /// The graphs [first, last). Takes no memory.
+  [[nodiscard]] Offsets slice(std::int64_t first, std::int64_t last) const;
   /// The first graph whose size differs in `other`, which has as many graphs.
   [[nodiscard]] std::optional<std::int64_t> first_difference(const Offsets& other) const;
 
  private:
   const std::int64_t* bounds_ = nullptr;
+  /// What `bounds_` starts at, in a slice.
+  std::int64_t base_ = 0;
   std::int64_t step_ = 0;
   std::int64_t num_graphs_ = 0;
   Owner owner_;
