@@ -1,68 +1,185 @@
 import operator
+import os
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from isobatch._native import Column
-from isobatch._reading.block import Block
+from isobatch import _arguments
+from isobatch._native import InvalidTableError
+from isobatch._reading.arrays import graph_as_dict
+from isobatch._reading.block import Block, Indices, Structure
+from isobatch._reading.snapshot import snapshot
+from isobatch._reading.stream import blocks_of
+from isobatch._storage.reader import StoredTable, absolute, open_stored
+from isobatch._storage.writer import write_table
 
 
 class GraphTable:
-    """A snapshot of a dataset as flat columns, which the loaders read at full speed.
+    """A snapshot of a dataset as flat columns, in memory or on disk, which the loaders read at
+    full speed.
 
     It is a dataset itself: `table[3]` is a copy of a graph, and a slice, a list of indices or a
     mask gives a smaller table without a copy. Later changes to the source do not reach it.
+    Only what returns PyG's objects needs PyTorch.
     """
 
     _block: Block
     _whole: Block
+    _stored: StoredTable | None = None
+    _selection: range | Indices | None = None
+    """Which graphs of the stored table these are."""
+    _data_class: type | None = None
+    _pyg_structure: Structure | None = None
 
     def __init__(self) -> None:
-        raise TypeError("make a table with GraphTable.from_dataset(dataset)")
+        raise TypeError("make a table with GraphTable.from_dataset, .write or .open")
 
     @classmethod
-    def _of(cls, block: Block, whole: Block) -> "GraphTable":
+    def _of(cls, block: Block, whole: Block, data_class: type | None = None) -> "GraphTable":
         table = object.__new__(cls)
-        table._block, table._whole = block, whole
+        table._block, table._whole, table._data_class = block, whole, data_class
+        return table
+
+    @classmethod
+    def _mapped(cls, stored: StoredTable, data_class: type | None) -> "GraphTable":
+        table = cls._of(stored.block, stored.block, data_class)
+        table._stored, table._selection = stored, range(stored.block.size)
         return table
 
     @classmethod
     def from_dataset(cls, dataset: Iterable[Any], progress_bar: bool | None = None) -> "GraphTable":
-        """Reads every graph once. A transform runs now, and not again.
+        """Reads every graph once, into memory. A transform runs now, and not again.
 
         Args:
-            dataset: Any dataset or iterable of `Data` or of `HeteroData`.
+            dataset: Any dataset or iterable of `Data`, of `HeteroData` or of dicts of arrays.
             progress_bar: By default a bar appears on a terminal, if the pass is long.
         """
-        from isobatch._reading.snapshot import snapshot
-
         block = snapshot(dataset, progress_bar)
-        return cls._of(block, block)
+        return cls._of(block, block, dataset._data_class if type(dataset) is cls else None)
+
+    @classmethod
+    def write(
+        cls,
+        path: str | os.PathLike[str],
+        graphs: Iterable[Any],
+        *,
+        exclude_keys: Iterable[str] | None = None,
+        progress_bar: bool | None = None,
+    ) -> "GraphTable":
+        """Streams graphs into a folder, a few megabytes at a time, and opens the result.
+
+        A table that is there already is replaced atomically: whatever stops the write leaves the
+        old table or the new one, whole.
+
+        Args:
+            path: A table, an empty folder, or nothing yet.
+            graphs: Any dataset or iterable of `Data`, of `HeteroData` or of dicts of arrays.
+            exclude_keys: Keys to leave out.
+            progress_bar: By default a bar appears on a terminal, if the pass is long.
+
+        Raises:
+            FileExistsError: Something other than a table is at `path`.
+            BlockingIOError: Another write to `path` is under way.
+        """
+        exclude = _arguments.keys("exclude_keys", exclude_keys)
+        blocks = blocks_of(graphs, exclude, "Writing graphs", progress_bar)
+        stored, data_class = write_table(absolute(path), blocks, progress_bar)
+        if data_class is None and type(graphs) is cls:
+            data_class = graphs._data_class
+        return cls._mapped(stored, data_class)
+
+    def save(self, path: str | os.PathLike[str], *, progress_bar: bool | None = None) -> None:
+        """Writes these graphs to a folder, as `write` does."""
+        self.write(path, self, progress_bar=progress_bar)
+
+    @classmethod
+    def open(cls, path: str | os.PathLike[str], *, data_class: type | None = None) -> "GraphTable":
+        """Maps a table on disk into memory. Values are read when they are used.
+
+        Args:
+            path: The table's folder.
+            data_class: The subclass of `Data` or `HeteroData` that the graphs had. A table holds
+                no code, so by default they come back as the plain class.
+
+        Raises:
+            InvalidTableError: The table is damaged, or newer than this isobatch.
+        """
+        table = cls._mapped(open_stored(absolute(path)), data_class)
+        if data_class is not None:
+            table._for_pyg(table._block)
+        return table
+
+    @classmethod
+    def _reopen(
+        cls, folder: Path, checksum: str, data_class: type | None, selection: range | Indices
+    ) -> "GraphTable":
+        stored = open_stored(folder)
+        if stored.checksum != checksum:
+            raise InvalidTableError(f"{folder}: the table was replaced after it was pickled")
+        table = cls._mapped(stored, data_class)
+        whole = isinstance(selection, range) and len(selection) == len(table)
+        return table if whole else table._subset(selection)
+
+    def __reduce__(self) -> Any:
+        if self._stored is None:
+            return self._of, (self._block, self._whole, self._data_class)
+        stored = self._stored
+        return self._reopen, (stored.folder, stored.checksum, self._data_class, self._selection)
+
+    @property
+    def path(self) -> Path | None:
+        """The folder that the table is mapped from; None for one in memory."""
+        return None if self._stored is None else self._stored.folder
 
     def __len__(self) -> int:
         return self._block.size
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
-            return self._subset(np.arange(len(self))[index])
+            graphs = range(len(self))[index]
+            adjacent = graphs.step == 1 and len(graphs) > 0
+            return self._subset(graphs if adjacent else np.arange(len(self))[index])
         chosen = np.asarray(index)
         if chosen.size and chosen.dtype.kind not in ("iub" if chosen.ndim else "iu"):
             raise TypeError(f"a table takes integers, slices and masks as indices, not {index!r}")
         if chosen.ndim > 0:
             return self._subset(np.arange(len(self))[chosen if chosen.size else []].ravel())
+        position = self._position(index)
+        from isobatch._reading.restore import restore_graph
+
+        return restore_graph(self._for_pyg(self._block), position)
+
+    def arrays(self, index: int) -> dict[Any, Any]:
+        """A copy of one graph as a dict of NumPy arrays, with the keys that `write` takes."""
+        return graph_as_dict(self._block, self._position(index))
+
+    def _position(self, index: Any) -> int:
         position = operator.index(index)
         if not -len(self) <= position < len(self):
             raise IndexError(f"index {position} is out of range for {len(self)} graphs")
-        from isobatch._reading.snapshot import restore_graph
-
-        return restore_graph(self._block, position % len(self))
+        return position % len(self)
 
     def __iter__(self) -> Iterator[Any]:
         return (self[index] for index in range(len(self)))
 
-    def _subset(self, graphs: Any) -> "GraphTable":
-        return self._of(self._block.take(graphs, renumber=True), self._whole)
+    def _subset(self, graphs: range | Indices) -> "GraphTable":
+        """A range has the step 1, and takes no memory."""
+        known = self._selection
+        if isinstance(graphs, range):
+            block = self._block.slice(graphs.start, graphs.stop)
+            selection = None if known is None else known[graphs.start : graphs.stop]
+        else:
+            block = self._block.take(graphs, renumber=True)
+            if isinstance(known, range):
+                selection = graphs + known.start
+            else:
+                selection = None if known is None else known[graphs]
+        table = self._of(block, self._whole, self._data_class)
+        table._stored, table._selection = self._stored, selection
+        return table
 
     def shuffle(self) -> "GraphTable":
         """The same graphs in the order that PyG's `Dataset.shuffle` would give."""
@@ -73,7 +190,7 @@ class GraphTable:
     @property
     def nbytes(self) -> int:
         """The size of the graphs' dense tensors."""
-        return sum(value.num_bytes for value in self._block.values if isinstance(value, Column))
+        return self._block.num_bytes
 
     @property
     def num_node_features(self) -> Any:
@@ -90,7 +207,7 @@ class GraphTable:
     @property
     def num_classes(self) -> int:
         """By PyG's convention, from `y` over the whole snapshot."""
-        from isobatch._reading.snapshot import count_classes
+        from isobatch._reading.restore import count_classes
 
         return count_classes(self._whole)
 
@@ -98,12 +215,23 @@ class GraphTable:
         keys = ", ".join(dict.fromkeys(spec.label for spec in self._block.structure.fields))
         return f"GraphTable({len(self)} graphs: {keys})"
 
-    def __reduce__(self) -> Any:
-        return self._of, (self._block, self._whole)
+    def _for_pyg(self, block: Block) -> Block:
+        """The block with PyG's classes, where it was made with only their names."""
+        if not isinstance(block.structure.cls, str):
+            return block
+        if self._pyg_structure is None:
+            from isobatch._reading.restore import with_classes
 
-    def _blocks_without(self, exclude: frozenset[str]) -> tuple[Block, Block] | None:
-        """These graphs and the whole snapshot, for a loader; None if it must read items."""
-        block, whole = self._block.without(exclude), self._whole.without(exclude)
-        if any(spec.form == "foreign" for spec in block.structure.fields):
-            return None
-        return block, whole
+            self._pyg_structure = with_classes(block.structure, self._data_class)
+        return replace(block, structure=self._pyg_structure)
+
+    def _blocks_without(
+        self, exclude: frozenset[str], *, for_pyg: bool = True
+    ) -> tuple[Block, Block]:
+        """These graphs and the whole snapshot, which are one object if they are the same."""
+
+        def prepare(block: Block) -> Block:
+            return (self._for_pyg(block) if for_pyg else block).without(exclude)
+
+        block = prepare(self._block)
+        return block, block if self._whole is self._block else prepare(self._whole)

@@ -1,8 +1,10 @@
 """The schema of a block: its dimensions, and where each field lies among them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from isobatch import _native
 from isobatch._field import Field, Fields
 from isobatch._native import DimensionKind, InvalidGraphError, Offsets
 from isobatch._reading import rules
@@ -16,7 +18,7 @@ from isobatch._reading.block import (
     Structure,
     type_name,
 )
-from isobatch._reading.tensors import OFFSET_DTYPES
+from isobatch._reading.dtypes import OFFSET_DTYPES
 
 _NO_OVERRIDE = Field()
 BUDGETED = (DimensionKind.Nodes, DimensionKind.Edges, DimensionKind.Own)
@@ -174,3 +176,14 @@ def unpadded_layout(structure: Structure, overrides: Fields) -> Layout:
         level = layout.add_edges(spec.store, index) if is_edges else layout.add_own(index)
         layout.placements[index] = Placement(level, targets, checked)
     return layout
+
+
+def native_schema(layout: Layout, fills: Mapping[int, float | None]) -> _native.Schema:
+    dimensions = [_native.Dimension(d.name, d.kind, d.rows_per_graph) for d in layout.dimensions]
+    fields = []
+    for index, (level, offset_by, check_range) in layout.placements.items():
+        spec = layout.structure.fields[index]
+        fields.append(
+            _native.Field(spec.label, spec.type, level, offset_by, check_range, fills.get(index))
+        )
+    return _native.Schema(dimensions, fields)

@@ -2,13 +2,12 @@
 
 from math import prod
 
-from torch_geometric.data.storage import E_KEYS, N_KEYS
-
 from isobatch._collation.layout import GRAPHS, Dimension, Layout, Placement, example
 from isobatch._collation.lengths import check_features, features_of
 from isobatch._field import Fields
 from isobatch._native import DimensionKind, InvalidGraphError, Offsets
 from isobatch._reading.block import Block, CountKey, FieldSpec
+from isobatch._reading.rules import E_KEYS, N_KEYS
 
 _OWN_KEYS = frozenset({"face", "edge_label_index", "edge_label", "hyperedge_index"})
 _NODE_KEYS = frozenset({"y", "z", "normal", "train_mask", "val_mask", "test_mask"})
@@ -17,6 +16,21 @@ _NODE_KEYS = frozenset({"y", "z", "normal", "train_mask", "val_mask", "test_mask
 def padded_layout(block: Block, overrides: Fields, *, sizes_only: bool = False) -> Layout:
     """With `sizes_only`, only the dimensions count, and fields that cannot be padded are let be."""
     return _Inference(block, overrides, sizes_only).run()
+
+
+def stored_layout(block: Block) -> Layout:
+    """The layout that a table on disk records. A feature that is out of line is the loader's to
+    report, since a subset may leave the graph out; here it gets a length of its own."""
+    counted = {("nodes", store.key) for store in block.structure.stores if store.counted}
+    for spec in block.structure.fields:
+        for count in spec.lanes or ():
+            if count[0] == "nodes" and count not in counted:
+                owner = "the graphs" if count[1] is None else f"the node type '{count[1]}'"
+                raise InvalidGraphError(
+                    f"'{spec.label}' holds node indices, but the number of nodes is unknown. Set "
+                    f"x or num_nodes on {owner}"
+                )
+    return _Inference(block, {}, sizes_only=True).run(check_lengths=False)
 
 
 def is_evident(block: Block, overrides: Fields) -> bool:
@@ -51,7 +65,7 @@ class _Inference:
         self.block = block
         self.layout = Layout(block.structure, overrides)
 
-    def run(self) -> Layout:
+    def run(self, *, check_lengths: bool = True) -> Layout:
         layout = self.layout
         for spec in layout.structure.fields:
             if spec.form == "foreign" and not self.sizes_only:
@@ -61,7 +75,8 @@ class _Inference:
                     "example, or list it in exclude_keys"
                 )
         self._find_edges()
-        layout.notices += check_features(layout, self.block, features_of(layout))
+        if check_lengths:
+            layout.notices += check_features(layout, self.block, features_of(layout))
         levels = {index: self._level(index, spec) for index, spec in layout.tensor_fields()}
         for index, spec in layout.tensor_fields():
             lanes, checked = layout.offset_rule(spec)

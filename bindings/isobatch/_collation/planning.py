@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 from math import prod
-
-import torch
+from typing import NamedTuple
 
 from isobatch import _native
 from isobatch._collation.budgets import options_from, padded_to_max, stated_slots
@@ -11,6 +10,7 @@ from isobatch._collation.layout import BUDGETED, Layout
 from isobatch._native import DimensionKind
 from isobatch._options import FixedSizeOptions
 from isobatch._reading.block import Block
+from isobatch._reading.dtypes import carrier
 from isobatch._strategies import FixedSizeStrategy
 
 _INDEX_BYTES = 8
@@ -21,13 +21,51 @@ def _bytes_per_row(layout: Layout) -> list[int]:
     sizes = [0] * len(layout.dimensions)
     for index, placement in layout.placements.items():
         dtype, before, after = layout.structure.fields[index].type
-        sizes[placement.level] += prod(before + after) * getattr(torch, dtype).itemsize
+        sizes[placement.level] += prod(before + after) * carrier(dtype).itemsize
     for index, dimension in enumerate(layout.dimensions):
         if dimension.kind in BUDGETED:
             sizes[index] += len(dimension.keys) or 1
         if index in layout.nodes.values():
             sizes[index] += _INDEX_BYTES
     return sizes
+
+
+class Demand(NamedTuple):
+    """One dimension that has a budget."""
+
+    name: str
+    kind: DimensionKind
+    sizes: _native.Offsets
+    spare: int
+    row_bytes: int
+
+    def native(self) -> _native.Demand:
+        return _native.Demand(self.name, self.sizes, self.spare, self.row_bytes)
+
+
+def demands_of(layouts: Sequence[Layout], blocks: Sequence[Block]) -> tuple[list[Demand], int, int]:
+    """The demands, then the bytes that each graph slot takes, and each batch."""
+    demands, per_graph, per_batch = [], 0, 0
+    for part, (layout, block) in enumerate(zip(layouts, blocks, strict=True)):
+        row_bytes = _bytes_per_row(layout)
+        indexed = {d for placement in layout.placements.values() for d in placement.offset_by}
+        per_batch += _INDEX_BYTES * len(layout.nodes)
+        per_graph += _INDEX_BYTES * len(layout.nodes) + 1
+        for index, dimension in enumerate(layout.dimensions):
+            if dimension.kind not in BUDGETED:
+                per_graph += row_bytes[index] * dimension.rows_per_graph
+                continue
+            spare = int(dimension.kind == DimensionKind.Nodes or index in indexed)
+            sizes = dimension.sizes(block)
+            demands.append(
+                Demand(f"{part} {index}", dimension.kind, sizes, spare, row_bytes[index])
+            )
+    return demands, per_graph, per_batch
+
+
+def planned_options(layouts: Sequence[Layout], planned: _native.Options) -> FixedSizeOptions:
+    slots = planned.slots
+    return options_from(layouts, planned.num_graphs, lambda part, d: slots[f"{part} {d}"])
 
 
 class Planner:
@@ -42,34 +80,19 @@ class Planner:
         max_bytes: int | None = None,
     ) -> None:
         self._layouts = layouts
-        demands, per_graph, per_batch = [], 0, 0
-        for part, (layout, block) in enumerate(zip(layouts, blocks, strict=True)):
-            row_bytes = _bytes_per_row(layout)
-            indexed = {d for placement in layout.placements.values() for d in placement.offset_by}
-            per_batch += _INDEX_BYTES * len(layout.nodes)
-            per_graph += _INDEX_BYTES * len(layout.nodes) + 1
-            for index, dimension in enumerate(layout.dimensions):
-                if dimension.kind not in BUDGETED:
-                    per_graph += row_bytes[index] * dimension.rows_per_graph
-                    continue
-                spare = int(dimension.kind == DimensionKind.Nodes or index in indexed)
-                sizes = dimension.sizes(block)
-                demands.append(_native.Demand(f"{part} {index}", sizes, spare, row_bytes[index]))
+        demands, per_graph, per_batch = demands_of(layouts, blocks)
+        native = [demand.native() for demand in demands]
         self._request = _native.BudgetRequest(
-            blocks[0].size, demands, per_graph, per_batch, multiple_of, max_bytes
+            blocks[0].size, native, per_graph, per_batch, multiple_of, max_bytes
         )
 
-    def _options(self, planned: _native.Options) -> FixedSizeOptions:
-        slots = planned.slots
-        return options_from(self._layouts, planned.num_graphs, lambda part, d: slots[f"{part} {d}"])
-
     def for_average(self, graphs_per_batch: float) -> FixedSizeOptions:
-        return self._options(self._request.plan(graphs_per_batch))
+        return planned_options(self._layouts, self._request.plan(graphs_per_batch))
 
     def within(self, graph_slots: int, strategy: FixedSizeStrategy) -> FixedSizeOptions:
         tight = strategy is FixedSizeStrategy.TightPack
         packing = _native.Packing.Tight if tight else _native.Packing.Stream
-        return self._options(self._request.plan_within(graph_slots, packing))
+        return planned_options(self._layouts, self._request.plan_within(graph_slots, packing))
 
     def batch_bytes(self, options: FixedSizeOptions) -> float:
         slots = {

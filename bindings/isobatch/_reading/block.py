@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from isobatch._native import Column, Offsets
+from isobatch._reading.encoded import EncodedObjects
 
 Indices: TypeAlias = NDArray[np.int64]
 ValueType: TypeAlias = tuple[str, tuple[int, ...], tuple[int, ...]]
@@ -24,14 +25,31 @@ tensor; other objects in a list; sparse tensors and the like by PyG; `num_nodes`
 
 TENSOR_FORMS = frozenset({"rows", "stacked", "number"})
 NO_TYPE: ValueType = ("", (), ())
+PLAIN_CLASSES = {False: "Data", True: "HeteroData"}
+"""By whether the graphs are heterogeneous."""
+
+
+def _name_of(cls: Any) -> str:
+    return cls if isinstance(cls, str) else str(cls.__name__)
 
 
 class Special(NamedTuple):
-    """What tensors were, before they were read as plain CPU memory."""
+    """What tensors were, before they were read as plain CPU memory.
 
-    cls: type
+    A table on disk has only the names of the class and the dtype, until PyTorch is needed.
+    """
+
+    cls: Any
     dtype: Any
     device: Any
+
+    @property
+    def class_name(self) -> str:
+        return _name_of(self.cls)
+
+    @property
+    def dtype_name(self) -> str:
+        return str(self.dtype).removeprefix("torch.")
 
 
 class FieldSpec(NamedTuple):
@@ -76,11 +94,16 @@ class StoreSpec(NamedTuple):
 class Structure(NamedTuple):
     """All that a block says about its graphs, besides their values. Hashable."""
 
-    cls: type
+    cls: Any
+    """Only its name, for graphs that were read without PyG."""
     stores: tuple[StoreSpec, ...]
     fields: tuple[FieldSpec, ...]
     has_hooks: bool = False
     """Whether the class has its own idea of axes, offsets or sizes."""
+
+    @property
+    def class_name(self) -> str:
+        return _name_of(self.cls)
 
     @property
     def is_hetero(self) -> bool:
@@ -95,6 +118,21 @@ def type_name(store: StoreKey) -> str:
     return "__".join(store) if isinstance(store, tuple) else str(store)
 
 
+def place(store: Any, path: Path, value: Any) -> None:
+    """Sets a field of one graph, and makes the containers around it."""
+    holder, key = store, path[0]
+    for kind, step in path[1:]:
+        if isinstance(holder, list) and key == len(holder):
+            holder.append(kind())
+        elif not isinstance(holder, list) and key not in holder:
+            holder[key] = kind()
+        holder, key = holder[key], step
+    if isinstance(holder, list):
+        holder.append(value)
+    else:
+        holder[key] = value
+
+
 def describe_type(value_type: ValueType) -> str:
     dtype, before, after = value_type
     return f"{dtype} [{', '.join(map(str, (*before, '*', *after)))}]"
@@ -105,7 +143,8 @@ class Block:
     """Some graphs, with one entry of `values` for each field of the structure.
 
     A tensor field's entry is a `Column`, or only its `Offsets` in a hollow block. Other fields
-    have a list with an entry for each graph, except that `num_nodes` lives in `counts`.
+    have a list with an entry for each graph, or `EncodedObjects` on disk, except that `num_nodes`
+    lives in `counts`.
     """
 
     structure: Structure
@@ -128,6 +167,10 @@ class Block:
     def id(self, position: int) -> int:
         return self.ids[position] if self.ids else position
 
+    @property
+    def num_bytes(self) -> int:
+        return sum(value.num_bytes for value in self.values if isinstance(value, Column))
+
     def lengths(self, index: int) -> Offsets:
         value = self.values[index]
         return value if isinstance(value, Offsets) else value.offsets
@@ -149,6 +192,17 @@ class Block:
             () if renumber else [self.id(graph) for graph in graphs.tolist()],
             {index: pick(tensors) for index, tensors in self.originals.items()},
         )
+
+    def slice(self, first: int, last: int) -> "Block":
+        """The graphs [first, last), numbered anew. Of flat columns, that takes no memory."""
+
+        def cut(value: Any) -> Any:
+            if isinstance(value, list):
+                return value[first:last]
+            return None if value is None else value.slice(first, last)
+
+        counts = {key: cut(count) for key, count in self.counts.items()}
+        return Block(self.structure, last - first, [cut(value) for value in self.values], counts)
 
     def without(self, keys: frozenset[str]) -> "Block":
         if not keys:
@@ -183,7 +237,10 @@ class Block:
             return first
 
         def join(parts: Sequence[Any]) -> Any:
-            if isinstance(parts[0], list):
+            if all(isinstance(part, EncodedObjects) for part in parts):
+                files = " or ".join(dict.fromkeys(part.file for part in parts))
+                return EncodedObjects(Column.concat([part.texts for part in parts]), files)
+            if isinstance(parts[0], list | EncodedObjects):
                 return list(chain.from_iterable(parts))
             return None if parts[0] is None else type(parts[0]).concat(parts)
 

@@ -14,7 +14,7 @@ from isobatch._reading.block import (
     describe_type,
     type_name,
 )
-from isobatch._reading.tensors import cast_column, promoted
+from isobatch._reading.dtypes import cast_column, promoted
 
 
 def fail_on_missing_key(label: str, lacking: int, having: int | None) -> NoReturn:
@@ -109,8 +109,8 @@ def _convert(block: Block, index: int, wanted: FieldSpec, hollow: bool) -> Any:
 def _check_for_extras(block: Block, structure: Structure) -> None:
     if block.structure.is_hetero != structure.is_hetero:
         raise InvalidGraphError(
-            f"graph {block.id(0)} is a {block.structure.cls.__name__}, but the graphs read first "
-            f"are of the class {structure.cls.__name__}"
+            f"graph {block.id(0)} is a {block.structure.class_name}, but the graphs read first "
+            f"are of the class {structure.class_name}"
         )
     stores = {spec.store for spec in structure.fields}
     keys = {spec[:2] for spec in structure.fields}

@@ -58,8 +58,9 @@ def _select(source: Columnar | None, indices: Any) -> Columnar | None:
 def read_in_place(dataset: Any, exclude: frozenset[str]) -> Columnar | None:
     """None if the dataset has to be read item by item."""
     if type(dataset) is GraphTable:
-        blocks = dataset._blocks_without(exclude)
-        return None if blocks is None else Columnar(*blocks, [])
+        block, whole = dataset._blocks_without(exclude)
+        needs_items = any(spec.form == "foreign" for spec in block.structure.fields)
+        return None if needs_items else Columnar(block, whole, [])
     if serves_its_storage(dataset):
         storage = read_storage(dataset, exclude)
         source = None if storage is None else Columnar(storage[0], *storage)

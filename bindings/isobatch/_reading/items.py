@@ -20,7 +20,6 @@ from isobatch._reading.block import Block, FieldSpec, StoreSpec, Structure
 from isobatch._reading.conform import fail_on_missing_key
 
 _ARRAYS = (Tensor, np.ndarray, TensorFrame)
-_MAX_NODES = 2**40
 
 
 def read_items(
@@ -189,7 +188,7 @@ class _ItemReader:
 
     def _stated_counts(self, reader: AttributeReader, stated: list[Any]) -> Offsets:
         """Takes `num_nodes` where a graph has it, and asks PyG elsewhere."""
-        if set(map(type, stated)) == {int} and 0 <= min(stated) <= max(stated) <= _MAX_NODES:
+        if set(map(type, stated)) == {int} and 0 <= min(stated) <= max(stated) <= rules.MAX_NODES:
             return Offsets.from_sizes(np.array(stated, dtype=np.int64))
         sizes = np.zeros(self.block.size, dtype=np.int64)
         for position in reader.present:
@@ -198,7 +197,7 @@ class _ItemReader:
                 size = 0 if value is None else operator.index(value)
             except TypeError:
                 size = -1
-            if not 0 <= size <= _MAX_NODES:
+            if not 0 <= size <= rules.MAX_NODES:
                 label = FieldSpec(reader.spec.key, ("num_nodes",), "count").label
                 raise InvalidGraphError(
                     f"graph {self.block.id(position)}: '{label}' is {value!r}, but it must be an "

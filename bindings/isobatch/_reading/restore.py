@@ -1,49 +1,47 @@
-"""Copies a dataset into a block of its own, and graphs back out of that."""
+"""PyG's graphs back out of a block."""
 
-import copy
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
-from torch_geometric import EdgeIndex
-from torch_geometric.data import Batch, HeteroData
+from torch_geometric import EdgeIndex, Index
+from torch_geometric.data import Batch, Data, HeteroData
 
 from isobatch._bridge import BRIDGE
-from isobatch._reading import conform
-from isobatch._reading.block import TENSOR_FORMS, Block, FieldSpec, Path
-from isobatch._reading.chunk import GRAPH
-from isobatch._reading.datasets import read_in_place
-from isobatch._reading.scan import scan
+from isobatch._native import InvalidTableError
+from isobatch._reading.block import TENSOR_FORMS, Block, FieldSpec, Special, Structure, place
+from isobatch._reading.dtypes import carrier
+from isobatch._reading.snapshot import copy_object
 from isobatch._reading.tensors import restore
 
-
-def _copy(value: Any) -> Any:
-    return value.detach().clone() if isinstance(value, torch.Tensor) else copy.deepcopy(value)
+_TENSOR_CLASSES = {cls.__name__: cls for cls in (torch.Tensor, EdgeIndex, Index)}
 
 
-def _detached(block: Block) -> Block:
-    block = block.compact()
-    fields = tuple(spec._replace(records_gradients=False) for spec in block.structure.fields)
-    values = [
-        list(map(_copy, value)) if isinstance(value, list) else value for value in block.values
-    ]
-    structure = block.structure._replace(fields=fields)
-    return replace(block, structure=structure, values=values, originals={})
+def _with_class(spec: FieldSpec) -> FieldSpec:
+    if spec.special is None:
+        return spec
+    dtype = vars(torch).get(spec.special.dtype_name)
+    if not isinstance(dtype, torch.dtype) or dtype.itemsize != carrier(spec.type[0]).itemsize:
+        raise InvalidTableError(
+            f"the manifest gives '{spec.label}' the dtype {spec.special.dtype_name!r}, which this "
+            f"PyTorch cannot make from {spec.type[0]}"
+        )
+    cls = _TENSOR_CLASSES[spec.special.class_name]
+    return spec._replace(special=Special(cls, dtype, torch.device("cpu")))
 
 
-def snapshot(dataset: Any, show: bool | None) -> Block:
-    source = read_in_place(dataset, frozenset())
-    if source is not None and source.block.size > 0:
-        return _detached(source.block)
-    blocks = []
-    for chunk in scan(dataset, frozenset(), show=show):
-        if chunk.tree != GRAPH:
-            raise TypeError("a table holds Data or HeteroData objects, not tuples or plain values")
-        blocks.append(_detached(chunk.blocks[0]))
-    if not blocks:
-        raise ValueError("a table needs at least one graph")
-    return replace(conform.join(blocks).compact(), ids=())
+def with_classes(structure: Structure, data_class: type | None) -> Structure:
+    """Puts classes in the place of their names. It never imports what a table names."""
+    base = HeteroData if structure.is_hetero else Data
+    if data_class is None and structure.has_hooks:
+        raise TypeError(
+            f"these graphs were of the class {structure.class_name}, which has its own rules for "
+            "batching, and a table holds no code. Pass that class to GraphTable.open as data_class"
+        )
+    cls = data_class or base
+    if not isinstance(cls, type) or not issubclass(cls, base):
+        raise TypeError(f"data_class must be a subclass of {base.__name__}, not {cls!r}")
+    return structure._replace(cls=cls, fields=tuple(map(_with_class, structure.fields)))
 
 
 def _value_of(block: Block, index: int, spec: FieldSpec) -> Any:
@@ -51,7 +49,7 @@ def _value_of(block: Block, index: int, spec: FieldSpec) -> Any:
     if spec.form == "count":
         return block.counts["nodes", spec.store].total
     if spec.form not in TENSOR_FORMS:
-        return _copy(block.values[index][0])
+        return copy_object(block.values[index][0])
     tensor = BRIDGE.to_tensor(block.values[index])
     if spec.special:
         tensor = restore(tensor, spec.special)
@@ -61,20 +59,6 @@ def _value_of(block: Block, index: int, spec: FieldSpec) -> Any:
     if spec.form == "rows" or len(tensor) != 1:
         return tensor
     return tensor[0] if spec.form == "stacked" else tensor.item()
-
-
-def _place(store: Any, path: Path, value: Any) -> None:
-    holder, key = store, path[0]
-    for kind, step in path[1:]:
-        if isinstance(holder, list) and key == len(holder):
-            holder.append(kind())
-        elif not isinstance(holder, list) and key not in holder:
-            holder[key] = kind()
-        holder, key = holder[key], step
-    if isinstance(holder, list):
-        holder.append(value)
-    else:
-        holder[key] = value
 
 
 def restore_graph(block: Block, position: int) -> Any:
@@ -88,7 +72,7 @@ def restore_graph(block: Block, position: int) -> Any:
         graph.stores[0]._parent = graph
     for index, spec in enumerate(block.structure.fields):
         typed = isinstance(graph, HeteroData) and spec.store is not None
-        _place(
+        place(
             graph[spec.store] if typed else graph.stores[0], spec.path, _value_of(one, index, spec)
         )
     return graph

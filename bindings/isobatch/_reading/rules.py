@@ -1,4 +1,4 @@
-"""PyG's rules for counting nodes and offsetting indices."""
+"""PyG's rules for counting nodes and offsetting indices. Importing them imports no PyG."""
 
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
@@ -6,14 +6,19 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from torch_geometric.data import Data, HeteroData
-from torch_geometric.data.storage import N_KEYS
 
 from isobatch._reading.block import Block, CountKey, FieldSpec, StoreSpec, ValueType
+
+# As in torch_geometric.data.storage.
+N_KEYS = frozenset({"x", "feat", "pos", "batch", "node_type", "n_id", "tf"})
+E_KEYS = frozenset({"edge_index", "edge_weight", "edge_attr", "edge_type", "e_id"})
+MAX_NODES = 2**40
 
 
 @lru_cache(maxsize=256)
 def overrides(cls: type, *hooks: str) -> bool:
+    from torch_geometric.data import Data, HeteroData
+
     base = HeteroData if issubclass(cls, HeteroData) else Data
     return any(getattr(cls, hook, None) is not getattr(base, hook) for hook in hooks)
 
@@ -78,6 +83,15 @@ def holds_indices(store: StoreSpec, key: str) -> bool:
     return store.role == "edge" and "index" in key
 
 
+def is_single(column: Any) -> bool:
+    """Whether it has one value for each graph."""
+    _, before, after = column.type
+    lengths = column.offsets
+    return bool(
+        prod(before + after) == 1 and lengths.total == len(lengths) and lengths.largest == 1
+    )
+
+
 def stock_spec(
     store: StoreSpec, path: tuple[Any, ...], key: str, form: Any, column: Any
 ) -> FieldSpec:
@@ -85,9 +99,5 @@ def stock_spec(
     value_type = column.type
     if not holds_indices(store, key):
         return FieldSpec(store.key, path, form, value_type)
-    single = prod(value_type[1] + value_type[2]) == 1 and (
-        column.offsets.largest == 1 and column.offsets.total == len(column.offsets)
-    )
-    return FieldSpec(
-        store.key, path, form, value_type, index_lanes(store, value_type), True, single
-    )
+    lanes = index_lanes(store, value_type)
+    return FieldSpec(store.key, path, form, value_type, lanes, True, is_single(column))

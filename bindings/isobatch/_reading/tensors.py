@@ -11,23 +11,11 @@ from torch_geometric import EdgeIndex, Index
 from isobatch._bridge import BRIDGE
 from isobatch._native import Column, InvalidGraphError, Offsets
 from isobatch._reading.block import Special
+from isobatch._reading.dtypes import NATIVE_DTYPES
 
-OFFSET_DTYPES = frozenset(
-    {"int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "float32", "float64"}
-)
-_NATIVE_DTYPES = frozenset(
-    getattr(torch, name)
-    for name in (*OFFSET_DTYPES, "bool", "uint64", "float16", "bfloat16", "complex64", "complex128")
-)
+_NATIVE_DTYPES = frozenset(getattr(torch, name) for name in NATIVE_DTYPES)
 # Any other dtype, such as a float8, is copied as integers of its width.
 _CARRIERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
-
-
-def promoted(first: str, second: str) -> str:
-    if first == second:
-        return first
-    dtype = torch.promote_types(getattr(torch, first), getattr(torch, second))
-    return str(dtype).removeprefix("torch.")
 
 
 def flat_column(tensor: Tensor, axis: int, offsets: Offsets) -> Column | None:
@@ -37,13 +25,6 @@ def flat_column(tensor: Tensor, axis: int, offsets: Offsets) -> Column | None:
     return BRIDGE.read_flat(tensor, axis, offsets) or BRIDGE.read_flat(
         tensor.contiguous(), axis, offsets
     )
-
-
-def cast_column(column: Column, dtype: str) -> Column:
-    tensor = BRIDGE.to_tensor(column).to(getattr(torch, dtype))
-    result = flat_column(tensor, len(column.type[1]), column.offsets)
-    assert result is not None
-    return result
 
 
 def is_dense(tensor: Tensor) -> bool:

@@ -1,0 +1,1 @@
+"""Tables on disk. docs/table-format.md describes the format. Nothing here needs PyTorch."""
