@@ -1,12 +1,8 @@
-"""Budgets measured on a dataset or a loader."""
+"""Budgets measured on a dataset or a loader. A table is measured without PyTorch."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence, ValuesView
 from itertools import islice
-from typing import Any
-
-from torch.utils.data import Dataset
-from torch_geometric.data import Batch, HeteroData
-from torch_geometric.data.data import BaseData
+from typing import TYPE_CHECKING, Any
 
 from isobatch import _arguments
 from isobatch._collation.budgets import padded_to_max
@@ -14,19 +10,25 @@ from isobatch._collation.layout import Layout
 from isobatch._collation.levels import padded_layout
 from isobatch._collation.planning import Planner
 from isobatch._collation.settings import Settings
-from isobatch._epochs.randomness import isolated_randomness
 from isobatch._field import Fields
 from isobatch._notices import progress
 from isobatch._options import FixedSizeOptions
-from isobatch._reading.chunk import Chunk
-from isobatch._reading.scan import read_sizes
+from isobatch._reading import conform
+from isobatch._reading.block import Block
 from isobatch._table import GraphTable
+
+if TYPE_CHECKING:
+    from isobatch._reading.chunk import Chunk
 
 
 def survey(
     datasets: Sequence[Any], settings: Settings, limit: int | None = None, show: bool | None = None
-) -> tuple[Chunk, list[Layout]]:
+) -> tuple["Chunk", list[Layout]]:
     """The sizes of all graphs, and layouts that are good for nothing but naming them."""
+    from isobatch._epochs.randomness import isolated_randomness
+    from isobatch._reading.chunk import Chunk
+    from isobatch._reading.scan import read_sizes
+
     with isolated_randomness():
         found = [read_sizes(dataset, settings.exclude, limit, show) for dataset in datasets]
     outlines = [outline for outline in found if outline is not None]
@@ -37,12 +39,27 @@ def survey(
     return outline, layouts
 
 
+def _measure(
+    datasets: Sequence[Any], settings: Settings, limit: int | None = None, show: bool | None = None
+) -> tuple[list[Block], list[Layout]]:
+    if not all(type(dataset) is GraphTable and len(dataset) for dataset in datasets):
+        outline, layouts = survey(datasets, settings, limit, show)
+        return outline.blocks, layouts
+    parts = [table[:limit]._block.without(settings.exclude).hollow() for table in datasets]
+    block = conform.join(parts, hollow=True)
+    return [block], [padded_layout(block, settings.fields, sizes_only=True)]
+
+
 def _datasets_in(given: Any) -> Sequence[Any]:
     """Short tuples or lists of one length are items, such as pairs of graphs, and not datasets."""
     parts = list(given.values()) if isinstance(given, Mapping) else given
     parts = list(parts) if isinstance(parts, ValuesView) else parts
     if not isinstance(parts, list | tuple) or not parts:
         return [given]
+    if all(isinstance(part, GraphTable) for part in parts):
+        return parts
+    from torch.utils.data import Dataset
+
     if not all(isinstance(part, list | tuple | Dataset | GraphTable) for part in parts):
         return [given]
     first = parts[0]
@@ -64,10 +81,10 @@ def plan_options(
     target = _arguments.graphs_per_batch(graphs_per_batch)
     multiple_of = _arguments.count("multiple_of", multiple_of, 1)
     limit = None if max_bytes is None else _arguments.count("max_bytes", max_bytes, 1)
-    outline, layouts = survey(_datasets_in(dataset), Settings.of(None, exclude_keys, fields))
+    blocks, layouts = _measure(_datasets_in(dataset), Settings.of(None, exclude_keys, fields))
     allowance = limit
     while True:
-        planner = Planner(layouts, outline.blocks, multiple_of, allowance)
+        planner = Planner(layouts, blocks, multiple_of, allowance)
         options = planner.for_average(target)
         size = planner.batch_bytes(options)
         if allowance is None or limit is None or size <= limit:
@@ -86,8 +103,8 @@ def measure_dataset(
 ) -> FixedSizeOptions:
     num_graphs = _arguments.graph_budget("batch_size", batch_size)
     limit = None if sample_limit is None else _arguments.count("sample_limit", sample_limit, 1)
-    outline, layouts = survey([dataset], Settings.of(None, exclude_keys, fields), limit, show)
-    return padded_to_max(layouts, outline.blocks, num_graphs)
+    blocks, layouts = _measure([dataset], Settings.of(None, exclude_keys, fields), limit, show)
+    return padded_to_max(layouts, blocks, num_graphs)
 
 
 def _repeated(loader: Iterable[Any]) -> Iterator[Any]:
@@ -101,6 +118,8 @@ def _repeated(loader: Iterable[Any]) -> Iterator[Any]:
 
 
 def _graphs_in(batch: Any) -> Iterator[Any]:
+    from torch_geometric.data.data import BaseData
+
     if isinstance(batch, BaseData):
         yield batch
     elif isinstance(batch, Mapping | list | tuple):
@@ -109,6 +128,8 @@ def _graphs_in(batch: Any) -> Iterator[Any]:
 
 
 def measure_loader(loader: Iterable[Any], sample_limit: int) -> FixedSizeOptions:
+    from torch_geometric.data import Batch, HeteroData
+
     limit = _arguments.count("sample_limit", sample_limit, 1)
     nodes: dict[Any, int] = {}
     edges: dict[Any, int] = {}

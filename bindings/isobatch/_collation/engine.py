@@ -1,12 +1,11 @@
 """Joins a layout to the native collator."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from isobatch import _native
 from isobatch._bridge import BRIDGE
 from isobatch._collation.assembler import Assembler, PaddingStyle
-from isobatch._collation.layout import Layout
+from isobatch._collation.layout import Layout, native_schema
 from isobatch._collation.lengths import check_features, features_of
 from isobatch._collation.recipe import Selection
 from isobatch._collation.settings import Settings
@@ -24,13 +23,13 @@ class Engine:
         layout: Layout,
         settings: Settings,
         padding: tuple[_native.Padding, PaddingStyle] | None = None,
-        fills: Mapping[int, float] | None = None,
+        schema: _native.Schema | None = None,
     ) -> None:
         self.layout = layout
         self._notices = settings.notices
         # With padding, the native table checks every field against its level.
         self._features = [] if padding else features_of(layout)
-        self.schema = _native_schema(layout, fills or {})
+        self.schema = schema or native_schema(layout, {})
         native_padding, style = padding or (None, None)
         self._assembler = Assembler(layout, settings.follow_batch, style)
         self.reads_selection = self._assembler.recipe.reads_selection
@@ -62,14 +61,3 @@ class Engine:
         arrays, num_real, _, trimmed = collated
         chosen = Selection(block, graphs, trimmed is not None) if self.reads_selection else None
         return self.build(arrays, num_real, chosen)
-
-
-def _native_schema(layout: Layout, fills: Mapping[int, float]) -> _native.Schema:
-    dimensions = [_native.Dimension(d.name, d.kind, d.rows_per_graph) for d in layout.dimensions]
-    fields = []
-    for index, (level, offset_by, check_range) in layout.placements.items():
-        spec = layout.structure.fields[index]
-        fields.append(
-            _native.Field(spec.label, spec.type, level, offset_by, check_range, fills.get(index))
-        )
-    return _native.Schema(dimensions, fields)

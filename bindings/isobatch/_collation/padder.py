@@ -1,19 +1,17 @@
-"""Collation into batches of one shape."""
+"""Collation into PyG batches of one shape."""
 
-import copy
-import numbers
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from isobatch import _arguments, _native
-from isobatch._collation import budgets
+from isobatch import _native
 from isobatch._collation.assembler import PaddingStyle
-from isobatch._collation.engine import Collated, Engine
-from isobatch._collation.layout import BUDGETED, Dimension, Layout
+from isobatch._collation.engine import Engine
+from isobatch._collation.layout import Layout
 from isobatch._collation.settings import Settings
+from isobatch._collation.slots import PaddingRules as PaddingRules
+from isobatch._collation.slots import Slots
 from isobatch._native import DimensionKind
 from isobatch._options import FixedSizeOptions
 from isobatch._reading.block import Block, FieldSpec, Indices
@@ -21,33 +19,11 @@ from isobatch._reading.chunk import GRAPH, Chunk, rebuild
 from isobatch._reading.conform import align
 from isobatch._reading.tensors import carrier_value
 from isobatch._stats import Tally
-from isobatch._strategies import OverSizeStrategy
 
-# Five layers that each sum over more loops than this overflow float16.
-_SAFE_16_BIT_DEGREE = 8
 _NO_GRAPHS = np.empty(0, dtype=np.int64)
 
 
-@dataclass(frozen=True, slots=True)
-class PaddingRules:
-    over_size: OverSizeStrategy
-    add_masks: bool
-    allow_exact_fit: bool = False
-
-
-@dataclass(frozen=True, slots=True)
-class Limit:
-    """The budget of one dimension of one part of the items."""
-
-    name: str
-    part: int
-    index: int
-    dimension: Dimension
-    slots: int
-    capacity: int
-
-
-class Padder:
+class Padder(Slots):
     """Pads chunks of items under one schema, with an engine for each part of an item."""
 
     def __init__(
@@ -61,85 +37,31 @@ class Padder:
         complete: bool,
     ) -> None:
         """`complete` says that `sample` has the sizes of the whole dataset."""
-        self.options = options
-        """As given, or a copy with the own-length budgets that were left out."""
-        self.rules = rules
-        self.engines: list[Engine] = []
-        self.limits: list[Limit] = []
         self._tree = sample.tree
-        self._notices = settings.notices
-        self._over_size = _native.OverSize(rules.over_size.value)
-        self._check_field_budgets(layouts)
-        for layout, block in zip(layouts, sample.blocks, strict=True):
-            self._derive_missing_budgets(layout, block, options, complete)
-        for layout, block in zip(layouts, sample.blocks, strict=True):
-            self._add_engine(layout, block, settings)
-        self.slots = {**{x.name: x.slots for x in self.limits}, "graphs": options.num_graphs}
-        dtypes = {spec.type[0] for layout in layouts for spec in layout.structure.fields}
-        self._is_16_bit = not dtypes.isdisjoint(("float16", "bfloat16"))
-        settings.report(layouts)
-
-    def _check_field_budgets(self, layouts: Sequence[Layout]) -> None:
-        own = [(d.store, key) for layout in layouts for d in layout.dimensions for key in d.keys]
-        known = {spec.name for layout in layouts for spec in layout.structure.fields}
-        for key in self.options.field_budgets:
-            name = key[-1] if isinstance(key, tuple) else key
-            if name in known and key not in own and all(key != other for _, other in own):
-                self._notices.give(
-                    f"field_budgets {key}",
-                    f"field_budgets names {key!r}, which has no length of its own in these graphs. "
-                    f'To give it one, pass fields={{{key!r}: Field(level="own")}}',
-                )
-
-    def _derive_missing_budgets(
-        self, layout: Layout, block: Block, given: FixedSizeOptions, complete: bool
-    ) -> None:
-        for dimension in layout.dimensions:
-            if (
-                dimension.kind != DimensionKind.Own
-                or budgets.stated_slots(given, dimension) is not None
-            ):
-                continue
-            if self.options is given:
-                self.options = copy.copy(given)
-                self.options.field_budgets = dict(given.field_budgets)
-            slots = budgets.derived_slots(given, layout, block, dimension, complete)
-            for name in dimension.keys:
-                key = budgets.field_key(dimension, name)
-                self.options.field_budgets[key] = max(slots, self.options.field_budgets.get(key, 0))
-
-    def _add_engine(self, layout: Layout, block: Block, settings: Settings) -> None:
-        options, part = self.options, len(self.engines)
-        budgeted = [(i, d) for i, d in enumerate(layout.dimensions) if d.kind in BUDGETED]
-        slots = {d.name: budgets.stated_slots(options, d) or 0 for _, d in budgeted}
-        pad_values = options.node_pad_value, options.edge_pad_value, options.graph_pad_value
-        native = _native.Options(slots, options.num_graphs, *pad_values)
-        samples = {i: v[0] for i, v in enumerate(block.values) if isinstance(v, list)}
-        style = PaddingStyle(
-            options.num_graphs, self.rules.add_masks, options.pad_graph_defaults, samples
+        super().__init__(
+            sample.blocks,
+            layouts,
+            options,
+            rules,
+            settings,
+            complete=complete,
+            names_parts=sample.tree != GRAPH,
         )
-        padding = _native.Padding(native, self._over_size, self.rules.allow_exact_fit)
-        fills = {
-            index: fill
-            for index, spec in layout.tensor_fields()
-            if (fill := self._fill(layout, index, spec)) is not None
-        }
-        engine = Engine(layout, settings, (padding, style), fills)
-        self.engines.append(engine)
-        capacities = native.capacities(engine.schema)
-        suffix = "" if self._tree == GRAPH else f" in part {part}"
-        self.limits += [
-            Limit(d.name + suffix, part, index, d, slots[d.name], capacities[index])
-            for index, d in budgeted
-        ]
+        self.engines: list[Engine] = []
+        for layout, block, (schema, padding) in zip(
+            layouts, sample.blocks, self.parts, strict=True
+        ):
+            specs = enumerate(layout.structure.fields)
+            samples = {i: block.values[i][0] for i, spec in specs if spec.form == "object"}
+            style = PaddingStyle(
+                options.num_graphs, rules.add_masks, options.pad_graph_defaults, samples
+            )
+            self.engines.append(Engine(layout, settings, (padding, style), schema))
 
     def _fill(self, layout: Layout, index: int, spec: FieldSpec) -> float | None:
         options, placement = self.options, layout.placements[index]
         kind = layout.dimensions[placement.level].kind
-        fill = layout.override(spec).fill
-        default = options.pad_graph_defaults.get(spec.name)
-        if fill is None and kind == DimensionKind.Graphs and isinstance(default, numbers.Real):
-            fill = _arguments.pad_value(spec.name, default)
+        fill = super()._fill(layout, index, spec)
         if spec.special is None or placement.offset_by:
             return fill
         by_level = {
@@ -161,23 +83,6 @@ class Padder:
 
     def sizes(self, chunk: Chunk) -> list[_native.Offsets]:
         return [limit.dimension.sizes(chunk.blocks[limit.part]) for limit in self.limits]
-
-    def problem(
-        self,
-        sizes: Sequence[_native.Offsets],
-        count: int,
-        ids: Sequence[int] = (),
-        *,
-        skip: bool = False,
-    ) -> _native.PackingProblem:
-        constraints = [
-            _native.Constraint(x.name, x.dimension.kind, size, x.capacity, x.slots - x.capacity)
-            for x, size in zip(self.limits, sizes, strict=True)
-        ]
-        over_size = _native.OverSize.Skip if skip else self._over_size
-        return _native.PackingProblem(
-            count, constraints, self.options.num_graphs - 1, over_size, ids
-        )
 
     def tables(self, chunk: Chunk) -> list[_native.Table]:
         return [e.table(block) for e, block in zip(self.engines, chunk.blocks, strict=True)]
@@ -201,17 +106,3 @@ class Padder:
         blocks = [Block.without_graphs(engine.layout.structure) for engine in self.engines]
         chunk = Chunk(self._tree, blocks)
         return self.collate(chunk, self.tables(chunk), _NO_GRAPHS, tally)
-
-    def observe(self, collated: Collated, tally: Tally, part: int = 0) -> None:
-        """Counts what the collator trimmed, and warns of padding that 16-bit floats cannot bear."""
-        _, _, degree, trimmed = collated
-        if trimmed is not None:
-            lost = {x.name: trimmed[1][x.index] for x in self.limits if x.part == part}
-            tally.add_trimmed(trimmed[0], lost)
-        if degree > _SAFE_16_BIT_DEGREE and self._is_16_bit:
-            self._notices.give(
-                "16-bit",
-                f"{degree} padding edges meet at one padding node, and sums over them can overflow "
-                "this batch's 16-bit floats. Raise num_nodes or lower num_edges, so that a batch "
-                f"has a spare node for every {_SAFE_16_BIT_DEGREE} spare edges",
-            )

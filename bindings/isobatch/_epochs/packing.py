@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from isobatch._collation.padder import Padder
+from isobatch._collation.slots import Slots
 from isobatch._native import DimensionKind, PackingProblem, Plan
 from isobatch._notices import Notices
 from isobatch._packing import make_plan
@@ -24,7 +24,7 @@ class Packer:
     def pack(self, problem: PackingProblem, groups: Plan) -> Plan:
         return make_plan(problem, groups, self.strategy)
 
-    def end_epoch(self, plan: Plan, padder: Padder) -> Plan:
+    def end_epoch(self, plan: Plan, padder: Slots) -> Plan:
         """Applies `drop_last` to packed batches; a batch sampler applies it to its own."""
         if self.regroups and self.drop_last and len(plan) > 0:
             is_full = len(plan[len(plan) - 1]) == padder.options.num_graphs - 1
@@ -33,13 +33,13 @@ class Packer:
 
 
 def record(
-    tally: Tally, padder: Padder, totals: Sequence[int], num_graphs: int, num_batches: int
+    tally: Tally, padder: Slots, totals: Sequence[int], num_graphs: int, num_batches: int
 ) -> None:
     real = {limit.name: total for limit, total in zip(padder.limits, totals, strict=True)}
     tally.add_batches(num_batches, {**real, "graphs": num_graphs}, padder.slots)
 
 
-def warn_if_mostly_padding(tally: Tally, padder: Padder, packer: Packer, notices: Notices) -> None:
+def warn_if_mostly_padding(tally: Tally, padder: Slots, packer: Packer, notices: Notices) -> None:
     fill = tally.stats().fill
     fills = [
         (fill[limit.name], limit)
