@@ -6,10 +6,11 @@ Names are imported on first use, so `import isobatch` loads neither PyTorch nor 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from isobatch._native import InvalidGraphError, OverSizeError
+from isobatch._native import InvalidGraphError, InvalidTableError, OverSizeError
 from isobatch._native import version as __version__
 
 if TYPE_CHECKING:
+    from isobatch._array_loader import ArrayLoader
     from isobatch._field import Field
     from isobatch._fixed_collater import FixedSizeCollater
     from isobatch._fixed_loader import FixedSizeDataLoader
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from isobatch._unpad import unpad
 
 _MODULES = {
+    "ArrayLoader": "_array_loader",
     "DataLoader": "_loader",
     "Field": "_field",
     "FixedBatchSampler": "_sampler",
@@ -54,6 +56,7 @@ _MODULES = {
 }
 
 __all__ = [
+    "ArrayLoader",
     "DataLoader",
     "Field",
     "FixedBatchSampler",
@@ -63,6 +66,7 @@ __all__ = [
     "FixedSizeStrategy",
     "GraphTable",
     "InvalidGraphError",
+    "InvalidTableError",
     "IsobatchWarning",
     "LoaderStats",
     "OverSizeError",

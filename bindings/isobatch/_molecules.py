@@ -1,5 +1,6 @@
 """The arrays behind `GeneratedMolecules`. Nothing here needs PyTorch."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -45,3 +46,14 @@ def generate_molecules(count: int, seed: int) -> tuple[dict[str, Any], dict[str,
     edge_bounds = _bounds(2 * bonds)
     slices = {"x": node_bounds, "edge_index": edge_bounds, "edge_attr": edge_bounds}
     return tensors, {**slices, "y": np.arange(count + 1)}
+
+
+def molecule_dicts(count: int, seed: int) -> Iterator[dict[str, Any]]:
+    """The same graphs, one at a time."""
+    arrays, bounds = generate_molecules(count, seed)
+    for graph in range(count):
+        rows = {key: slice(*starts[graph : graph + 2]) for key, starts in bounds.items()}
+        yield {
+            key: array[:, rows[key]] if key == "edge_index" else array[rows[key]]
+            for key, array in arrays.items()
+        }

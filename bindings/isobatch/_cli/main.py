@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from isobatch import OverSizeError, __version__
 
@@ -19,6 +20,31 @@ def _integer(least: int) -> Callable[[str], int]:
     return parse
 
 
+def _add_table_commands(commands: Any) -> None:
+    about = "write a dataset as a table on disk"
+    convert = commands.add_parser("convert", help=about, description=about)
+    convert.add_argument(
+        "source",
+        metavar="SOURCE",
+        help="a TU folder; an .npz file; a table; MODULE:NAME for a dataset in Python, or a "
+        "function that returns one; or 'demo' for generated molecules",
+    )
+    convert.add_argument("table", metavar="TABLE", help="the folder to write")
+    convert.add_argument(
+        "--attributes", action="store_true", help="keep a TU folder's node and edge attributes"
+    )
+    convert.add_argument(
+        "--exclude", action="append", default=[], metavar="KEY", help="leave a key out; repeatable"
+    )
+    about = "show a table's sizes and fields"
+    info = commands.add_parser("info", help=about, description=about)
+    info.add_argument("--json", action="store_true", help="print JSON, for scripts")
+    about = "compare a table's files with their checksums"
+    verify = commands.add_parser("verify", help=about, description=about)
+    for command in (info, verify):
+        command.add_argument("table", metavar="TABLE", help="the table's folder")
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="isobatch", description="Fixed-size graph batching.")
     parser.add_argument("--version", action="version", version=f"isobatch {__version__}")
@@ -28,8 +54,8 @@ def _parser() -> argparse.ArgumentParser:
     plan.add_argument(
         "data",
         metavar="DATA",
-        help="a TU folder; a CSV file with the columns num_nodes, num_edges and optionally count; "
-        "or 'demo' for generated molecules",
+        help="a table; a TU folder; a CSV file with the columns num_nodes, num_edges and "
+        "optionally count; or 'demo' for generated molecules",
     )
     for flag, least, default, text in (
         ("--graphs-per-batch", 1, 64, "real graphs in a batch, on average (default: 64)"),
@@ -43,6 +69,7 @@ def _parser() -> argparse.ArgumentParser:
     plan.add_argument(
         "--plot", type=Path, metavar="FILE", help="draw sizes and fill (.png, .svg, .pdf)"
     )
+    _add_table_commands(commands)
     about = "show versions, threads, the vector path and devices"
     commands.add_parser("doctor", help=about, description=about)
     return parser
@@ -66,6 +93,15 @@ def _plan(arguments: argparse.Namespace) -> int:
 def _run(arguments: argparse.Namespace) -> int:
     if arguments.command == "plan":
         return _plan(arguments)
+    if arguments.command == "convert":
+        from isobatch._cli.convert import convert
+
+        return convert(arguments.source, arguments.table, arguments.exclude, arguments.attributes)
+    if arguments.command in ("info", "verify"):
+        from isobatch._cli.inspection import info, verify
+
+        is_info = arguments.command == "info"
+        return info(arguments.table, arguments.json) if is_info else verify(arguments.table)
     from isobatch._cli.doctor import examine
 
     return examine()

@@ -7,15 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from isobatch import _native
-from isobatch._cli.sources import Source
-from isobatch._options import FixedSizeOptions
+from isobatch._cli.sources import OVERHEAD, Source
+from isobatch._collation.planning import Demand
+from isobatch._native import DimensionKind
 from isobatch._packing import pack
 from isobatch._strategies import FixedSizeStrategy
 
 DIMENSIONS = ("nodes", "edges")
 Report = dict[str, Any]
 _OUTLIERS = 5
-_INDEX = 8
+_KINDS = (DimensionKind.Nodes, DimensionKind.Edges)
 
 
 class Request(NamedTuple):
@@ -26,20 +27,11 @@ class Request(NamedTuple):
     edge_bytes: int | None
 
 
-def _budget_request(source: Source, request: Request) -> _native.BudgetRequest:
-    """Besides its features, a node has an entry in `batch`, an edge two in `edge_index`, and a
-    graph one in `ptr`. Each has one in a mask."""
-    node = source.node_bytes if request.node_bytes is None else request.node_bytes
-    edge = source.edge_bytes if request.edge_bytes is None else request.edge_bytes
-    nodes, edges = (_native.Offsets.from_sizes(np.ascontiguousarray(c)) for c in source.sizes.T)
-    demands = [
-        _native.Demand("nodes", nodes, 1, node + _INDEX + 1),
-        _native.Demand("edges", edges, 0, edge + 2 * _INDEX + 1),
-    ]
-    per_graph = source.graph_bytes + _INDEX + 1
-    return _native.BudgetRequest(
-        len(source.sizes), demands, per_graph, _INDEX, request.multiple_of, request.max_bytes
-    )
+def _demands(source: Source, request: Request) -> list[Demand]:
+    """With the bytes of features that the arguments give, in the place of the source's."""
+    given = zip(_KINDS, (request.node_bytes, request.edge_bytes), strict=True)
+    row_bytes = {kind: count + OVERHEAD[kind] for kind, count in given if count is not None}
+    return [d._replace(row_bytes=row_bytes.get(d.kind, d.row_bytes)) for d in source.demands]
 
 
 def _distribution(values: Any) -> dict[str, float]:
@@ -71,8 +63,11 @@ def _try_strategy(
     strategy: FixedSizeStrategy,
     costs: _native.BudgetRequest,
 ) -> dict[str, Any]:
-    nodes, edges, graphs = budget.slots["nodes"], budget.slots["edges"], budget.num_graphs
-    batches = len(pack(source.sizes, [nodes - 1, edges], max_graphs=graphs - 1, strategy=strategy))
+    slots, graphs = budget.slots, budget.num_graphs
+    nodes, edges = (sum(slots[d.name] for d in source.demands if d.kind == k) for k in _KINDS)
+    sizes = np.stack([demand.sizes.sizes() for demand in source.demands], axis=1)
+    capacity = [slots[demand.name] - demand.spare for demand in source.demands]
+    batches = len(pack(sizes, capacity, max_graphs=graphs - 1, strategy=strategy))
     real = *source.sizes.sum(axis=0).tolist(), len(source.sizes)
     fill = zip((*DIMENSIONS, "graphs"), real, (nodes, edges, graphs), strict=True)
     return {
@@ -87,14 +82,20 @@ def _try_strategy(
 
 
 def make_report(source: Source, request: Request) -> Report:
-    costs = _budget_request(source, request)
+    demands = [demand.native() for demand in _demands(source, request)]
+    costs = _native.BudgetRequest(
+        len(source.sizes),
+        demands,
+        source.graph_bytes,
+        source.batch_bytes,
+        request.multiple_of,
+        request.max_bytes,
+    )
     planned = costs.plan(request.graphs_per_batch)
     per_batch = min(request.graphs_per_batch, len(source.sizes))
-    largest = zip(DIMENSIONS, source.sizes.max(axis=0).tolist(), strict=True)
-    padded = _native.Options(
-        {name: size * per_batch + 1 for name, size in largest}, per_batch + 1, 0, 0, 0
-    )
-    options = FixedSizeOptions(planned.slots["nodes"], planned.slots["edges"], planned.num_graphs)
+    largest = {demand.name: demand.sizes.largest * per_batch + 1 for demand in source.demands}
+    padded = _native.Options(largest, per_batch + 1, 0, 0, 0)
+    options = source.options(planned)
     return {
         "data": source.name,
         "num_graphs": len(source.sizes),
@@ -117,13 +118,13 @@ def make_report(source: Source, request: Request) -> Report:
     }
 
 
-def _table(rows: Sequence[Sequence[str]]) -> str:
+def as_columns(rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = [[row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in rows]
     return "\n".join("  " + "   ".join(line) for line in lines)
 
 
-def _bytes(count: float) -> str:
+def as_bytes(count: float) -> str:
     for unit in ("B", "kB", "MB"):
         if count < 1000:
             return f"{count:,.{unit != 'B':d}f} {unit}"
@@ -140,11 +141,11 @@ def _strategy_table(report: Report) -> str:
     rows.append(["graphs a batch", *(f"{r['graphs_per_batch']:,.1f}" for r in results)])
     for name in (*DIMENSIONS, "graphs"):
         rows.append([f"{name[:-1]} fill", *(f"{r['fill'][name]:.1%}" for r in results)])
-    rows.append(["bytes a batch", *(_bytes(r["bytes_per_batch"]) for r in results)])
+    rows.append(["bytes a batch", *(as_bytes(r["bytes_per_batch"]) for r in results)])
     note = (
         "\n  Bytes count indices and masks only: add features with --node-bytes and --edge-bytes."
     )
-    return _table(rows) + ("" if report["counts_features"] else note)
+    return as_columns(rows) + ("" if report["counts_features"] else note)
 
 
 def as_text(report: Report) -> str:
@@ -162,9 +163,9 @@ def as_text(report: Report) -> str:
     name = report["data"] if report["data"].isprintable() else ascii(report["data"])
     return "\n\n".join(
         [
-            f"{name}: {report['num_graphs']:,} graphs\n{_table(sizes)}",
+            f"{name}: {report['num_graphs']:,} graphs\n{as_columns(sizes)}",
             "The largest graphs. PadToMax keeps this much room for every graph; packing, once a "
-            f"batch.\n{_table(outliers)}",
+            f"batch.\n{as_columns(outliers)}",
             f"One shuffled epoch\n{_strategy_table(report)}",
             f"In Python\n  {report['python']}",
         ]

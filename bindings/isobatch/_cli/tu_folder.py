@@ -1,17 +1,20 @@
-"""Reads the sizes of a TU dataset, as PyG's `TUDataset` would load it."""
+"""Reads a TU dataset, or only its sizes, as PyG's `TUDataset` would load it."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from isobatch._cli.text_files import error_at, parse_integer, read_text
+from isobatch._cli.text_files import error_at, parse_integer, read_text, shown
 
 _SEPARATOR = re.compile(r"\s*[,;]\s*|\s+")
 _FLOAT_BYTES = 4
 _LABEL_BYTES = 8
+_MAX_ONE_HOT = 2**30
 
 
 @dataclass(frozen=True)
@@ -54,10 +57,34 @@ class _File:
         rows = [self._parse(row, what, width, least) for row in range(len(self))]
         return np.array(rows, dtype=np.int64).reshape(len(self), width)
 
-    def _parse(self, row: int, what: str, width: int, least: int | None) -> list[int]:
+    def floats(self) -> NDArray[np.float32]:
+        if not self._raw:
+            return np.empty((0, 1), np.float32)
+        try:
+            return np.loadtxt(self._raw, np.float32, delimiter=",", comments=None, ndmin=2)
+        except ValueError:
+            width = len(self.cells(0))
+            return np.array(
+                [self._parse_floats(row, width) for row in range(len(self))], np.float32
+            )
+
+    def _cells_of_width(self, row: int, width: int) -> list[str]:
         cells = self.cells(row)
         if len(cells) != width:
             raise self.error(row, f"the line has {len(cells)} value(s), but must have {width}")
+        return cells
+
+    def _parse_floats(self, row: int, width: int) -> list[float]:
+        if ";" in self._raw[row].strip().rstrip(";") and "," in self._raw[row]:
+            raise self.error(row, "the line has decimal commas; write points")
+        cells = self._cells_of_width(row, width)
+        try:
+            return list(map(float, cells))
+        except ValueError:
+            raise self.error(row, f"{shown(self._raw[row])} is not a list of numbers") from None
+
+    def _parse(self, row: int, what: str, width: int, least: int | None) -> list[int]:
+        cells = self._cells_of_width(row, width)
         try:
             return [parse_integer(cell, least) for cell in cells]
         except ValueError as error:
@@ -102,7 +129,7 @@ def _graph_of_each_node(file: _File) -> NDArray[np.int64]:
     return graph - 1
 
 
-def _count_edges(file: _File, graph: NDArray[np.int64], indicator: Path) -> NDArray[np.int64]:
+def _read_edges(file: _File, graph: NDArray[np.int64], indicator: Path) -> NDArray[np.int64]:
     ends = file.integers("a node number", 2, least=1) - 1
     for row in np.flatnonzero((ends >= len(graph)).any(axis=1))[:1]:
         text = (
@@ -115,32 +142,40 @@ def _count_edges(file: _File, graph: NDArray[np.int64], indicator: Path) -> NDAr
         raise file.error(
             row, f"by {indicator.name}, this edge joins the graphs {first} and {second}"
         )
-    # PyG drops self-loops and repeated edges.
-    ends = ends[ends[:, 0] != ends[:, 1]]
-    sources = np.unique(ends[:, 0] * len(graph) + ends[:, 1]) // len(graph)
-    return np.bincount(graph[sources], minlength=graph[-1] + 1)
+    return ends
+
+
+class _Folder:
+    """The files of a dataset, checked against each other."""
+
+    def __init__(self, folder: Path) -> None:
+        self.name, parts = find_files(folder)
+        indicator, edges = _File(parts["graph_indicator"]), _File(parts["a"])
+        graph = _graph_of_each_node(indicator)
+        ends = _read_edges(edges, graph, indicator.path)
+        # PyG drops self-loops, sorts the edges, and adds up the features of repeated ones.
+        self.kept = ends[:, 0] != ends[:, 1]
+        keys, self.merged = np.unique(ends[self.kept] @ [len(graph), 1], return_inverse=True)
+        self.edge_index = np.stack(np.divmod(keys, len(graph)))
+        counts = np.bincount(graph[self.edge_index[0]], minlength=graph[-1] + 1)
+        self.sizes = np.stack([np.bincount(graph), counts], axis=1)
+        self.files: dict[str, dict[str, _File]] = {}
+        """By level, then "attributes" or "labels"."""
+        for level, count, other in (
+            ("node", len(graph), indicator),
+            ("edge", len(edges), edges),
+            ("graph", len(self.sizes), indicator),
+        ):
+            paths = {kind: parts.get(f"{level}_{kind}") for kind in ("attributes", "labels")}
+            files = {kind: _File(path) for kind, path in paths.items() if path}
+            for file in files.values():
+                file.require_rows(count, f"{level}s", other.path)
+            self.files[level] = files if count else {}
 
 
 def read_tu_folder(folder: Path) -> TuSizes:
-    name, parts = find_files(folder)
-    indicator, edges = _File(parts["graph_indicator"]), _File(parts["a"])
-    graph = _graph_of_each_node(indicator)
-    sizes = np.stack([np.bincount(graph), _count_edges(edges, graph, indicator.path)], axis=1)
-    row_bytes = {}
-    for level, count, other in (
-        ("node", len(graph), indicator),
-        ("edge", len(edges), edges),
-        ("graph", len(sizes), indicator),
-    ):
-        files = {
-            kind: _File(path)
-            for kind in ("labels", "attributes")
-            if (path := parts.get(f"{level}_{kind}"))
-        }
-        for file in files.values():
-            file.require_rows(count, f"{level}s", other.path)
-        row_bytes[level] = _bytes_as_loaded(level, files) if count else 0
-    return TuSizes(name, sizes, *row_bytes.values())
+    tu = _Folder(folder)
+    return TuSizes(tu.name, tu.sizes, *map(_bytes_as_loaded, tu.files, tu.files.values()))
 
 
 def _bytes_as_loaded(level: str, files: dict[str, _File]) -> int:
@@ -153,3 +188,46 @@ def _bytes_as_loaded(level: str, files: dict[str, _File]) -> int:
     if level == "graph":
         return _LABEL_BYTES * int(labels.shape[1])
     return _FLOAT_BYTES * int((labels.max(axis=0) - labels.min(axis=0) + 1).sum())
+
+
+def _features(files: dict[str, _File], attributes: bool) -> NDArray[np.float32] | None:
+    parts = [files["attributes"].floats()] if attributes and "attributes" in files else []
+    if file := files.get("labels"):
+        for labels in file.integers("a label", None, least=None).T:
+            classes = int(np.ptp(labels)) + 1
+            if classes * len(labels) > _MAX_ONE_HOT:
+                text = f"the labels span {classes:,} classes, too many to one-hot encode"
+                raise file.error(int(labels.argmax()), text)
+            parts.append((labels[:, None] - labels.min() == np.arange(classes)).astype(np.float32))
+    return np.concatenate(parts, axis=1) if parts else None
+
+
+def _targets(files: dict[str, _File]) -> NDArray[Any] | None:
+    values: NDArray[Any]
+    if "attributes" in files:
+        values = files["attributes"].floats()
+    elif "labels" in files:
+        labels = files["labels"].integers("a label", None, least=None)
+        values = np.unique(labels, return_inverse=True)[1].reshape(labels.shape)
+    else:
+        return None
+    return values[:, 0] if values.shape[1] == 1 else values
+
+
+def read_tu_graphs(folder: Path, attributes: bool) -> Iterator[dict[str, Any]]:
+    tu = _Folder(folder)
+    x, listed = (_features(tu.files[level], attributes) for level in ("node", "edge"))
+    y, edge_attr = _targets(tu.files["graph"]), None
+    if listed is not None:
+        edge_attr = np.zeros((tu.edge_index.shape[1], listed.shape[1]), np.float32)
+        np.add.at(edge_attr, tu.merged, listed[tu.kept])
+    starts = (tu.sizes.cumsum(axis=0) - tu.sizes).tolist()
+    for graph, ((node, edge), (nodes, edges)) in enumerate(
+        zip(starts, tu.sizes.tolist(), strict=True)
+    ):
+        yield {
+            **({"num_nodes": nodes} if x is None else {"x": x[node : node + nodes]}),
+            "edge_index": tu.edge_index[:, edge : edge + edges] - node,
+            "edge_attr": None if edge_attr is None else edge_attr[edge : edge + edges],
+            "y": None if y is None else y[graph : graph + 1],
+        }
