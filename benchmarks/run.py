@@ -12,6 +12,7 @@ import loading
 import numpy as np
 import operators
 import packing
+import tables
 import torch
 import torch_geometric
 import training
@@ -20,7 +21,7 @@ from workloads import MOLHIV_GRAPHS, molecules, sizes_of
 
 import isobatch
 
-SUITES = ("native", "loading", "packing", "operators", "training")
+SUITES = ("native", "loading", "tables", "packing", "operators", "training")
 
 
 def run_native(program: Path, stored: InMemoryDataset) -> None:
@@ -64,6 +65,8 @@ def main() -> None:
         run_native(arguments.native, stored)
     if arguments.only in (None, "loading"):
         loading.run(stored, arguments.rounds)
+    if arguments.only in (None, "tables"):
+        tables.run(stored, arguments.rounds)
     if arguments.only in (None, "packing"):
         packing.run(stored, arguments.data, arguments.rounds)
     if arguments.only in (None, "operators"):

@@ -178,7 +178,7 @@ def test_it_spares_a_folder_that_appears_meanwhile(path):
         path.mkdir()
         (path / "thesis.tex").touch()
 
-    with pytest.raises(OSError, match="not empty|exists"):
+    with pytest.raises(OSError, match=r"not empty|exists"):
         GraphTable.write(path, slowly())
     assert [str(name) for name in sorted(contents(path.parent))] == ["table", "table/thesis.tex"]
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import re
 from contextlib import suppress
 
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import allow_sparse_batches
 from table_support import VERSION_1, Clustered, copy_of, edit_manifest, file_of, manifest_of
 
 from isobatch import ArrayLoader, DataLoader, GraphTable, InvalidGraphError, InvalidTableError
@@ -131,6 +133,7 @@ def test_what_is_no_table(tmp_path):
             GraphTable.open(path)
 
 
+@allow_sparse_batches
 def test_damaged_values_are_caught_as_they_are_used(folder):
     np.save(file_of(folder, "edge_index"), np.full((2, 5), 2**40))
     np.save(file_of(folder, "note"), np.load(file_of(folder, "note"))[::-1].copy())
@@ -165,22 +168,24 @@ JSON = st.recursive(
 )
 
 
-def places_in(value, keys=()):
+def entries_of(value, keys=()):
     if isinstance(value, dict | list):
         for key in value if isinstance(value, dict) else range(len(value)):
-            yield (*keys, key)
-            yield from places_in(value[key], (*keys, key))
+            yield (*keys, key), value[key]
+            yield from entries_of(value[key], (*keys, key))
 
 
 @pytest.mark.filterwarnings("ignore::isobatch.IsobatchWarning")
 @pytest.mark.parametrize("name", ["plain", "typed"])
 def test_fuzzed_manifests(name, tmp_path):
+    """An entry gets another's value, mostly one of its own type, which gets further."""
     folder = copy_of(name, tmp_path)
     original, outcomes = (folder / "manifest.json").read_bytes(), set()
+    entries, dice = list(entries_of(manifest_of(folder))), random.Random(0)
+    values = [value for _, value in entries] + [*WORDS, -1, 2**64, 0.5, {"tuple": [[]]}]
 
-    @settings(max_examples=4 * settings.default.max_examples)
-    @given(st.sampled_from(list(places_in(manifest_of(folder)))), JSON)
     def run(keys, value):
+        (folder / "manifest.json").unlink()
         (folder / "manifest.json").write_bytes(original)
         edit_manifest(folder, keys, value)
         status = main(["info", str(folder)])
@@ -198,7 +203,9 @@ def test_fuzzed_manifests(name, tmp_path):
                 table = GraphTable.open(folder, data_class=Clustered if name == "plain" else None)
                 assert len(list(DataLoader(table))) == len(table)
 
-    run()
+    for keys, old in dice.choices(entries, k=4 * settings.default.max_examples):
+        alike = [value for value in values if type(value) is type(old)]
+        run(keys, dice.choice(alike if dice.random() < 0.7 else values))
     assert outcomes == {0, 1}
 
 

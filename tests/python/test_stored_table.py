@@ -48,7 +48,7 @@ def tiny_blocks(monkeypatch):
 
 
 @allow_sparse_batches
-@settings(max_examples=settings.default.max_examples // 3)
+@settings(max_examples=settings.default.max_examples // 2)
 @given(graphs=schemas.datasets)
 def test_any_schema_round_trips(tmp_path_factory, graphs):
     path = tmp_path_factory.mktemp("any")
@@ -102,7 +102,7 @@ def test_version_1_is_still_read_and_written(name, make, data_class, path):
 @allow_sparse_batches
 def test_a_class_with_its_own_rules_must_be_given_again(path):
     assert type(GraphTable.write(path, plain_graphs())[0]) is Clustered
-    with pytest.raises(TypeError, match="class Clustered.*data_class"):
+    with pytest.raises(TypeError, match=r"class Clustered.*data_class"):
         GraphTable.open(path)[0]
     with pytest.raises(TypeError, match="subclass of Data, not <class 'dict'>"):
         GraphTable.open(path, data_class=dict)
