@@ -81,6 +81,7 @@ def test_the_documented_layout():
     }
 
 
+@pytest.mark.filterwarnings("ignore:.*16-bit floats")
 @settings(max_examples=settings.default.max_examples // 2)
 @given(schemas.datasets, st.sampled_from(FixedSizeStrategy), st.booleans(), st.booleans())
 def test_it_gives_the_arrays_of_the_pytorch_loader(graphs, strategy, masks, drop_last):

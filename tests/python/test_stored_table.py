@@ -48,6 +48,7 @@ def tiny_blocks(monkeypatch):
 
 
 @allow_sparse_batches
+@pytest.mark.filterwarnings("ignore:.*16-bit floats")
 @settings(max_examples=settings.default.max_examples // 2)
 @given(graphs=schemas.datasets)
 def test_any_schema_round_trips(tmp_path_factory, graphs):

@@ -28,7 +28,8 @@ def numpy_dtype(dtype: str, label: str) -> np.dtype[Any]:
         raise ValueError(
             f"'{label}' is bfloat16, which NumPy lacks. Install ml_dtypes, as JAX does"
         ) from None
-    return np.dtype(ml_dtypes.bfloat16)
+    bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+    return bfloat16
 
 
 def promoted(first: str, second: str) -> str:

@@ -23,7 +23,7 @@ def _header(dtype: str, shape: tuple[int, ...]) -> bytes:
 
 
 class _Spool:
-    """It holds no descriptor between calls: a table may have more columns than a process may."""
+    """It holds no descriptor between calls, so an abandoned one needs no closing."""
 
     def __init__(self, path: Path) -> None:
         self.path = path

@@ -118,6 +118,8 @@ def replacing(folder: Path) -> Iterator[Path]:
         with _locked(staging, folder):
             try:
                 shutil.rmtree(staged, ignore_errors=True)
+                if exists and not (folder / MANIFEST).exists():
+                    _remove_own_files(folder, keep=set())  # Of an interrupted first write.
                 staged.mkdir()
                 yield staged
                 for path in (*staged.iterdir(), staged):
