@@ -159,10 +159,13 @@ Plan tight_pack(const PackingProblem& problem, std::span<const std::int64_t> ord
     for (const std::int64_t graph : packable.oversized) require_fit_or_trim(problem, {&graph, 1});
   }
   Random random(seed);
-  const Plan packed = pack(packable, random);
+  Plan packed = pack(packable, random);
+  // For millions of graphs, whatever is held beside the next plan sets the peak of memory.
+  packable.rows = Integers();
   Plan plan = shuffle_batches(packed, skips ? Integers{} : packable.oversized, random);
   if (skips) plan.skipped = packable.oversized;
   if (packed.num_batches() == packable.lower_bound) return plan;
+  packed = Plan();
 
   Plan streamed = stream_pack(problem, order);
   if (streamed.num_batches() >= plan.num_batches()) return plan;
