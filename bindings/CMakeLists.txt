@@ -36,4 +36,8 @@ if(SKBUILD)
        ${TBB_DIR}/../../../share/doc/tbb/licensing/*.txt ${TBB_DIR}/../../../share/doc/tbb/*.txt
        ${onetbb_SOURCE_DIR}/LICENSE.txt)
   install(FILES ${licences} DESTINATION isobatch/lib)
+  # nlohmann/json is compiled into the module.
+  file(GLOB licences ${json_include_dir}/../../nlohmann_json-*.dist-info/licenses/LICENSE
+       ${json_include_dir}/../LICENSE.MIT)
+  install(FILES ${licences} DESTINATION isobatch/lib/nlohmann-json)
 endif()
