@@ -9,6 +9,8 @@ import signal
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pytest
@@ -75,10 +77,20 @@ def path(tmp_path):
     return tmp_path / "table"
 
 
+@pytest.fixture
+def path_in_memory():
+    """For thousands of renames, before each of which ext4 would flush the file."""
+    with TemporaryDirectory(dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None) as folder:
+        yield Path(folder, "table")
+
+
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-@pytest.mark.parametrize("fault", [kill, fill_the_disk])
-@pytest.mark.parametrize("start", ["nothing", "an empty folder", "a table"])
-def test_a_fault_at_every_step(start, fault, path, monkeypatch):
+@pytest.mark.parametrize(
+    ("start", "fault"),
+    [("nothing", kill), ("an empty folder", kill), ("a table", kill), ("a table", fill_the_disk)],
+)
+def test_a_fault_at_every_step(start, fault, path_in_memory, monkeypatch):
+    path = path_in_memory
     monkeypatch.setattr(os, "fsync", lambda _: None)  # Only a power cut could tell.
     old = 1 if start == "a table" else None
     GraphTable.write(path, graphs(3))

@@ -42,7 +42,7 @@ def _slices(block: Block) -> Iterator[Block]:
 
 
 def _items_of(source: Any) -> Iterator[Any]:
-    if isinstance(source, Mapping):
+    if isinstance(source, Mapping) and 0 not in source:
         return iter(source.values())
     torch_data = sys.modules.get("torch.utils.data")
     is_stream = torch_data is not None and isinstance(source, torch_data.IterableDataset)

@@ -11,8 +11,7 @@ FORMAT = "isobatch.table"
 VERSION = 1
 MANIFEST = "manifest.json"
 MAX_MANIFEST_BYTES = 16 << 20
-BLOCK_BYTES = 4 << 20
-"""How much of a file is held in memory at a time."""
+_READ_BYTES = 1 << 18
 
 OWN_FILE = re.compile(r"[a-z0-9_]{1,40}\.[0-9a-f]{16}\.npy")
 """The names that `file_name` gives. A writer removes no other file."""
@@ -25,7 +24,7 @@ def file_name(label: str, checksum: str) -> str:
 
 
 def file_checksum(path: Path, bar: Any = None) -> str:
-    digest, buffer = hashlib.sha256(), memoryview(bytearray(BLOCK_BYTES))
+    digest, buffer = hashlib.sha256(), memoryview(bytearray(_READ_BYTES))
     with path.open("rb", buffering=0) as file:
         while count := file.readinto(buffer):
             digest.update(buffer[:count])
