@@ -237,4 +237,4 @@ def _is_int32(index_dtype: Any) -> bool:
         name = None
     if name not in ("int32", "int64"):
         raise ValueError(f'index_dtype must be "int32" or "int64", not {index_dtype!r}')
-    return name == "int32"
+    return bool(name == "int32")

@@ -48,7 +48,8 @@ def _items_of(source: Any) -> Iterator[Any]:
     is_stream = torch_data is not None and isinstance(source, torch_data.IterableDataset)
     if isinstance(source, Sized) and hasattr(source, "__getitem__") and not is_stream:
         return (source[index] for index in range(len(source)))
-    return iter(source)
+    items: Iterator[Any] = iter(source)
+    return items
 
 
 def _reader_of(item: Any) -> Callable[[Sequence[Any], Sequence[int], frozenset[str]], Block]:

@@ -99,7 +99,8 @@ def restore(tensor: Tensor, special: Special) -> Tensor:
     tensor = tensor.to(special.device)
     if issubclass(special.cls, Index | EdgeIndex):
         return special.cls(tensor)  # type: ignore[no-any-return]
-    return tensor.as_subclass(special.cls)
+    cls: type[Tensor] = special.cls
+    return tensor.as_subclass(cls)
 
 
 def carrier_value(value: float, special: Special, label: str) -> float:

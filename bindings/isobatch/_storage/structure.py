@@ -75,7 +75,7 @@ def _check_paths(fields: Sequence[FieldSpec]) -> None:
     branches: dict[Any, dict[Any, None]] = {}
     leaves = set()
     for spec in fields:
-        path = (spec.store, *spec.path)
+        path: Path = (spec.store, *spec.path)
         for depth in range(2, len(path)):
             known, (kind, key) = branches.setdefault(path[:depth], {}), path[depth]
             in_order = kind is dict or (kind, key) in known or key == len(known)
