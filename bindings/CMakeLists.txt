@@ -8,9 +8,11 @@ pybind11_add_module(
   src/bind_ops.cpp
   src/bind_samplers.cpp
   src/bind_sampling.cpp
+  src/bind_storage.cpp
   src/bind_tables.cpp
   src/column_reader.cpp
   src/module.cpp
+  src/numpy_bridge.cpp
   src/object_prefetch.cpp
   src/op_caller.cpp
   src/tensor_bridge.cpp)
@@ -35,4 +37,8 @@ if(SKBUILD)
        ${TBB_DIR}/../../../share/doc/tbb/licensing/*.txt ${TBB_DIR}/../../../share/doc/tbb/*.txt
        ${onetbb_SOURCE_DIR}/LICENSE.txt)
   install(FILES ${licences} DESTINATION isobatch/lib)
+  # nlohmann/json is compiled into the module.
+  file(GLOB licences ${json_include_dir}/../../nlohmann_json-*.dist-info/licenses/LICENSE
+       ${json_include_dir}/../LICENSE.MIT)
+  install(FILES ${licences} DESTINATION isobatch/lib/nlohmann-json)
 endif()

@@ -6,15 +6,20 @@ Names are imported on first use, so `import isobatch` loads neither PyTorch nor 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from isobatch._native import InvalidGraphError, OverSizeError
+from isobatch._native import InvalidGraphError, InvalidTableError, OverSizeError
 from isobatch._native import version as __version__
 
 if TYPE_CHECKING:
+    from isobatch._array_loader import ArrayLoader
+    from isobatch._cluster_data import ClusterData
+    from isobatch._cluster_loader import FixedSizeClusterLoader
     from isobatch._field import Field
     from isobatch._fixed_collater import FixedSizeCollater
     from isobatch._fixed_loader import FixedSizeDataLoader
     from isobatch._helpers import make_exclude_keys, set_aggregation_dim_size
+    from isobatch._link_loader import FixedSizeLinkNeighborLoader
     from isobatch._loader import DataLoader
+    from isobatch._neighbor_loader import FixedSizeNeighborLoader
     from isobatch._notices import IsobatchWarning
     from isobatch._options import FixedSizeOptions
     from isobatch._packing import pack
@@ -30,15 +35,16 @@ if TYPE_CHECKING:
     from isobatch._unpad import unpad
 
 _MODULES = {
-    "FixedSizeNeighborLoader": "_neighbor_loader",
-    "FixedSizeLinkNeighborLoader": "_link_loader",
-    "FixedSizeClusterLoader": "_cluster_loader",
+    "ArrayLoader": "_array_loader",
     "ClusterData": "_cluster_data",
     "DataLoader": "_loader",
     "Field": "_field",
     "FixedBatchSampler": "_sampler",
+    "FixedSizeClusterLoader": "_cluster_loader",
     "FixedSizeCollater": "_fixed_collater",
     "FixedSizeDataLoader": "_fixed_loader",
+    "FixedSizeLinkNeighborLoader": "_link_loader",
+    "FixedSizeNeighborLoader": "_neighbor_loader",
     "FixedSizeOptions": "_options",
     "FixedSizeStrategy": "_strategies",
     "GraphTable": "_table",
@@ -58,15 +64,21 @@ _MODULES = {
 }
 
 __all__ = [
+    "ArrayLoader",
+    "ClusterData",
     "DataLoader",
     "Field",
     "FixedBatchSampler",
+    "FixedSizeClusterLoader",
     "FixedSizeCollater",
     "FixedSizeDataLoader",
+    "FixedSizeLinkNeighborLoader",
+    "FixedSizeNeighborLoader",
     "FixedSizeOptions",
     "FixedSizeStrategy",
     "GraphTable",
     "InvalidGraphError",
+    "InvalidTableError",
     "IsobatchWarning",
     "LoaderStats",
     "OverSizeError",

@@ -1,5 +1,6 @@
 from collections.abc import Callable, Sequence
 from enum import Enum
+from os import PathLike
 from typing import Any, TypeAlias, final
 
 import numpy as np
@@ -8,10 +9,13 @@ from numpy.typing import NDArray
 _Indices: TypeAlias = NDArray[np.int64]
 _ValueType: TypeAlias = tuple[str, tuple[int, ...], tuple[int, ...]]
 _Collated: TypeAlias = tuple[list[Any], int, int, tuple[int, list[int]] | None]
+_Weights: TypeAlias = NDArray[np.float64]
+_Written: TypeAlias = tuple[list[Any], int, int, list[int], list[list[int]], list[int], list[int]]
 
 version: str
 
 class InvalidGraphError(ValueError): ...
+class InvalidTableError(ValueError): ...
 class OverSizeError(RuntimeError): ...
 
 def set_num_threads(count: int, /) -> None: ...
@@ -21,6 +25,10 @@ def supported_isas() -> list[str]: ...
 def active_isa() -> str: ...
 def set_active_isa(name: str, /) -> None: ...
 def permutation(count: int, seed: int, /) -> _Indices: ...
+def step_seed(seed: int, step: int, /) -> int: ...
+def open_table(
+    folder: str | PathLike[str], /
+) -> tuple[bytes, list[Offsets], list[Column], list[Column]]: ...
 def attribute_of(objects: list[Any], name: str, /) -> list[Any]: ...
 def transpose(mappings: list[Any], /) -> dict[str, list[Any]] | None: ...
 
@@ -41,12 +49,17 @@ class Offsets:
     def largest(self) -> int: ...
     def sizes(self) -> _Indices: ...
     def take(self, graphs: _Indices, /) -> Offsets: ...
+    def slice(self, first: int, last: int, /) -> Offsets: ...
     def first_difference(self, other: Offsets, /) -> int | None: ...
 
 @final
 class Column:
     @staticmethod
     def empty(value_type: _ValueType, num_graphs: int, /) -> Column: ...
+    @staticmethod
+    def from_bytes(
+        value_type: _ValueType, offsets: Offsets, data: NDArray[np.uint8], /
+    ) -> Column: ...
     @staticmethod
     def concat(parts: Sequence[Column], /) -> Column: ...
     @property
@@ -57,6 +70,8 @@ class Column:
     def num_bytes(self) -> int: ...
     def implied_sizes(self) -> Offsets: ...
     def take(self, graphs: _Indices, /) -> Column: ...
+    def slice(self, first: int, last: int, /) -> Column: ...
+    def to_numpy(self) -> NDArray[Any]: ...
     def compact(self) -> Column: ...
 
 @final
@@ -71,6 +86,10 @@ class TensorBridge:
     def read_pieces(self, tensors: list[Any], axis: int | None, /) -> Column | None: ...
     def read_flat(self, tensor: Any, axis: int, offsets: Offsets, /) -> Column | None: ...
     def to_tensor(self, column: Column, /) -> Any: ...
+
+@final
+class NumpyBridge:
+    def __init__(self, names: Sequence[str], narrow_to_int32: bool) -> None: ...
 
 class DimensionKind(Enum):
     Nodes = 0
@@ -218,13 +237,151 @@ class Prefetcher:
     def __init__(
         self,
         collator: Collator,
-        bridge: TensorBridge,
+        bridge: TensorBridge | NumpyBridge,
         table: Table,
         plan: Plan,
         depth: int | None,
         /,
     ) -> None: ...
     def next(self) -> _Collated: ...
+    def stop(self) -> None: ...
+
+@final
+class Adjacency:
+    def __init__(
+        self,
+        name: str,
+        sources: _Indices,
+        targets: _Indices,
+        num_sources: int,
+        num_targets: int,
+        edge_times: _Indices | None = None,
+        source_times: _Indices | None = None,
+        weights: _Weights | None = None,
+        is_sorted: bool = False,
+    ) -> None: ...
+
+@final
+class Relation:
+    def __init__(
+        self,
+        source_type: int,
+        target_type: int,
+        adjacency: Adjacency,
+        fan_outs: Sequence[int],
+        mirror: int | None,
+        /,
+    ) -> None: ...
+
+class SubgraphType(Enum):
+    directional = 0
+    bidirectional = 1
+    induced = 2
+
+@final
+class NeighborSampler:
+    def __init__(
+        self,
+        num_nodes: Sequence[int],
+        relations: Sequence[Relation],
+        subgraph: SubgraphType,
+        replace: bool,
+        disjoint: bool,
+        latest: bool,
+        /,
+    ) -> None: ...
+    @property
+    def num_bytes(self) -> int: ...
+
+class NegativeMode(Enum):
+    none = 0
+    binary = 1
+    triplet = 2
+
+@final
+class SampleSource:
+    @staticmethod
+    def nodes(
+        sampler: NeighborSampler, node_type: int, nodes: _Indices, times: _Indices | None, /
+    ) -> SampleSource: ...
+    @staticmethod
+    def links(
+        sampler: NeighborSampler,
+        source_type: int,
+        target_type: int,
+        sources: _Indices,
+        targets: _Indices,
+        times: _Indices | None,
+        mode: NegativeMode,
+        amount: float,
+        weights: Sequence[_Weights | None],
+        node_times: Sequence[_Indices | None],
+        /,
+    ) -> SampleSource: ...
+    @staticmethod
+    def clusters(
+        adjacency: Adjacency, bounds: Sequence[int], is_reversed: bool, /
+    ) -> SampleSource: ...
+    def sample(self, inputs: _Indices, seed: int, /) -> Sample: ...
+    def sizes(self, plan: Plan, seed: int, /) -> list[list[int]]: ...
+
+@final
+class SampledNodes:
+    def __init__(
+        self, count: int, hop_sizes: Sequence[int], num_seeds: int, graphs: _Indices | None, /
+    ) -> None: ...
+
+@final
+class SampledEdges:
+    def __init__(
+        self,
+        count: int,
+        hop_sizes: Sequence[int],
+        types: tuple[int, int],
+        sources: _Indices | None,
+        targets: _Indices | None,
+        mirror: int | None,
+        /,
+    ) -> None: ...
+
+@final
+class Sample:
+    def __init__(
+        self,
+        nodes: Sequence[SampledNodes],
+        edges: Sequence[SampledEdges],
+        lists: Sequence[SampledEdges],
+        num_graphs: int,
+        seed: int,
+        /,
+    ) -> None: ...
+
+@final
+class SampleWriter:
+    def __init__(
+        self, schema: Schema, padding: Padding | None, outputs: Sequence[tuple[OutputKind, int]], /
+    ) -> None: ...
+    def write(
+        self, bridge: TensorBridge, sample: Sample, columns: Sequence[Column | None], /
+    ) -> _Written: ...
+
+@final
+class SamplePrefetcher:
+    def __init__(
+        self,
+        source: SampleSource,
+        writer: SampleWriter,
+        columns: Sequence[Column | None],
+        bridge: TensorBridge,
+        plan: Plan,
+        seeds: Sequence[int],
+        depth: int,
+        threads: int,
+        /,
+    ) -> None: ...
+    @staticmethod
+    def default_depth(batch_bytes: int, /) -> int: ...
+    def next(self) -> _Written: ...
     def stop(self) -> None: ...
 
 @final

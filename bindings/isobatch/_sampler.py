@@ -114,7 +114,7 @@ class StreamPackingSampler(Sampler[list[int]]):
         typed = [(part, d, sizes) for (part, d), sizes in self._sizes() if d.kind == kind]
         if isinstance(capacity, Mapping):
             limits = [
-                (d.name, s, typed_budget(capacity, f"max_num_{noun}", d)) for _, d, s in typed
+                (d.name, s, typed_budget(capacity, f"max_num_{noun}", d.store)) for _, d, s in typed
             ]
         else:
             totals: dict[int, Any] = {}

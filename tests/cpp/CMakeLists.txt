@@ -27,11 +27,22 @@ add_executable(
   quantile_test.cpp
   reduce_test.cpp
   samplers_test.cpp
+  sampling_neighbors_test.cpp
+  sampling_sources_test.cpp
+  sampling_writer_test.cpp
   spline_test.cpp
+  stored_table_test.cpp
   tight_pack_test.cpp
   trim_test.cpp)
 isobatch_configure(isobatch_tests)
 target_link_libraries(isobatch_tests PRIVATE isobatch::loaders isobatch::ops GTest::gtest_main)
+set_source_files_properties(
+  stored_table_test.cpp
+  PROPERTIES COMPILE_DEFINITIONS ISOBATCH_TABLES="${PROJECT_SOURCE_DIR}/tests/tables/version-1")
+
+add_executable(isobatch_thread_tests EXCLUDE_FROM_ALL prefetcher_test.cpp)
+isobatch_configure(isobatch_thread_tests)
+target_link_libraries(isobatch_thread_tests PRIVATE isobatch::loaders GTest::gtest_main)
 
 include(GoogleTest)
 gtest_discover_tests(isobatch_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 120)

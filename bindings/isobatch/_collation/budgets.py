@@ -7,7 +7,7 @@ from typing import Any
 from isobatch._collation.layout import BUDGETED, Dimension, Layout
 from isobatch._native import DimensionKind
 from isobatch._options import FixedSizeOptions
-from isobatch._reading.block import Block
+from isobatch._reading.block import Block, StoreKey
 
 
 def field_key(dimension: Dimension, name: str) -> Any:
@@ -48,16 +48,16 @@ def padded_to_max(
     return options_from(layouts, num_graphs, slots_of)
 
 
-def typed_budget(budget: int | Mapping[Any, int], argument: str, dimension: Dimension) -> int:
+def typed_budget(budget: int | Mapping[Any, int], argument: str, store: StoreKey) -> int:
     if not isinstance(budget, Mapping):
         return budget
-    if dimension.store is None:
+    if store is None:
         raise ValueError(f"{argument} is given by type, but the graphs are homogeneous")
-    if dimension.store not in budget:
+    if store not in budget:
         raise ValueError(
-            f"{argument} has no budget for the type {dimension.store!r}, only for {list(budget)}"
+            f"{argument} has no budget for the type {store!r}, only for {list(budget)}"
         )
-    return budget[dimension.store]
+    return budget[store]
 
 
 def stated_slots(options: FixedSizeOptions, dimension: Dimension) -> int | None:
@@ -77,9 +77,9 @@ def stated_slots(options: FixedSizeOptions, dimension: Dimension) -> int | None:
     if stated:
         return stated.pop()
     if dimension.kind == DimensionKind.Nodes:
-        return typed_budget(options.num_nodes, "num_nodes", dimension)
+        return typed_budget(options.num_nodes, "num_nodes", dimension.store)
     if dimension.kind == DimensionKind.Edges:
-        return typed_budget(options.num_edges, "num_edges", dimension)
+        return typed_budget(options.num_edges, "num_edges", dimension.store)
     return None
 
 

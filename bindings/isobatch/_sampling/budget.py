@@ -78,7 +78,7 @@ def completed(options: FixedSizeOptions, maker: Maker, batch_size: int) -> Fixed
         options.num_graphs = num_graphs
     dimensions = {d.store: d for d in reversed(graph_dimensions(maker.sizes()))}
     for key, seeds in maker.most_seeds(batch_size).items():
-        slots = typed_budget(options.num_nodes, "num_nodes", dimensions[key])
+        slots = typed_budget(options.num_nodes, "num_nodes", key)
         if slots <= seeds:
             raise OverSizeError(
                 f"a batch can have {seeds} seeds, which are never trimmed, but the budget is "

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, Protocol
 
 from isobatch._bridge import BRIDGE
-from isobatch._collation.padder import warn_of_hubs
+from isobatch._collation.slots import warn_of_hubs
 from isobatch._epochs.fetcher import PlannedRequests
 from isobatch._epochs.in_place import prefetch_depth
 from isobatch._native import Plan, SamplePrefetcher

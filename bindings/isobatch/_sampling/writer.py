@@ -41,7 +41,7 @@ class Shape:
         if dimension.slots is not None:
             return dimension.slots(self.batch_size)
         name = "num_nodes" if dimension.kind == DimensionKind.Nodes else "num_edges"
-        return typed_budget(getattr(self.options, name), name, dimension)
+        return typed_budget(getattr(self.options, name), name, dimension.store)
 
 
 class Columns:
