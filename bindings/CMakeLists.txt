@@ -5,6 +5,7 @@ pybind11_add_module(
   NO_EXTRAS
   src/bind_collation.cpp
   src/bind_columns.cpp
+  src/bind_device.cpp
   src/bind_ops.cpp
   src/bind_samplers.cpp
   src/bind_sampling.cpp
@@ -17,7 +18,7 @@ pybind11_add_module(
   src/op_caller.cpp
   src/tensor_bridge.cpp)
 isobatch_configure(_native)
-target_link_libraries(_native PRIVATE isobatch::loaders isobatch::ops ${CMAKE_DL_LIBS})
+target_link_libraries(_native PRIVATE isobatch::device isobatch::loaders isobatch::ops ${CMAKE_DL_LIBS})
 target_compile_definitions(_native PRIVATE ISOBATCH_VERSION="${PROJECT_VERSION}")
 if(NOT APPLE)
   # A RUNPATH would hide the interpreter's own search path. In a conda environment the module would

@@ -45,5 +45,6 @@ void bind_samplers(py::module_& module);
 void bind_collation(py::module_& module);
 void bind_sampling(py::module_& module);
 void bind_ops(py::module_& module);
+void bind_device(py::module_& module);
 
 }  // namespace isobatch::python

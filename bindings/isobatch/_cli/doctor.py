@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from isobatch import _native
+from isobatch.ipu._options import TARGETS
 
 _NVIDIA_VENDOR = "0x10de"
 _DISPLAY_CLASS = "0x03"
@@ -87,7 +88,7 @@ def examine() -> int:
         "Device cpu": "available",
         "Device cuda": without_torch if torch is None else cuda_status(torch),
         "Device mps": without_torch if torch is None else _mps_status(torch),
-        "Device ipu": "unavailable: this version of isobatch has no IPU device",
+        "Device ipu": f"simulated ({', '.join(TARGETS)}); isobatch cannot use IPU hardware",
     }
     for name, finding in findings.items():
         print(f"{name:<13}{finding}")

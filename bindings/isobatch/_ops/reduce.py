@@ -46,7 +46,7 @@ def _gather_reduce(
     return _narrowed(_reduce(messages, target.long(), size, reduce), x)
 
 
-def _clamped_power(x: Tensor, p: Tensor, low: float, high: float) -> Tensor:
+def clamped_power(x: Tensor, p: Tensor, low: float, high: float) -> Tensor:
     base = torch.where((x <= low) | (x >= high), x.detach().clamp(low, high), x)
     # A power of 0 is a constant here, because its derivatives need not be finite.
     is_zero = (base == 0) & (p != 1)
@@ -65,9 +65,9 @@ def _power_mean(
 ) -> Tensor:
     wide = widened(x)
     p = p.to(wide.dtype)
-    powers = _clamped_power(wide, p, low, high)
+    powers = clamped_power(wide, p, low, high)
     means = _reduce(powers, segment_of_rows(x, index, ptr, size), size, "mean")
-    return _clamped_power(means, 1 / p, low, high).to(x.dtype)
+    return clamped_power(means, 1 / p, low, high).to(x.dtype)
 
 
 segment_reduce = Operator(

@@ -117,7 +117,7 @@ class Options(_Settings):
         return self
 
     def randomSeed(self, random_seed: int) -> "Options":
-        """Seeds the device's random numbers, and calls `torch.manual_seed`."""
+        """Calls `torch.manual_seed`. The device's random numbers come from that generator."""
         import torch
 
         seed = _arguments.count("randomSeed", random_seed)
@@ -172,6 +172,12 @@ class Options(_Settings):
     def _freeze(self) -> None:
         for settings in (self, self.Training):
             settings.__dict__["_frozen"] = True
+
+
+def checked_options(options: Options | None) -> Options:
+    if not isinstance(options, Options | None):
+        raise TypeError(f"options must be an isobatch.ipu.Options, not {options!r}")
+    return Options() if options is None else options
 
 
 def _size(name: str, value: int | None, most: int) -> int | None:

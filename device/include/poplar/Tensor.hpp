@@ -58,6 +58,10 @@ class Tensor {
   Tensor squeeze(ArrayRef<std::size_t> indices) const;
   /// The tensor `n` times over, joined along `dimension`.
   Tensor broadcast(unsigned n, unsigned dimension) const;
+  /// Element (i, j, ...) is element `offset + i * strides[0] + j * strides[1] + ...` of the
+  /// flattened tensor. An extension to Poplar.
+  Tensor strided(ArrayRef<std::size_t> shape, ArrayRef<std::size_t> strides,
+                 std::size_t offset = 0) const;
   /// The same bits as another type of the same size, other than `BOOL`.
   Tensor reinterpret(const Type& type) const;
 

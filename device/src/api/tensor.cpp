@@ -180,6 +180,34 @@ Tensor Tensor::broadcast(unsigned n, unsigned dimension) const {
   return tensor_of(reshaped(repeated, extents));
 }
 
+Tensor Tensor::strided(ArrayRef<std::size_t> shape, ArrayRef<std::size_t> strides,
+                       std::size_t offset) const {
+  if (shape.size() != strides.size()) {
+    fail<index_error>("strided: ", shape.size(), " dimensions are given ", strides.size(),
+                      " strides");
+  }
+  const std::vector<std::size_t> extents(shape.begin(), shape.end());
+  const bool is_empty = detail::checked_volume(extents) == 0;
+  const std::size_t size = numElements();
+  View result = flatten().view();
+  const std::size_t step = result.axes[0].stride;
+  result.axes.clear();
+  std::size_t last = offset;
+  for (std::size_t d = 0; d < extents.size(); ++d) {
+    // Both factors have 32 bits, so nothing overflows.
+    const std::size_t stride = is_empty || extents[d] == 1 ? 0 : std::min(strides[d], size);
+    last = std::min(last, size) + (stride * (extents[d] - 1));
+    result.axes.push_back({extents[d], stride * step});
+  }
+  if (is_empty) return tensor_of(std::move(result));
+  if (last >= size) {
+    fail<index_error>("strided: the view of shape ", detail::shape_text(extents),
+                      " reaches beyond the tensor's ", size, " elements");
+  }
+  result.offset += offset * step;
+  return tensor_of(std::move(result));
+}
+
 Tensor Tensor::reinterpret(const Type& type) const {
   if (type == elementType()) return *this;
   if (detail::size_of(type) != detail::size_of(elementType()) || type == BOOL) {

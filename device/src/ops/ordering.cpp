@@ -1,6 +1,9 @@
-// The operators that order each segment's rows.
+// The operators that order each segment's rows, or each row's elements.
+#include <numeric>
+
 #include "isobatch/device/dense.hpp"
 #include "isobatch/device/quantile.hpp"
+#include "isobatch/device/sort.hpp"
 #include "popops/Cast.hpp"
 #include "segment_vertex.hpp"
 
@@ -69,7 +72,35 @@ struct Slots : SegmentVertex {
   }
 };
 
+template <typename T>
+struct SortOrder : poplar::SupervisorVertex {
+  InRows<T> keys;
+  OutRows<int> out;
+  bool descending = false;
+
+  void fields(FieldNamer name) const {
+    name("keys", keys), name("out", out), name("descending", descending);
+  }
+
+  void compute() const {
+    for (std::size_t row = 0; row < out.size(); ++row) {
+      const T* const key = keys[row].data();
+      const auto rank = [key](int i) {
+        return std::pair(is_nan(key[i]), is_nan(key[i]) ? 0 : key[i]);
+      };
+      std::iota(out[row].begin(), out[row].end(), 0);
+      std::sort(out[row].begin(), out[row].end(), [&](int a, int b) {
+        return rank(a) == rank(b) ? a < b : (rank(a) < rank(b)) != descending;
+      });
+    }
+  }
+};
+
 void describe_ordering(CodeletSink& sink) {
+  const auto add_sort = [&]<typename T>(T) {
+    add_codelet<SortOrder<T>>(sink, templateVertex("isobatch::SortOrder", kTypeOf<T>));
+  };
+  add_sort(float{}), add_sort(int{}), add_sort(std::int64_t{});
   add_codelet<Quantile>(sink, "isobatch::Quantile");
   add_codelet<Slots>(sink, "isobatch::Slots");
 }
@@ -117,6 +148,35 @@ Tensor quantile(Graph& graph, const Tensor& x, const Segments& segments,
     graph.setInitialValue(vertex["q"], quantiles.q);
   }
   return op.as(x.elementType(), result);
+}
+
+Tensor sort_order(Graph& graph, const Tensor& keys, bool descending, Sequence& prog,
+                  const DebugContext& name) {
+  const Builder op("sort_order", graph, prog, name);
+  op.check.shape("keys", keys, {kAny, kAny});
+  op.check.type("keys", keys.elementType(),
+                {poplar::FLOAT, poplar::HALF, poplar::INT, poplar::LONGLONG});
+  graph.addCodelets(describe_ordering);
+  const Tensor values = op.as(wide(keys.elementType()), keys);
+  Tensor order = spread(graph, poplar::INT, keys.shape(), op.name);
+  const auto length = static_cast<double>(keys.dim(1));
+  const auto cycles = [&](double rows) {
+    return kCompareCycles * rows * length * std::log2(length + 2);
+  };
+  const auto size = static_cast<double>(graph.getTarget().getTypeSize(values.elementType()));
+  const Grid grid(graph, order, {keys.dim(0), 1, 1}, {}, [&](const Cut& cut) {
+    return Cost{cycles(cut.rows), cut.rows * length * (size + 4)};
+  });
+  const Stage stage(graph, templateVertex("isobatch::SortOrder", values.elementType()), prog,
+                    op.name);
+  for (const Cell& cell : grid.cells()) {
+    stage.add(cell.tile,
+              {{"keys", values.slice(cell.rows)},
+               {"out", order.slice(cell.rows)},
+               {"descending", descending}},
+              vertex_cycles(cycles(static_cast<double>(cell.rows.size()))));
+  }
+  return order;
 }
 
 DenseBatch sort_pool(Graph& graph, const Tensor& x, const Segments& segments, std::size_t k,

@@ -1,0 +1,137 @@
+"""Captures one call of a model, with its backward pass and its side effects."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from operator import itemgetter
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.parameter import is_lazy
+
+from isobatch.ipu._capture.recorder import Fetch, Recorder
+from isobatch.ipu._errors import Error
+from isobatch.ipu._inputs import Arguments
+from isobatch.ipu._loss import find_loss, marked_losses
+from isobatch.ipu._structure import leaves_of, map_leaves
+from isobatch.ipu._trace import Origin, Source, Trace, Update
+
+_PLAIN = (type(None), bool, int, float, str, torch.dtype, torch.device)
+
+
+def capture(model: torch.nn.Module, arguments: Arguments, is_training: bool) -> Trace:
+    """Computes nothing, and leaves the model and the random state as they are."""
+    recorder = Recorder(model, _places_of(model))
+    trace = recorder.trace
+    with torch.inference_mode(False), torch.set_grad_enabled(is_training):
+        args, kwargs = _fake_arguments(recorder, arguments)
+        try:
+            with _restored(model) as assigned, marked_losses() as marked, recorder:
+                returned = model(*args, **kwargs)
+                loss = find_loss(marked, leaves_of(returned, "output")) if is_training else None
+                gradients = {} if loss is None else _differentiate(loss, trace)
+        except Exception as error:
+            if recorder.refusal is None or error is recorder.refusal:
+                raise
+            raise recorder.refusal from None
+        if recorder.refusal is not None:
+            raise recorder.refusal
+
+        trace.structure = map_leaves(returned, partial(_add_output, recorder), "output")
+        trace.loss = None if loss is None else recorder.value_of(loss)
+        trace.gradients = {source: recorder.value_of(x) for source, x in gradients.items()}
+        trace.updates = [
+            Update(source.value, partial(_overwrite, source), source.origin is Origin.State)
+            for storage, source in trace.sources.items()
+            if storage in recorder.written and source.origin in (Origin.Argument, Origin.State)
+        ] + [
+            Update(recorder.value_of(x), partial(_reassign, holder, key))
+            for holder, key, x in assigned
+        ]
+    return trace
+
+
+def _fake_arguments(recorder: Recorder, arguments: Arguments) -> tuple[Any, dict[str, Any]]:
+    """A static model knows a batch's vectors by identity, so one tensor gets one fake."""
+    first, originals = arguments.mini_batch(0), arguments.originals()
+    fakes = {
+        path: recorder.add_source(path, Origin.Argument, first[path], itemgetter(path))
+        for path in dict.fromkeys(originals.values())
+    }
+    return arguments.mapped(lambda path, leaf: fakes[originals[path]] if path in first else leaf)
+
+
+def _holders_of(module: torch.nn.Module) -> list[dict[str, Any]]:
+    return [module._parameters, module._buffers, vars(module)]
+
+
+def _look_up(holder: dict[str, Any], key: str, _: Mapping[str, Tensor]) -> Any:
+    return holder.get(key)
+
+
+def _places_of(model: torch.nn.Module) -> dict[int, tuple[str, Fetch]]:
+    places: dict[int, tuple[str, Fetch]] = {}
+    for prefix, module in model.named_modules():
+        for holder in _holders_of(module):
+            for key, value in holder.items():
+                name = f"{prefix}.{key}" if prefix else key
+                if is_lazy(value):
+                    raise Error(
+                        f"{name} is not initialised. Call the model once on the CPU, so that its "
+                        "lazy layers learn their sizes"
+                    )
+                if isinstance(value, Tensor):
+                    places.setdefault(id(value), (name, partial(_look_up, holder, key)))
+    return places
+
+
+@contextmanager
+def _restored(model: torch.nn.Module) -> Iterator[list[tuple[dict[str, Any], str, Tensor]]]:
+    """Undoes assignments to the modules, and then lists those that replaced a tensor."""
+    saved = [(holder, dict(holder)) for module in model.modules() for holder in _holders_of(module)]
+    assigned: list[tuple[dict[str, Any], str, Tensor]] = []
+    for module in model.modules():
+        if isinstance(module, torch.nn.Embedding):
+            module.sparse = False  # The device has only dense gradients.
+    try:
+        yield assigned
+    finally:
+        for holder, before in saved:
+            for key, old in before.items():
+                new = holder.get(key)
+                if new is not old and isinstance(old, Tensor) and isinstance(new, Tensor):
+                    assigned.append((holder, key, new))
+            for key in holder.keys() - before.keys():
+                del holder[key]
+            holder.update(before)
+
+
+def _differentiate(loss: Tensor, trace: Trace) -> dict[Source, Tensor]:
+    trained = [source for source in trace.sources.values() if source.requires_grad]
+    if not trained:
+        raise Error("the model uses no parameter that requires a gradient")
+    # The model may have replaced a buffer by now, but not a parameter.
+    leaves = [source.fetch({}) for source in trained]
+    found = torch.autograd.grad(loss, leaves, torch.ones_like(loss), allow_unused=True)
+    return {source: x for source, x in zip(trained, found, strict=True) if x is not None}
+
+
+def _add_output(recorder: Recorder, path: str, leaf: Any) -> Any:
+    if isinstance(leaf, _PLAIN):
+        return leaf
+    if not isinstance(leaf, Tensor):
+        raise Error(
+            f"{path} is a {type(leaf).__name__}. A model may return tensors, numbers and batches, "
+            "in tuples, lists, dicts and dataclasses"
+        )
+    recorder.trace.outputs.append(recorder.value_of(leaf))
+    return torch.tensor(len(recorder.trace.outputs) - 1, device="cpu")
+
+
+def _overwrite(source: Source, arguments: Mapping[str, Tensor], value: Tensor) -> None:
+    source.fetch(arguments).detach().copy_(value)
+
+
+def _reassign(holder: dict[str, Any], key: str, _: Mapping[str, Tensor], value: Tensor) -> None:
+    holder[key] = value.clone()

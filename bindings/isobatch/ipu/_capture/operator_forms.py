@@ -1,0 +1,142 @@
+"""isobatch's operators, in terms of those that the device has as tile programs.
+
+The device's operators have only forward passes. Most gradients come from differentiating an
+equivalent form, whose forward part is then dropped or shared with the real one.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import enable_reentrant_dispatch
+from torch.utils._python_dispatch import _disable_current_modes
+
+from isobatch._ops import dense, normalize, quantile, reduce, spline
+from isobatch._ops.segments import segment_of_rows, widened, with_extra_row
+
+_segment_reduce = reduce.segment_reduce.native
+
+
+def _index_of(x: Tensor, ptr: Tensor, size: int) -> Tensor:
+    """Rows that `ptr` leaves out are in an extra segment."""
+    is_valid = (ptr[1:] >= ptr[:-1]).all() & (ptr.shape[0] == size + 1)
+    torch._assert_async(is_valid, f"ptr must hold {size + 1} ascending offsets")
+    return segment_of_rows(x, None, ptr, size)
+
+
+def _by_index(op: Any) -> Callable[..., Any]:
+    def form(x: Tensor, index: Tensor | None, ptr: Tensor, size: int, *rest: Any) -> Any:
+        if index is not None:
+            return NotImplemented
+        return op(x, _index_of(x, ptr, size), None, size + 1, *rest)[:size]
+
+    return form
+
+
+def _backward_by_index(op: Any, form: Callable[..., Any] | None = None) -> Callable[..., Any]:
+    def backward(
+        grad: Tensor, x: Tensor, index: Tensor | None, ptr: Tensor, size: int, *rest: Any
+    ) -> Any:
+        if index is None:
+            return op(with_extra_row(grad, 0), x, _index_of(x, ptr, size), None, size + 1, *rest)
+        return NotImplemented if form is None else form(grad, x, index, size, *rest)
+
+    return backward
+
+
+def _differentiated(form: Callable[..., Any]) -> Callable[..., Any]:
+    def backward(grad: Tensor, *given: Any) -> list[Tensor]:
+        *arguments, wanted = given
+        with enable_reentrant_dispatch(), torch.enable_grad():
+            chosen = [i for i, is_wanted in enumerate(wanted) if is_wanted]
+            arguments = [x.detach() if isinstance(x, Tensor) else x for x in arguments]
+            inputs = [arguments[i].requires_grad_() for i in chosen]
+            output = form(*arguments)
+            first = output[0] if isinstance(output, tuple) else output
+            return list(torch.autograd.grad(first, inputs, grad, materialize_grads=True))
+
+    return backward
+
+
+def _segment_reduce_backward(
+    grad: Tensor, x: Tensor, index: Tensor, size: int, reduction: str, _: Any
+) -> list[Tensor]:
+    if reduction == "sum":
+        return [grad.index_select(0, index)]
+    if reduction == "mean":
+        shares = torch.ones(x.shape[0], 1, dtype=torch.float32)
+    else:
+        best = _segment_reduce(x, index, None, size, reduction).index_select(0, index)
+        is_best = (x == best) | (x != x)
+        shares = is_best.float()
+    counts = _segment_reduce(shares, index, None, size, "sum").clamp(min=1)
+    spread = (grad / counts).index_select(0, index)
+    return [spread if reduction == "mean" else torch.where(is_best, spread, 0)]
+
+
+def _gather_reduce(
+    x: Tensor, weight: Tensor | None, source: Tensor, target: Tensor, size: int, reduction: str
+) -> Any:
+    messages = x.index_select(0, source)
+    if weight is not None:
+        messages = widened(messages) * weight[:, None]
+    return _segment_reduce(messages, target, None, size, reduction).to(x.dtype)
+
+
+def _spline_conv(x: Tensor, weight: Tensor, basis: Tensor, index: Tensor, *edges: Any) -> Any:
+    source, target, size, reduction = edges
+    messages = spline.spline_weighting.native(x.index_select(0, source), weight, basis, index)
+    return _segment_reduce(messages, target, None, size, reduction)
+
+
+def _power_mean(
+    x: Tensor, p: Tensor, index: Tensor | None, ptr: Tensor, size: int, low: float, high: float
+) -> Tensor:
+    segments = (
+        (index, None, size) if index is not None else (_index_of(x, ptr, size), None, size + 1)
+    )
+    wide = widened(x)
+    p = p.to(wide.dtype)
+    means = _segment_reduce(reduce.clamped_power(wide, p, low, high), *segments, "mean")[:size]
+    return reduce.clamped_power(means, 1 / p, low, high).to(x.dtype)
+
+
+def _tabulated_ranks(
+    rows: int, q: Sequence[float], sizes: Tensor, interpolation: str
+) -> tuple[Tensor, ...]:
+    """Ranks need float64, which the device lacks, so they are listed for every possible size."""
+    with _disable_current_modes():
+        low, high, share = quantile.ranks_of(q, torch.arange(rows + 1), interpolation)
+        tables = low, high, share.float()
+    return tuple(table.index_select(0, sizes) for table in tables)
+
+
+def _quantile_backward(grad: Tensor, x: Tensor, index: Tensor, size: int, *rest: Any) -> Any:
+    form = partial(quantile.quantile.portable, find_ranks=partial(_tabulated_ranks, x.shape[0]))
+    return _differentiated(form)(grad, x, index, None, size, *rest)
+
+
+_COMPOSED: dict[str, Callable[..., Any]] = {
+    "gather_reduce": _gather_reduce,
+    "normalize": normalize.normalize.portable,
+    "power_mean": _power_mean,
+    "spline_conv": _spline_conv,
+}
+
+_FORMS = {
+    **_COMPOSED,
+    **{f"{name}_backward": _differentiated(form) for name, form in _COMPOSED.items()},
+    "spline_basis_backward": _differentiated(spline.spline_basis.portable),
+    "spline_weighting_backward": _differentiated(spline.spline_weighting.portable),
+    "segment_reduce": _by_index(_segment_reduce),
+    "segment_reduce_backward": _backward_by_index(
+        reduce.segment_reduce.native_backward, _segment_reduce_backward
+    ),
+    "quantile": _by_index(quantile.quantile.native),
+    "quantile_backward": _backward_by_index(quantile.quantile.native_backward, _quantile_backward),
+    "sort_pool": _by_index(dense.sort_pool.native),
+    "sort_pool_backward": _backward_by_index(dense.sort_pool.native_backward),
+}
+FORMS = {f"isobatch.{name}": form for name, form in _FORMS.items()}

@@ -1,0 +1,43 @@
+"""Finds the module that an operator belongs to. Hooks would do, but they turn fusion off."""
+
+import inspect
+from typing import Any
+
+import torch
+
+from isobatch.ipu._trace import Site
+
+
+def name_of(op: Any) -> str:
+    return str(op.overloadpacket)
+
+
+class Sites:
+    def __init__(self, model: torch.nn.Module) -> None:
+        self._root = f"the model ({type(model).__name__})"
+        self._labels = {
+            id(module): f"'{name}' ({type(module).__name__})" if name else self._root
+            for name, module in model.named_modules()
+        }
+        self._by_autograd_node: dict[int, str] = {}
+
+    def of(self, op: Any) -> Site:
+        node = torch._C._current_autograd_node()
+        if node is not None:
+            return Site(
+                name_of(op), self._by_autograd_node.get(node._sequence_nr(), self._root), True
+            )
+        module = self._running_module()
+        # An operator's autograd node is made just before the operator is dispatched.
+        self._by_autograd_node.setdefault(torch._C._autograd._get_sequence_nr() - 1, module)  # type: ignore[attr-defined]
+        return Site(name_of(op), module)
+
+    def _running_module(self) -> str:
+        frame = inspect.currentframe()
+        while frame is not None:
+            if frame.f_code.co_name == "_call_impl":
+                label = self._labels.get(id(frame.f_locals.get("self")))
+                if label is not None:
+                    return label
+            frame = frame.f_back
+        return self._root

@@ -1,0 +1,88 @@
+"""A compiled model, and one run of it on one mini-batch."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from isobatch import _native
+from isobatch._notices import warn
+from isobatch.ipu._capture.model import capture
+from isobatch.ipu._errors import Error
+from isobatch.ipu._inputs import Arguments, Expectation, check_plain, describe
+from isobatch.ipu._lowering.lower import lower
+from isobatch.ipu._lowering.program import INT32
+from isobatch.ipu._options import Options
+from isobatch.ipu._profile import read_profile
+from isobatch.ipu._trace import Origin, Source, Value
+
+
+class Executable:
+    """The device keeps nothing between runs: the model's own tensors are the only state."""
+
+    def __init__(
+        self, model: torch.nn.Module, arguments: Arguments, options: Options, is_training: bool
+    ) -> None:
+        self.expectation = Expectation(arguments)
+        self.trace = capture(model, arguments, is_training)
+        self._lowered = lower(self.trace, options)
+        self._is_training = is_training
+        self.profile = read_profile(self._lowered.engine.profile(), self._lowered.sites)
+
+    def warn_of_rounding(self) -> None:
+        doubles = [x.name for x, _ in self._lowered.inputs if x.value.dtype == torch.float64]
+        if doubles:
+            warn(f"the device has no float64, so it rounds {', '.join(doubles)} to float32")
+
+    def run(self, arguments: Mapping[str, Tensor]) -> dict[Value, Tensor]:
+        lowered = self._lowered
+        # Random numbers that nothing reads are drawn too, as on the CPU.
+        fetched = {source: self._fetch(source, arguments) for source in self.trace.sources.values()}
+        inputs = [_for_device(source, fetched[source], type) for source, type in lowered.inputs]
+        results = [np.empty(x.shape, x.type) for x in lowered.results.values()]
+        checked = [np.empty((), check.tensor.type) for check in lowered.checks]
+        _native.set_num_threads(torch.get_num_threads())
+        try:
+            lowered.engine.run([*inputs, *results, *checked])
+        except RuntimeError as error:
+            raise Error(f"the run failed in {error}") from None
+        for (check, site), found in zip(lowered.checks.items(), checked, strict=True):
+            if not check.low <= found.item() <= check.high:
+                raise Error(f"the run failed in {site}: {check.problem.format(found.item())}")
+        return {
+            value: torch.from_numpy(array).to(value.dtype)
+            for value, array in zip(lowered.results, results, strict=True)
+        }
+
+    def _fetch(self, source: Source, arguments: Mapping[str, Tensor]) -> Tensor:
+        tensor = source.fetch(arguments)
+        if source.origin is not Origin.State:
+            return tensor
+        value, problem = source.value, None
+        if not isinstance(tensor, Tensor) or (tensor.shape, tensor.dtype) != (
+            value.shape,
+            value.dtype,
+        ):
+            problem = f"is now {describe(tensor)}, not {value.dtype} of shape {list(value.shape)}"
+        elif self._is_training and tensor.requires_grad and not source.requires_grad:
+            problem = "now requires a gradient"
+        elif source in self.trace.assumed and not torch.equal(tensor, self.trace.assumed[source]):
+            problem = "has changed, but its values are part of the program"
+        if problem is not None:
+            raise Error(
+                f"{source.name} {problem}. Call destroy(), so that the model is compiled again"
+            )
+        check_plain(source.name, tensor)
+        return tensor
+
+
+def _for_device(source: Source, tensor: Tensor, type: str) -> NDArray[Any]:
+    array = tensor.numpy(force=True)
+    if array.dtype == np.int64:
+        for extreme in (array.min(), array.max()):
+            if not INT32.min <= extreme <= INT32.max:
+                raise Error(f"{source.name} holds {extreme}, which does not fit in 32 bits")
+    return np.ascontiguousarray(array, dtype=type)

@@ -1,0 +1,210 @@
+"""`inferenceModel`, `trainingModel`, and the executor that they return."""
+
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+
+from isobatch._notices import warn
+from isobatch.ipu._environment import LOGGER
+from isobatch.ipu._errors import Error
+from isobatch.ipu._executable import Executable
+from isobatch.ipu._inputs import Arguments, signature_of
+from isobatch.ipu._options import Options, checked_options
+from isobatch.ipu._outputs import Outputs
+from isobatch.ipu._profile import Profile, check_fits
+from isobatch.ipu._structure import map_leaves
+from isobatch.ipu._training import Results, check_optimizer, update
+
+
+class PoplarExecutor:
+    """A model on the simulated IPU. It is called like the model, and has the model's attributes.
+
+    The model's parameters and buffers are read before each mini-batch and are up to date after
+    it, so several executors, and the model itself, can be used in any order.
+    """
+
+    def __init__(
+        self, model: torch.nn.Module, options: Options | None, optimizer: Optimizer | None
+    ) -> None:
+        self._model = model
+        self._options = checked_options(options)
+        self._optimizer = optimizer
+        if optimizer is None and self._options.Training.gradient_accumulation != 1:
+            raise Error("gradientAccumulation must be 1 for inference")
+        self._options._freeze()
+        self._signature = signature_of(model)
+        self._executable: Executable | None = None
+        self._is_attached = False
+        self._compiled_mode = model.training
+        self._lock = threading.RLock()
+
+    @property
+    def model(self) -> torch.nn.Module:
+        return self._model
+
+    @property
+    def options(self) -> Options:
+        return self._options
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(f"PoplarExecutor has no attribute {name!r}")
+        return getattr(self._model, name)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy compiles again."""
+        return {"model": self._model, "options": self._options, "optimizer": self._optimizer}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        PoplarExecutor.__init__(self, **state)
+
+    def compile(self, *args: Any, **kwargs: Any) -> None:
+        """Compiles for these arguments, as the first call would, and runs nothing."""
+        with self._lock:
+            self._prepare(args, kwargs)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        with self._lock:
+            executable, arguments = self._prepare(args, kwargs)
+            outputs = Outputs(self._options, self._optimizer is not None)
+            size = self._options._mini_batches() // self._options.device_iterations
+            for first in range(0, self._options._mini_batches(), size):
+                run = partial(self._run, executable, arguments, range(first, first + size), outputs)
+                if self._optimizer is None:
+                    list(run())
+                else:
+                    update(self._optimizer, executable.trace, run)
+            joined = outputs.joined()
+            return map_leaves(
+                executable.trace.structure,
+                lambda _, leaf: joined[int(leaf)] if isinstance(leaf, Tensor) else leaf,
+                "output",
+            )
+
+    forward = __call__
+
+    def _prepare(self, args: Any, kwargs: Any) -> tuple[Executable, Arguments]:
+        arguments = Arguments(self._signature, args, kwargs, self._options._mini_batches())
+        if self._executable is None:
+            start = time.perf_counter()
+            executable = Executable(
+                self._model, arguments, self._options, self._optimizer is not None
+            )
+            check_fits(executable.profile)
+            executable.warn_of_rounding()
+            self._executable, self._compiled_mode = executable, self._model.training
+            seconds = time.perf_counter() - start
+            LOGGER.info("compiled %s in %.1f s", type(self._model).__name__, seconds)
+            LOGGER.debug("%s", executable.profile)
+        self._executable.expectation.check(arguments)
+        self._is_attached = True
+        return self._executable, arguments
+
+    def _run(
+        self, executable: Executable, arguments: Arguments, numbers: range, outputs: Outputs
+    ) -> Iterator[Results]:
+        """Yields for the mini-batches that hold a graph."""
+        trace = executable.trace
+        for number in numbers:
+            tensors = arguments.mini_batch(number)
+            results = executable.run(tensors)
+            outputs.add(number, [results[value] for value in trace.outputs])
+            is_real = not _is_filler(tensors)
+            keeps_state = is_real and number % self._options.replication_factor == 0
+            for change in trace.updates:
+                if keeps_state or not change.is_state:
+                    change.apply(tensors, results[change.value])
+            if is_real:
+                yield results
+
+    def profile(self) -> Profile:
+        """The estimated cycles and the memory of one mini-batch. It needs no run."""
+        return self._compiled("profile").profile
+
+    def _compiled(self, method: str) -> Executable:
+        if self._executable is None:
+            raise Error(f"{method}() needs a compiled model: call compile(*args) first")
+        return self._executable
+
+    def train(self, mode: bool = True) -> "PoplarExecutor":
+        """Sets the model's mode. The program keeps the mode in which it was compiled."""
+        if self._executable is not None and mode != self._compiled_mode:
+            warn(
+                f"the model was compiled with training={self._compiled_mode}, and this executor "
+                "goes on running it so. Use one executor for each mode"
+            )
+        self._model.train(mode)
+        return self
+
+    def eval(self) -> "PoplarExecutor":
+        return self.train(False)
+
+    def setOptimizer(self, optimizer: Optimizer) -> None:
+        """Changes to the present optimiser, such as a scheduler's, need no call."""
+        if self._optimizer is None:
+            raise Error("an inferenceModel has no optimizer")
+        check_optimizer(optimizer, self._model)
+        self._optimizer = optimizer
+
+    def isCompiled(self) -> bool:
+        return self._executable is not None
+
+    def isAttachedToDevice(self) -> bool:
+        return self._is_attached
+
+    def attachToDevice(self) -> None:
+        self._compiled("attachToDevice")
+        self._is_attached = True
+
+    def detachFromDevice(self) -> None:
+        """Keeps the program, and the next call attaches again. A simulator is never busy."""
+        self._is_attached = False
+
+    def copyWeightsToHost(self) -> None:
+        """Has no effect: the model's weights are always up to date."""
+
+    def copyWeightsToDevice(self) -> None:
+        """Has no effect: every run reads the model's weights."""
+
+    def destroy(self) -> None:
+        """Frees the program and its memory. The next call compiles again."""
+        with self._lock:
+            self._executable, self._is_attached = None, False
+
+
+def _is_filler(tensors: Mapping[str, Tensor]) -> bool:
+    masks = [x for path, x in tensors.items() if path.rpartition(".")[2] == "graphs_mask"]
+    return bool(masks) and not any(mask.any() for mask in masks)
+
+
+def module_of(model: Any) -> torch.nn.Module:
+    module = model.model if isinstance(model, PoplarExecutor) else model
+    if not isinstance(module, torch.nn.Module):
+        raise TypeError(f"model must be a torch.nn.Module, not a {type(model).__name__}")
+    return module
+
+
+def inferenceModel(model: torch.nn.Module, options: Options | None = None) -> PoplarExecutor:
+    """Runs `model` on the simulated IPU, in the mode that it has at the first call."""
+    return PoplarExecutor(module_of(model), options, None)
+
+
+def trainingModel(
+    model: torch.nn.Module, options: Options | None = None, optimizer: Optimizer | None = None
+) -> PoplarExecutor:
+    """Trains `model`: a call runs forward and backward on the device, then `optimizer` on the host.
+
+    The model must return its loss as a scalar, or mark it with `identity_loss`. The default
+    optimiser is SGD with a learning rate of 0.01.
+    """
+    module = module_of(model)
+    if optimizer is None:
+        optimizer = torch.optim.SGD(module.parameters(), lr=0.01)
+    check_optimizer(optimizer, module)
+    return PoplarExecutor(module, options, optimizer)

@@ -1,0 +1,126 @@
+"""A call's arguments: their mini-batches, and whether they are like the compiled ones."""
+
+import inspect
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch_geometric import EdgeIndex, Index
+
+from isobatch._static.model import StaticModel
+from isobatch.ipu._errors import Error
+from isobatch.ipu._structure import Visitor, leaves_of, map_leaves
+
+_REMEDY = "An executor is compiled once: call destroy(), or wrap the model again"
+
+
+def signature_of(model: torch.nn.Module) -> inspect.Signature:
+    if not isinstance(model, StaticModel):
+        return inspect.signature(model.forward)
+    own = inspect.signature(model._model_forward)
+    padding = inspect.Parameter("padding", inspect.Parameter.KEYWORD_ONLY, default=None)
+    return own.replace(parameters=sorted([*own.parameters.values(), padding], key=lambda p: p.kind))
+
+
+def describe(value: Any) -> str:
+    if isinstance(value, Tensor):
+        return f"{str(value.dtype).removeprefix('torch.')} of shape {list(value.shape)}"
+    return repr(value)
+
+
+def check_plain(name: str, tensor: Tensor) -> None:
+    if not tensor.is_cpu or tensor.layout != torch.strided or tensor.is_nested:
+        raise Error(
+            f"{name} must be a dense tensor on the CPU, not {tensor.layout} on {tensor.device}"
+        )
+
+
+class Arguments:
+    """Each leaf is known by a path that starts with its parameter's name, such as `batch.x`."""
+
+    def __init__(
+        self, signature: inspect.Signature, args: Any, kwargs: Any, mini_batches: int
+    ) -> None:
+        self._signature = signature
+        self._given = signature.bind(*args, **kwargs).arguments
+        self._by_keyword = set(kwargs)
+        self._count = mini_batches
+        self.leaves: dict[str, Any] = {}
+        for name, value in self._given.items():
+            self.leaves |= leaves_of(value, name)
+        self.tensors = {k: v for k, v in self.leaves.items() if isinstance(v, Tensor)}
+        for path, tensor in self.tensors.items():
+            check_plain(path, tensor)
+            if mini_batches > 1 and (tensor.dim() == 0 or tensor.shape[0] % mini_batches != 0):
+                raise Error(
+                    f"{path} has the shape {list(tensor.shape)}, but its first dimension must hold "
+                    f"{mini_batches} mini-batches (deviceIterations x replicationFactor x "
+                    "gradientAccumulation). Give the loader the same options"
+                )
+
+    def mini_batch(self, number: int) -> dict[str, Tensor]:
+        parts = {}
+        for path, tensor in self.tensors.items():
+            part = tensor.as_tensor() if isinstance(tensor, EdgeIndex | Index) else tensor
+            if self._count > 1:
+                rows = part.shape[0] // self._count
+                part = part.narrow(0, number * rows, rows)
+            parts[path] = part
+        return parts
+
+    def mapped(self, visit: Visitor) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        values = {name: map_leaves(value, visit, name) for name, value in self._given.items()}
+        named = {name: values.pop(name) for name in list(values) if self._was_keyword(name)}
+        bound = inspect.BoundArguments(self._signature, values)  # type: ignore[arg-type]
+        return bound.args, {**bound.kwargs, **named}
+
+    def _was_keyword(self, name: str) -> bool:
+        parameter = self._signature.parameters[name]
+        return name in self._by_keyword and parameter.kind is parameter.POSITIONAL_OR_KEYWORD
+
+    def originals(self) -> dict[str, str]:
+        """For each tensor, the first path that leads to the same object."""
+        first: dict[int, str] = {}
+        return {path: first.setdefault(id(tensor), path) for path, tensor in self.tensors.items()}
+
+
+class Expectation:
+    """What the arguments of every call must be like. It keeps none of their tensors."""
+
+    def __init__(self, arguments: Arguments) -> None:
+        self._leaves = {
+            path: value.new_empty(()).expand(value.shape) if isinstance(value, Tensor) else value
+            for path, value in arguments.leaves.items()
+        }
+        self._shared = {k: v for k, v in arguments.originals().items() if k != v}
+
+    def check(self, arguments: Arguments) -> None:
+        given = arguments.leaves
+        if given.keys() != self._leaves.keys():
+            new, lost = given.keys() - self._leaves.keys(), self._leaves.keys() - given.keys()
+            changes = [f"{path} is new" for path in sorted(new)]
+            changes += [f"{path} is missing" for path in sorted(lost)]
+            raise Error(f"the arguments have changed: {', '.join(changes)}. {_REMEDY}")
+        for path, expected in self._leaves.items():
+            if not _is_alike(given[path], expected):
+                raise Error(
+                    f"{path} is {describe(given[path])}, but the model was compiled for "
+                    f"{describe(expected)}. {_REMEDY}"
+                )
+        for path, original in self._shared.items():
+            if given[path] is not given[original] and not torch.equal(given[path], given[original]):
+                raise Error(
+                    f"{path} and {original} differ, but were one tensor when the model was "
+                    f"compiled. {_REMEDY}"
+                )
+
+
+def _is_alike(given: Any, expected: Any) -> bool:
+    if isinstance(given, Tensor) and isinstance(expected, Tensor):
+        return given.shape == expected.shape and given.dtype == expected.dtype
+    if type(given) is not type(expected):
+        return False
+    if isinstance(given, float | np.ndarray):
+        return np.array_equal(given, expected, equal_nan=isinstance(given, float))
+    return given is expected or bool(given == expected)

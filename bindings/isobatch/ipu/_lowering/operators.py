@@ -1,0 +1,84 @@
+"""isobatch's operators that the device has as tile programs. Segments are given by an index."""
+
+import math
+from typing import Any
+
+from isobatch._native import DeviceTensor
+from isobatch.ipu._lowering.program import Operand, Program, type_for
+from isobatch.ipu._lowering.rules import rule
+from isobatch.ipu._trace import Value
+
+
+@rule("isobatch.segment_reduce")
+def _segment_reduce(
+    p: Program, out: Value, x: Operand, index: Operand, _: None, size: int, reduce: str
+) -> Any:
+    return p.call("scatter", x.data, p.index(index.data), size, reduce)
+
+
+@rule("isobatch.quantile")
+def _quantile(p: Program, out: Value, x: Operand, index: Operand, _: None, *rest: Any) -> Any:
+    return p.call("quantile", x.data, p.index(index.data), *rest)
+
+
+def _sorted_slots(p: Program, x: Operand, index: Operand, _: None, size: int, k: int) -> Any:
+    return p.call("sort_pool", x.data, p.index(index.data), size, k)
+
+
+def _back_to_rows(p: Program, out: Value, grad: Operand, rows: DeviceTensor) -> Any:
+    slots = p.reshape(grad.data, [math.prod(rows.shape), out.shape[1]])
+    return p.call("scatter", slots, p.flatten(rows), out.shape[0], "sum")
+
+
+@rule("isobatch.sort_pool")
+def _sort_pool(p: Program, out: Value, *args: Any) -> Any:
+    return _sorted_slots(p, *args)[0]
+
+
+@rule("isobatch.sort_pool_backward")
+def _sort_pool_backward(p: Program, out: Value, grad: Operand, *args: Any) -> Any:
+    return _back_to_rows(p, out, grad, _sorted_slots(p, *args[:-1])[2])
+
+
+@rule("isobatch.dense_batch")
+def _dense_batch(
+    p: Program, out: Value, x: Operand, index: Operand, size: int, slots: int, fill_value: float
+) -> Any:
+    data = p.cast(x, type_for(out.dtype, x, fill_value))
+    return p.call("dense_batch", data, p.index(index.data), size, slots, fill_value)[:2]
+
+
+@rule("isobatch.dense_batch_backward")
+def _dense_batch_backward(
+    p: Program,
+    out: Value,
+    grad: Operand,
+    x: Operand,
+    index: Operand,
+    size: int,
+    slots: int,
+    *_: Any,
+) -> Any:
+    no_channels = p.slice(x.data, 1, 0, 0)
+    rows = p.call("dense_batch", no_channels, p.index(index.data), size, slots, 0)[2]
+    return _back_to_rows(p, out, grad, rows)
+
+
+@rule("isobatch.spline_basis")
+def _spline_basis(p: Program, out: Value, pseudo: Operand, *spline: Any) -> Any:
+    return p.call("spline_basis", pseudo.data, *spline)
+
+
+@rule("isobatch.spline_weighting")
+def _spline_weighting(
+    p: Program, out: Value, x: Operand, weight: Operand, basis: Operand, index: Operand
+) -> Any:
+    points = p.reshape(p.index(index.data), index.shape)
+    return p.call("spline_weighting", x.data, weight.data, basis.data, points)
+
+
+@rule("isobatch.neighbor_slots")
+def _neighbor_slots(p: Program, out: Value, x: Operand, y: Operand, *rest: Any) -> Any:
+    batches = [None if batch is None else p.index(batch.data) for batch in rest[:2]]
+    masks = [None if mask is None else mask.data for mask in rest[2:4]]
+    return p.call("neighbor_slots", x.data, y.data, *batches, *masks, *rest[4:])

@@ -1,0 +1,38 @@
+"""Joins the outputs of a call's mini-batches, as the output mode says."""
+
+import torch
+from torch import Tensor
+
+from isobatch.ipu._options import Options, OutputMode
+
+
+class Outputs:
+    """Each replica has outputs of its own. Mini-batches go to the replicas in turn."""
+
+    def __init__(self, options: Options, is_training: bool) -> None:
+        default = OutputMode.Final if is_training else OutputMode.All
+        self._mode = default if options.output_mode is OutputMode.Default else options.output_mode
+        self._replicas = options.replication_factor
+        self._rounds = options._mini_batches() // self._replicas
+        self._period = options.output_return_period
+        self._kept: dict[int, list[Tensor]] = {}
+        self._added = 0
+
+    def add(self, number: int, outputs: list[Tensor]) -> None:
+        """An optimiser may run a mini-batch again, and the first run counts."""
+        if number < self._added:
+            return
+        self._added += 1
+        turn, replica = divmod(number, self._replicas)
+        if self._mode is OutputMode.Sum and replica in self._kept:
+            outputs = [x + y for x, y in zip(self._kept[replica], outputs, strict=True)]
+        if self._mode in (OutputMode.Final, OutputMode.Sum):
+            self._kept[replica] = outputs
+        elif (turn + 1) % self._period == 0 or turn + 1 == self._rounds:
+            self._kept[number] = outputs
+
+    def joined(self) -> list[Tensor]:
+        return [
+            parts[0] if len(parts) == 1 else torch.cat(torch.atleast_1d(parts))
+            for parts in zip(*self._kept.values(), strict=True)
+        ]

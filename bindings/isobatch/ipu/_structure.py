@@ -1,0 +1,63 @@
+"""Takes the tensors out of a call's arguments or results, and puts others in their places."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import is_dataclass
+from typing import Any
+
+from torch import Tensor
+from torch_geometric.data import Data, HeteroData
+
+from isobatch._static.batches import stores_of
+
+Visitor = Callable[[str, Any], Any]
+
+
+def map_leaves(value: Any, visit: Visitor, path: str) -> Any:
+    """A copy of `value` with `visit(path, leaf)` in place of each leaf.
+
+    A batch loses its lists of names and the like. They differ between batches, and a model that
+    read one would go on using the first.
+    """
+    if isinstance(value, Data | HeteroData):
+        return _map_graph(value, visit, path)
+    if isinstance(value, dict):
+        mapped = copy.copy(value)
+        for key, item in value.items():
+            mapped[key] = map_leaves(item, visit, f"{path}[{key!r}]")
+        return mapped
+    if isinstance(value, list | tuple):
+        items = [map_leaves(item, visit, f"{path}[{i}]") for i, item in enumerate(value)]
+        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+    if is_dataclass(value) and not isinstance(value, type) and hasattr(value, "__dict__"):
+        record = copy.copy(value)
+        for name, item in vars(value).items():
+            vars(record)[name] = map_leaves(item, visit, f"{path}.{name}")
+        return record
+    return visit(path, value)
+
+
+def leaves_of(value: Any, path: str) -> dict[str, Any]:
+    leaves: dict[str, Any] = {}
+    map_leaves(value, leaves.setdefault, path)
+    return leaves
+
+
+def _map_graph(graph: Any, visit: Visitor, path: str) -> Any:
+    result = copy.copy(graph)
+    for key, store in stores_of(result).items():
+        prefix = path if key is None else f"{path}[{key!r}]"
+        if "_num_graphs" in vars(store):
+            visit(f"{prefix}.num_graphs", store._num_graphs)
+        for name, value in list(store._mapping.items()):
+            if isinstance(value, int | float | str) or _holds_tensors(value):
+                store._mapping[name] = map_leaves(value, visit, f"{prefix}.{name}")
+            else:
+                del store._mapping[name]
+    return result
+
+
+def _holds_tensors(value: Any) -> bool:
+    if isinstance(value, dict | list | tuple):
+        return any(map(_holds_tensors, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, Tensor | Data | HeteroData)

@@ -1,0 +1,198 @@
+"""`trainingModel` makes the updates that the same loop makes on the CPU."""
+
+import copy
+
+import pytest
+import torch
+from ipu_support import Function, small
+from simulator import Classifier, loader_of
+from static_support import Model
+from torch.nn import BatchNorm1d, Embedding, Linear, functional
+from torch.testing import assert_close
+from torch_geometric.data import Data
+from torch_geometric.datasets import TUDataset
+
+from isobatch import ipu, make_static, nn
+from isobatch.datasets import GeneratedMolecules
+
+
+class Regressor(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lin, self.norm, self.unused = Linear(3, 2, bias=False), BatchNorm1d(2), Linear(1, 1)
+
+    def forward(self, x, y):
+        out = self.norm(self.lin(x))
+        return out, functional.mse_loss(out, y)
+
+
+def step_on_cpu(model, optimizer, *args):
+    def closure():
+        optimizer.zero_grad()
+        loss = model(*args)[-1]
+        loss.backward()
+        return loss
+
+    return optimizer.step(closure)
+
+
+def assert_same_curve(dataset, epochs):
+    model = make_static(Classifier(dataset.num_features))
+    reference = copy.deepcopy(model)
+    trainer = ipu.trainingModel(model, optimizer=torch.optim.SGD(model.parameters(), 0.01))
+    optimizer = torch.optim.SGD(reference.parameters(), 0.01)
+    loader = loader_of(dataset)
+    batches = [batch for _ in range(epochs) for batch in loader]
+    torch.manual_seed(1)
+    ours = torch.stack([trainer(batch)[1] for batch in batches])
+    torch.manual_seed(1)
+    theirs = torch.stack([step_on_cpu(reference, optimizer, batch) for batch in batches])
+    assert_close(ours, theirs, rtol=0.01, atol=0.01)
+    assert ours[-6:].mean() < 0.9 * ours[:6].mean()
+
+
+def test_a_gin_follows_the_cpu_on_generated_molecules():
+    assert_same_curve(GeneratedMolecules(128), 5)
+
+
+def test_a_gin_follows_the_cpu_on_mutag(tu_folder):
+    assert_same_curve(TUDataset(tu_folder("MUTAG"), "MUTAG"), 5)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        None,
+        lambda p: ipu.optim.SGD(p, 0.1, momentum=0.9),
+        lambda p: ipu.optim.AdamW(p, 0.01),
+        lambda p: torch.optim.Adagrad(p),
+        lambda p: torch.optim.LBFGS(p, 0.1, max_iter=3),
+    ],
+)
+def test_optimisers_and_schedulers(make):
+    model = Regressor()
+    reference = copy.deepcopy(model)
+    ours = make and make(model.parameters())
+    theirs = (make or (lambda p: torch.optim.SGD(p, 0.01)))(reference.parameters())
+    schedulers = [torch.optim.lr_scheduler.StepLR(x, 1, 0.5) for x in (ours, theirs) if make]
+    trainer = ipu.trainingModel(model, small(), ours)
+    for x, y in zip(torch.randn(3, 6, 3), torch.randn(3, 6, 2), strict=True):
+        assert_close(trainer(x, y)[1], step_on_cpu(reference, theirs, x, y))
+        for scheduler in schedulers:
+            scheduler.step()
+    assert_close(model.state_dict(), reference.state_dict(), rtol=1e-4, atol=1e-4)
+    assert model.unused.weight.grad is None
+
+
+def test_sparse_embeddings():
+    model = Model(
+        lambda self, i: [self.table(i).square().sum()], table=Embedding(5, 2, sparse=True)
+    )
+    reference = copy.deepcopy(model)
+    ours, theirs = (torch.optim.SparseAdam(m.parameters(), 0.1) for m in (model, reference))
+    trainer = ipu.trainingModel(model, small(), ours)
+    for index in torch.tensor([[0, 1, 1], [2, 1, 4]]):
+        trainer(index), step_on_cpu(reference, theirs, index)
+    assert_close(model.table.weight, reference.table.weight)
+    assert model.table.sparse
+
+
+def test_iterations_accumulation_and_replicas():
+    options = small().deviceIterations(2).replicationFactor(2)
+    options.Training.gradientAccumulation(3)
+    model = Regressor()
+    reference = copy.deepcopy(model)
+    x, y = torch.randn(2, 3, 2, 4, 3), torch.randn(2, 3, 2, 4, 2)
+    out, losses = ipu.trainingModel(model, options)(x.flatten(0, 3), y.flatten(0, 3))
+
+    optimizer = torch.optim.SGD(reference.parameters(), 0.01)
+    for iteration in range(2):
+        optimizer.zero_grad()
+        for turn in range(3):
+            # The buffers are those of the first replica.
+            other = {name: b.clone() for name, b in reference.named_buffers()}
+            last = [
+                torch.func.functional_call(
+                    reference, buffers, (x[iteration, turn, r], y[iteration, turn, r])
+                )
+                for r, buffers in enumerate([{}, other])
+            ]
+            (sum(loss for _, loss in last) / 6).backward()
+        optimizer.step()
+    assert_close(model.state_dict(), reference.state_dict())
+    assert_close(
+        (out, losses), (torch.cat([o for o, _ in last]), torch.stack([x for _, x in last]))
+    )
+
+
+@pytest.mark.parametrize("accumulates", [False, True])
+def test_fully_masked_mini_batches_change_nothing(accumulates):
+    def call(self, b):
+        return [nn.masked_mean(self.norm(b.x).exp(), b.graphs_mask)]
+
+    model = Model(call, norm=BatchNorm1d(2))
+    reference, options = copy.deepcopy(model), small()
+    (options.Training.gradientAccumulation if accumulates else options.deviceIterations)(2)
+    ours, theirs = (torch.optim.SGD(m.parameters(), 0.1, momentum=0.9) for m in (model, reference))
+    x, mask = torch.randn(6, 2), torch.arange(6) < 2
+    ipu.trainingModel(model, options, ours)(Data(x=x, graphs_mask=mask))
+    step_on_cpu(reference, theirs, Data(x=x[:3], graphs_mask=mask[:3]))
+    assert_close(model.state_dict(), reference.state_dict())
+
+
+@pytest.mark.parametrize(
+    ("function", "gradient"),
+    [
+        (lambda w: (w, (2 * w).sum(), w.detach().sum()), 2),
+        (lambda w: {"term": (a := w.sum()), "total": 3 * a}, 3),
+        (lambda w: (w.sum(), ipu.identity_loss(4 * w, "sum")), 4),
+        (lambda w: ipu.identity_loss(w, reduction="mean"), 0.5),
+        (lambda w: (ipu.identity_loss(5 * w, "none"), w)[1], 5),
+        (lambda w: ipu.identity_loss(ipu.identity_loss(w, "sum") * 6, "none"), 6),
+    ],
+)
+def test_which_value_is_the_loss(function, gradient):
+    model = Function(function, torch.ones(2))
+    ipu.trainingModel(model, small())()
+    assert model.values[0].grad.tolist() == [gradient] * 2
+
+
+@pytest.mark.parametrize(
+    ("function", "error", "text"),
+    [
+        (lambda w: w * 2, ipu.Error, "no loss"),
+        (lambda w: w.detach().sum(), ipu.Error, "no loss"),
+        (lambda w: (w.sum(), w.mean()), ipu.Error, r"several losses: output\[0\], output\[1\]"),
+        (lambda w: ipu.identity_loss(w, "max"), ValueError, "'sum', 'mean' or 'none'"),
+    ],
+)
+def test_a_missing_or_unclear_loss(function, error, text):
+    with pytest.raises(error, match=text):
+        ipu.trainingModel(Function(function, torch.ones(2)), small())()
+
+
+def test_frozen_parameters_and_a_new_optimiser():
+    model, args = Regressor(), (torch.randn(4, 3), torch.randn(4, 2))
+    model.lin.requires_grad_(False)
+    trainer, before = ipu.trainingModel(model, small()), copy.deepcopy(model)
+    trainer.setOptimizer(torch.optim.SGD([model.norm.bias], 1))
+    trainer(*args)
+    assert_close((model.lin.weight, model.norm.weight), (before.lin.weight, before.norm.weight))
+    assert_close(model.norm.bias, before.norm.bias - model.norm.bias.grad)
+    with pytest.raises(ipu.Error, match="none of the model's parameters"):
+        trainer.setOptimizer(torch.optim.SGD(before.parameters(), 1))
+    model.lin.requires_grad_(True)
+    with pytest.raises(ipu.Error, match=r"lin\.weight now requires a gradient"):
+        trainer(*args)
+
+
+def test_training_and_inference_share_the_weights_and_keep_their_modes():
+    model, args = Regressor(), (torch.randn(4, 3), torch.randn(4, 2))
+    trainer, predictor = ipu.trainingModel(model, small()), ipu.inferenceModel(model, small())
+    trainer.compile(*args)
+    model.eval()
+    for step in (1, 2):
+        with torch.inference_mode():
+            assert_close(predictor(*args), model(*args))
+        trainer(*args)
+        assert model.norm.num_batches_tracked == step
