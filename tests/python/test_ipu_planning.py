@@ -90,6 +90,7 @@ def forward(model, batch):
     return model(batch.x, batch.edge_index)
 
 
+@pytest.mark.filterwarnings("ignore::isobatch.IsobatchWarning")
 def test_the_plan_is_the_largest_budget_that_fits():
     dataset, model = GeneratedMolecules(400), Net()
     options = small(4, bytes_per_tile=60_000)

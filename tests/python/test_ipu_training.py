@@ -39,8 +39,8 @@ def step_on_cpu(model, optimizer, *args):
 def assert_same_curve(dataset, epochs):
     model = make_static(Classifier(dataset.num_features))
     reference = copy.deepcopy(model)
-    trainer = ipu.trainingModel(model, optimizer=torch.optim.SGD(model.parameters(), 0.01))
-    optimizer = torch.optim.SGD(reference.parameters(), 0.01)
+    trainer = ipu.trainingModel(model, optimizer=torch.optim.Adam(model.parameters()))
+    optimizer = torch.optim.Adam(reference.parameters())
     loader = loader_of(dataset)
     batches = [batch for _ in range(epochs) for batch in loader]
     torch.manual_seed(1)

@@ -1,6 +1,7 @@
 """Finds the largest budget that fits on the device, for each strategy."""
 
 import math
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,6 +16,7 @@ from isobatch._epochs.randomness import isolated_randomness
 from isobatch._field import Fields
 from isobatch._fixed_loader import FixedSizeDataLoader
 from isobatch._measure import survey
+from isobatch._notices import IsobatchWarning
 from isobatch._options import FixedSizeOptions
 from isobatch._strategies import FixedSizeStrategy
 from isobatch.ipu._environment import LOGGER
@@ -142,7 +144,9 @@ def plan(
 
     found: dict[FixedSizeStrategy, StrategyEstimate] = {}
     guess = 1
-    with isolated_randomness():
+    with isolated_randomness(), warnings.catch_warnings():
+        # The loaders complain of wasteful budgets, which the search has to try.
+        warnings.simplefilter("ignore", IsobatchWarning)
         for strategy in FixedSizeStrategy:
             found[strategy] = _largest(partial(estimate, strategy), guess, most)
             guess = found[strategy].fixed_size_options.num_graphs - 1
