@@ -82,22 +82,12 @@ popops::expr::UnaryOpType unary_named(Text name) {
 
 popops::expr::BinaryOpType binary_named(Text name) {
   using enum popops::expr::BinaryOpType;
-  static const Names<popops::expr::BinaryOpType> kOps{{"add", ADD},
-                                                      {"div", DIVIDE},
-                                                      {"maximum", MAXIMUM},
-                                                      {"minimum", MINIMUM},
-                                                      {"mul", MULTIPLY},
-                                                      {"fmod", REMAINDER},
-                                                      {"sub", SUBTRACT},
-                                                      {"pow", POWER},
-                                                      {"eq", EQUAL},
-                                                      {"gt", GREATER_THAN},
-                                                      {"ge", GREATER_THAN_EQUAL},
-                                                      {"lt", LESS_THAN},
-                                                      {"le", LESS_THAN_EQUAL},
-                                                      {"ne", NOT_EQUAL},
-                                                      {"and", LOGICAL_AND},
-                                                      {"or", LOGICAL_OR}};
+  static const Names<popops::expr::BinaryOpType> kOps{
+      {"add", ADD},      {"div", DIVIDE},         {"maximum", MAXIMUM}, {"minimum", MINIMUM},
+      {"mul", MULTIPLY}, {"fmod", REMAINDER},     {"sub", SUBTRACT},    {"pow", POWER},
+      {"atan2", ATAN2},  {"eq", EQUAL},           {"gt", GREATER_THAN}, {"ge", GREATER_THAN_EQUAL},
+      {"lt", LESS_THAN}, {"le", LESS_THAN_EQUAL}, {"ne", NOT_EQUAL},    {"and", LOGICAL_AND},
+      {"or", LOGICAL_OR}};
   return named(kOps, name);
 }
 

@@ -40,6 +40,10 @@ CASES = {
                   torch.erf, torch.expm1, torch.log1p, torch.log2, torch.log10, torch.exp2,
                   torch.reciprocal, torch.sigmoid)
     ],
+    "angles": lambda x, y, i: (
+        x.atan2(y), x.atan(), x.tanh().asin(), x.tanh().acos(), x.sinh(), x.cosh(), x.tanh().tan(),
+    ),
+    "attention": lambda x, y, i: F.scaled_dot_product_attention(*[z[None, None] for z in (x, y, y)]),
     "activations": lambda x, y, i: [
         f(x)
         for f in (F.relu, F.leaky_relu, F.elu, F.selu, F.gelu, F.silu, F.softplus, F.mish,
@@ -57,6 +61,7 @@ CASES = {
     "large integers": lambda x, y, i: (
         i * 2**40 + 7, (i * 2**30).sum(), (i * 2**33).max(), (i + 2**35).sort()[0], ~i,
         i.masked_fill(i > 2, 2**62), i > 2**40, (x.detach() * 1e12).long(), (i * 2**32)[i],
+        i + torch.tensor(2**50),
     ),
     "small integers": lambda x, y, i: (i.to(torch.uint8) * 100, (i * 50).to(torch.int8), i.int() - 1),
     "comparisons": lambda x, y, i: (x > y, x <= 0, i == 2, i != 2.5, i < 2.5, i[:4] >= x, x.isnan()),
@@ -81,6 +86,7 @@ CASES = {
     "sorting": lambda x, y, i: (
         *x.sort(0), *x.sort(descending=True), *i.sort(stable=True), *x.topk(2), x.argsort(0),
         *i.sort(stable=True, descending=True), *x.detach().log().sort(stable=True),
+        *(i > 2).sort(stable=True), *x[0, 0].topk(1),
     ),
     "products": lambda x, y, i: (
         x @ y.T, x.T @ y, F.linear(x, y, y[:, 0]), x @ y[0], x[0] @ y[0], i[None] @ i[:, None],
@@ -133,6 +139,7 @@ CASES = {
     "noise": lambda x, y, i: (
         F.dropout(x.T, 0.4), torch.rand(3), torch.randn_like(x) * y, torch.randint(9, (4,)),
         torch.empty(30).normal_(), x[torch.randperm(5)], F.dropout(y, 0.5),
+        torch.normal(x.detach(), 2),
     ),
 }  # fmt: skip
 

@@ -171,6 +171,13 @@ def test_a_missing_or_unclear_loss(function, error, text):
         ipu.trainingModel(Function(function, torch.ones(2)), small())()
 
 
+def test_a_tensor_that_was_derived_before_the_call_is_refused():
+    model = Model(lambda self: self.transposed.sum(), lin=Linear(2, 2))
+    model.transposed = model.lin.weight.T
+    with pytest.raises(ipu.Error, match="transposed was computed from a parameter"):
+        ipu.trainingModel(model, small())()
+
+
 def test_frozen_parameters_and_a_new_optimiser():
     model, args = Regressor(), (torch.randn(4, 3), torch.randn(4, 2))
     model.lin.requires_grad_(False)

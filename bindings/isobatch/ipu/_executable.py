@@ -81,7 +81,7 @@ class Executable:
 
 def _for_device(source: Source, tensor: Tensor, type: str) -> NDArray[Any]:
     array = tensor.numpy(force=True)
-    if array.dtype == np.int64:
+    if array.dtype == np.int64 and type == "int32":
         for extreme in (array.min(), array.max()):
             if not INT32.min <= extreme <= INT32.max:
                 raise Error(f"{source.name} holds {extreme}, which does not fit in 32 bits")

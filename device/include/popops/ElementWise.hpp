@@ -50,6 +50,7 @@ enum class BinaryOpType : std::uint8_t {
   REMAINDER,
   SUBTRACT,
   // For floating-point types.
+  ATAN2,
   POWER,
   // From any type to `BOOL`.
   EQUAL,

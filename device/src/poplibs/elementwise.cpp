@@ -98,8 +98,8 @@ void check_domain(const Check& check, Type type, bool needs_real, bool needs_boo
 
 Type result_type(const Check& check, BinaryOpType op, const Tensor& a, const Tensor& b) {
   check.type("b, like a,", b.elementType(), {a.elementType()});
-  check_domain(check, a.elementType(), op == BinaryOpType::POWER, op >= BinaryOpType::LOGICAL_AND,
-               op < BinaryOpType::EQUAL);
+  check_domain(check, a.elementType(), op == BinaryOpType::ATAN2 || op == BinaryOpType::POWER,
+               op >= BinaryOpType::LOGICAL_AND, op < BinaryOpType::EQUAL);
   return op < BinaryOpType::EQUAL ? a.elementType() : BOOL;
 }
 
@@ -109,7 +109,7 @@ void add_binary(Graph& graph, BinaryOpType op, const Tensor& a, const Tensor& b,
   const Stage stage(graph, templateVertex("popops::Binary", a.elementType(), out.elementType()),
                     prog, name);
   add_vertices(graph, stage, {{"a", a}, {"b", b}}, out, {{"op", op}},
-               op == DIVIDE || op == REMAINDER || op == POWER);
+               op == DIVIDE || op == REMAINDER || op == ATAN2 || op == POWER);
 }
 
 void fill_bits(Graph& graph, const Check& check, const Tensor& t, std::uint64_t bits,

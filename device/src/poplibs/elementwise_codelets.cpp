@@ -144,7 +144,7 @@ struct Binary : poplar::SupervisorVertex {
         case REMAINDER: return apply(remainder_of<T>);
         case SUBTRACT: return apply([](T x, T y) { return difference_of(x, y); });
         default:
-          if constexpr (std::is_same_v<T, float>) apply(powf);
+          if constexpr (std::is_same_v<T, float>) apply(op == ATAN2 ? atan2f : powf);
       }
     }
   }

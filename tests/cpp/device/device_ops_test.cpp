@@ -8,6 +8,7 @@
 #include "isobatch/device/neighbors.hpp"
 #include "isobatch/device/quantile.hpp"
 #include "isobatch/device/reduce.hpp"
+#include "isobatch/device/sort.hpp"
 #include "isobatch/device/spline.hpp"
 #include "isobatch/ops/dense.hpp"
 #include "poplar/IPUModel.hpp"
@@ -259,6 +260,32 @@ TEST(DeviceOps, RefuseBadInput) {
   EXPECT_BAD_ARGUMENT(device::spline_basis(rig.graph, x, {one, one, 1}, rig.prog), "open spline");
   EXPECT_BAD_ARGUMENT(device::neighbor_slots(rig.graph, {x}, {x}, {.k = -1}, rig.prog),
                       "k must be");
+}
+
+TEST(DeviceOps, SortOrderIsStableWithNanLargest) {
+  for_each_case(2, [](Random& random, Rig& rig, Type type) {
+    const std::size_t rows = draw(random, 1, 20);
+    const std::size_t length = draw(random, 1, 60);
+    Reals keys = eighths(random, rows * length);
+    keys[draw(random, 0, keys.size() - 1)] = kNan;
+    const Tensor x = rig.input(type, {rows, length}, keys);
+    const auto found = rig.run({device::sort_order(rig.graph, x, false, rig.prog),
+                                device::sort_order(rig.graph, x, true, rig.prog)});
+    std::ranges::replace_if(keys, [](double key) { return std::isnan(key); }, kInf);
+    for (const int sign : {1, -1}) {
+      // An element's place is the number of elements that go before it.
+      Reals expected(keys.size());
+      for (std::size_t i = 0; i < keys.size(); ++i) {
+        const std::size_t first = i - (i % length);
+        std::size_t place = first;
+        for (std::size_t j = first; j < first + length; ++j) {
+          place += std::pair(sign * keys[j], j) < std::pair(sign * keys[i], i) ? 1 : 0;
+        }
+        expected[place] = static_cast<double>(i - first);
+      }
+      EXPECT_EQ(found[sign < 0 ? 1 : 0], expected);
+    }
+  });
 }
 
 }  // namespace

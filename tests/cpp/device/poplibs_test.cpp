@@ -65,6 +65,7 @@ TEST(ElementWise, BroadcastsBinaryOps) {
       {MAXIMUM, Binary{fmax}},
       {MINIMUM, Binary{fmin}},
       {REMAINDER, Binary{fmod}},
+      {ATAN2, Binary{atan2}},
       {POWER, Binary{pow}},
       {EQUAL, std::equal_to{}},
       {NOT_EQUAL, std::not_equal_to{}},

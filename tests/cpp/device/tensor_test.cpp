@@ -172,6 +172,20 @@ TEST(Half, RoundsEveryMidpointToEven) {
   EXPECT_TRUE(is_close({half(kNan), half(-kInf), half(1e9)}, {kNan, -kInf, kInf}));
 }
 
+TEST(Tensor, StridesOverAnyView) {
+  Rig rig;
+  const Tensor x = rig.input(FLOAT, {2, 3}, {0, 1, 2, 3, 4, 5});
+  const auto found =
+      rig.run({x.strided({2, 2}, {1, 3}, 1), x.strided({2, 2}, {0, 2}),
+               x.transpose().strided({3}, {2}, 1), x.slice(1, 2, 1).strided({}, {}, 1)});
+  EXPECT_EQ(found, (std::vector<Reals>{{1, 4, 2, 5}, {0, 2, 0, 2}, {3, 4, 5}, {4}}));
+  EXPECT_EQ(x.strided({0, 9}, {99, 99}, 99).numElements(), 0);
+  EXPECT_REFUSED(index_error, x.strided({2}, {3}, 3), "beyond the tensor's 6 elements");
+  EXPECT_REFUSED(index_error, x.strided({2}, {SIZE_MAX}, 1), "beyond");
+  EXPECT_REFUSED(index_error, x.strided({2}, {1}, SIZE_MAX), "beyond");
+  EXPECT_REFUSED(index_error, x.strided({2}, {1, 1}), "given 2 strides");
+}
+
 TEST(Target, HasEachChipsFigures) {
   const auto figures = [](const char* name) {
     const Target target = IPUModel(name).createDevice().getTarget();

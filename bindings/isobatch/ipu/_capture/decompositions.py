@@ -48,6 +48,14 @@ _OWN |= {
     "aten.log10": lambda x: x.log() / math.log(10),
     "aten.exp2": lambda x: torch.pow(2.0, x),
     "aten.tan": lambda x: x.sin() / x.cos(),
+    "aten.atan": lambda x: x.atan2(x.new_ones(())),
+    "aten.asin": lambda x: x.atan2(((1 - x * 1.0) * (1 + x)).sqrt()),
+    "aten.acos": lambda x: ((1 - x * 1.0) * (1 + x)).sqrt().atan2(x),
+    "aten.sinh": lambda x: (x.expm1() - (-1.0 * x).expm1()) / 2,
+    "aten.cosh": lambda x: (x.exp() + (-1.0 * x).exp()) / 2,
+    "prims.normal": lambda shape, *, mean, std, dtype, generator=None, **_: (
+        torch.randn(shape, dtype=dtype, generator=generator) * std + mean
+    ),
     "aten.isnan": lambda x: x != x,
     "aten.dot": lambda x, y: (x * y).sum(),
     "aten.floor_divide": lambda x, y: torch.div(x, y, rounding_mode="floor"),
@@ -125,4 +133,7 @@ _OWN |= {
 def _topk(
     x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
 ) -> tuple[Tensor, ...]:
-    return tuple(part.narrow(dim, 0, k) for part in x.sort(dim=dim, descending=largest))
+    return tuple(
+        part.narrow(dim, 0, k) if x.dim() > 0 else part
+        for part in x.sort(dim=dim, descending=largest)
+    )

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.parameter import is_lazy
 
 from isobatch.ipu._capture.recorder import Fetch, Recorder
@@ -27,7 +28,12 @@ def capture(model: torch.nn.Module, arguments: Arguments, is_training: bool) -> 
     with torch.inference_mode(False), torch.set_grad_enabled(is_training):
         args, kwargs = _fake_arguments(recorder, arguments)
         try:
-            with _restored(model) as assigned, marked_losses() as marked, recorder:
+            with (
+                _plain_kernels(),
+                _restored(model) as assigned,
+                marked_losses() as marked,
+                recorder,
+            ):
                 returned = model(*args, **kwargs)
                 loss = find_loss(marked, leaves_of(returned, "output")) if is_training else None
                 gradients = {} if loss is None else _differentiate(loss, trace)
@@ -87,6 +93,21 @@ def _places_of(model: torch.nn.Module) -> dict[int, tuple[str, Fetch]]:
 
 
 @contextmanager
+def _plain_kernels() -> Iterator[None]:
+    """Keeps attention and recurrent layers from choosing fused kernels that only the CPU has."""
+    backends: Any = torch.backends
+    before = backends.mha.get_fastpath_enabled(), backends.mkldnn.enabled
+    backends.mha.set_fastpath_enabled(False)
+    backends.mkldnn.enabled = False
+    try:
+        with sdpa_kernel(SDPBackend.MATH):
+            yield
+    finally:
+        backends.mha.set_fastpath_enabled(before[0])
+        backends.mkldnn.enabled = before[1]
+
+
+@contextmanager
 def _restored(model: torch.nn.Module) -> Iterator[list[tuple[dict[str, Any], str, Tensor]]]:
     """Undoes assignments to the modules, and then lists those that replaced a tensor."""
     saved = [(holder, dict(holder)) for module in model.modules() for holder in _holders_of(module)]
@@ -113,6 +134,12 @@ def _differentiate(loss: Tensor, trace: Trace) -> dict[Source, Tensor]:
         raise Error("the model uses no parameter that requires a gradient")
     # The model may have replaced a buffer by now, but not a parameter.
     leaves = [source.fetch({}) for source in trained]
+    for source, leaf in zip(trained, leaves, strict=True):
+        if not leaf.is_leaf:
+            raise Error(
+                f"{source.name} was computed from a parameter before the call, so its gradient "
+                "would be lost. Compute it in forward, or detach it"
+            )
     found = torch.autograd.grad(loss, leaves, torch.ones_like(loss), allow_unused=True)
     return {source: x for source, x in zip(trained, found, strict=True) if x is not None}
 

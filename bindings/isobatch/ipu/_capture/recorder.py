@@ -29,7 +29,7 @@ _RESHAPED_IN_PLACE = {
     "aten.detach_",
 }
 # These read nothing of a tensor but its layout.
-_NOISE_IN_PLACE = {"bernoulli_", "exponential_", "normal_", "random_", "uniform_"}
+_NOISE_IN_PLACE = {"bernoulli_", "exponential_", "geometric_", "normal_", "random_", "uniform_"}
 _NOISE = {"rand", "rand_like", "randint", "randint_like", "randn", "randn_like", "randperm"}
 _STATIC_ADVICE = (
     "The device needs shapes and control flow that do not depend on data. Use the layers and "

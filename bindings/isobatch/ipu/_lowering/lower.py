@@ -8,7 +8,7 @@ import torch
 from isobatch._native import DeviceEngine, DeviceTensor
 from isobatch.ipu._errors import Error
 from isobatch.ipu._lowering.memory import Memory
-from isobatch.ipu._lowering.program import Check, Operand, Program, narrow_type, wide_type
+from isobatch.ipu._lowering.program import Check, Operand, Program, narrow_type, type_for, wide_type
 from isobatch.ipu._lowering.rules import NotLowerable, rule_of
 from isobatch.ipu._options import Options
 from isobatch.ipu._trace import Call, Origin, Site, Source, Trace, Value
@@ -44,6 +44,8 @@ class _Lowering:
             type = narrow_type(source.value.dtype)
         except NotLowerable as error:
             raise Error(f"{source.name} cannot be used: {error}") from None
+        if source.origin is Origin.Literal and source.value.dtype == torch.int64:
+            type = type_for(torch.int64, *map(int, source.fetch({}).aminmax()))
         graph = self.program.graph
         graph.name = source.name
         is_resident = source.origin in (Origin.State, Origin.Literal)

@@ -77,7 +77,7 @@ def _arithmetic(op: str, p: Program, out: Value, x: Any, y: Any, alpha: float = 
     return p.binary(op, left, right)
 
 
-for _name in ("add", "sub", "mul", "fmod"):
+for _name in ("add", "sub", "mul", "fmod", "atan2"):
     rule(*_both(_name))(partial(_arithmetic, _name))
 
 

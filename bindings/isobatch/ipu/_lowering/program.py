@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from isobatch._native import DeviceGraph, DeviceTensor
 from isobatch.ipu._lowering.rules import NotLowerable
@@ -91,8 +92,7 @@ class Program:
         return result
 
     def constant(self, values: Any, type: str) -> DeviceTensor:
-        with np.errstate(over="ignore"):
-            array = np.asarray(values).astype(type)
+        array = _as_array(values, type)
         flat = array.ravel().tolist()
         if type.startswith("float"):
             return self._tensor("reals", type, array.shape, flat)
@@ -100,7 +100,7 @@ class Program:
 
     def full(self, shape: Sequence[int], value: float, type: str) -> DeviceTensor:
         scalar = self.constant(value, type)
-        self.uniform[scalar] = np.asarray(value).astype(type).item() if value != 0 else value
+        self.uniform[scalar] = _as_array(value, type).item()
         return self.expand(scalar, shape)
 
     def cast(self, x: Any, type: str) -> DeviceTensor:
@@ -168,6 +168,11 @@ class Program:
         x = self.flatten(x)
         self.require(x, 0, math.inf, "the index {} is negative")
         return self.narrowed(x)
+
+
+def _as_array(values: Any, type: str) -> NDArray[Any]:
+    with np.errstate(over="ignore", invalid="ignore"):
+        return np.asarray(values).astype(type)
 
 
 def _key_of(argument: Any) -> Any:
