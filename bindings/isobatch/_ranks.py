@@ -21,10 +21,10 @@ class Rank(NamedTuple):
             raise ValueError(f"rank must be below world_size, which is {size}, not {rank}")
         return cls(int(rank), size)
 
-    def steps(self, num_batches: int, *, drop_last: bool) -> range:
+    def steps(self, num_batches: int, multiple_of: int = 1, *, drop_last: bool) -> range:
         """The positions of this rank's batches. All ranks get as many, so some may be too high."""
-        whole, rest = divmod(num_batches, self.world_size)
-        count = whole + (rest > 0 and not drop_last)
+        whole, rest = divmod(num_batches, self.world_size * multiple_of)
+        count = (whole + (rest > 0 and not drop_last)) * multiple_of
         return range(self.rank, count * self.world_size, self.world_size)
 
 

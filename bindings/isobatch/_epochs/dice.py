@@ -4,7 +4,7 @@ import base64
 import random
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,12 @@ DRAW_ONCE = (SubsetRandomSampler, WeightedRandomSampler, DistributedSampler)
 """Samplers that make all their random draws before their first index."""
 
 
+def is_stock(batch_sampler: Any) -> bool:
+    """Whether iterating over it runs none of the user's code."""
+    stock = (SequentialSampler, RandomSampler, range, list, *DRAW_ONCE)
+    return type(batch_sampler) is BatchSampler and type(batch_sampler.sampler) in stock
+
+
 def _as_text(words: Any, dtype: str) -> str:
     return base64.b64encode(zlib.compress(np.asarray(words, dtype).tobytes(), 1)).decode()
 
@@ -38,8 +44,7 @@ class Dice:
 
     def __init__(self, batch_sampler: Any, generator: torch.Generator | None = None) -> None:
         sampler = sampler_of(batch_sampler)
-        stock = (SequentialSampler, RandomSampler, range, list, *DRAW_ONCE)
-        self.is_stock = type(batch_sampler) is BatchSampler and type(sampler) in stock
+        self.is_stock = is_stock(batch_sampler)
         self._generators = [
             source
             for source in (generator, getattr(sampler, "generator", None))
@@ -81,7 +86,7 @@ class Dice:
 
     def check(self, states: dict[str, Any], seeds: Seeds | None = None) -> None:
         """Raises for a record that cannot be restored."""
-        with self.borrowed(states, seeds):
+        with self.borrowed(states, seeds, with_globals="torch" in states or not self.is_stock):
             return
 
     def seed(self, seed: int) -> None:
@@ -90,12 +95,16 @@ class Dice:
 
     @contextmanager
     def borrowed(
-        self, states: dict[str, Any] | None = None, seeds: Seeds | None = None
+        self,
+        states: dict[str, Any] | None = None,
+        seeds: Seeds | None = None,
+        *,
+        with_globals: bool = True,
     ) -> Iterator[None]:
         """Meanwhile the dice lie as recorded, if a record is given; afterwards as they do now."""
         now = self.record(with_globals=False)
         try:
-            with isolated_randomness(seeds):
+            with isolated_randomness(seeds) if with_globals else nullcontext():
                 if states is not None:
                     self.restore(states)
                 yield

@@ -1,18 +1,23 @@
 """What tells one dataset from another when a state is loaded."""
 
+import zlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 from torch.utils import _pytree as pytree
+from torch.utils.data import SubsetRandomSampler, WeightedRandomSampler
 from torch_geometric.data.data import BaseData
 
-from isobatch._reading.datasets import holds_its_items, read_in_place
+from isobatch._epochs.sharding import samplers_within
+from isobatch._reading.datasets import holds_its_items, ids_of, read_in_place
 from isobatch._reading.scan import is_indexed
 from isobatch._resume import checksum
 
 _PROBES = 16
 _VALUES_A_TENSOR = 4096
+_SETTINGS = ("batch_size", "drop_last", "num_samples", "replacement", "seed", "shuffle")
 
 
 def tensor_checksum(tensor: Tensor, start: int = 0) -> int:
@@ -39,10 +44,31 @@ def _tensors_in(item: Any) -> list[Tensor]:
     return nested + [leaf for leaf in leaves if isinstance(leaf, Tensor)]
 
 
+def keys_checksum(keys: Sequence[Any], start: int = 0) -> int:
+    """Of a dataset's indices, or of its keys if those are text."""
+    text = "\0".join(key for key in keys if isinstance(key, str))
+    return checksum(ids_of(keys), start=zlib.crc32(text.encode(errors="replace"), start))
+
+
+def sampler_checksum(outermost: Any) -> int:
+    """Of the settings that decide the order, beside generators. Every rank gets the same."""
+    found = 0
+    for sampler in samplers_within(outermost):
+        settings = [getattr(sampler, name, None) for name in _SETTINGS]
+        plain = [value if isinstance(value, int) else None for value in settings]
+        found = zlib.crc32(repr([type(sampler).__name__, plain]).encode(), found)
+        if type(sampler) is WeightedRandomSampler:
+            found = zlib.crc32(sampler.weights.float().cpu().numpy().tobytes(), found)
+        keys = sampler.indices if type(sampler) is SubsetRandomSampler else sampler
+        if isinstance(keys, Sequence | np.ndarray | Tensor):
+            found = keys_checksum(list(keys), found)
+    return found
+
+
 def dataset_identity(dataset: Any) -> dict[str, Any]:
     """Looks at a few graphs, if that runs none of the user's code."""
     if not is_indexed(dataset):
-        return {"number of graphs": None}
+        return {"number of graphs": None, "stream": type(dataset).__name__}
     identity = {"number of graphs": len(dataset)}
     if holds_its_items(dataset) or read_in_place(dataset, frozenset()) is not None:
         found = 0

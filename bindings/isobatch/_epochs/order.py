@@ -1,6 +1,9 @@
 """Draws the order of an epoch from a sampler."""
 
+import copy
 import numbers
+import os
+import threading
 from collections.abc import Callable, Iterable, Sized
 from itertools import chain
 from typing import Any, NamedTuple
@@ -15,7 +18,7 @@ from torch.utils.data import (
     SequentialSampler,
 )
 
-from isobatch._epochs.dice import DRAW_ONCE, Dice
+from isobatch._epochs.dice import DRAW_ONCE, Dice, is_stock
 from isobatch._epochs.randomness import (
     ReseedWatch,
     Seeds,
@@ -31,6 +34,16 @@ from isobatch._reading.datasets import as_indices
 
 MAX_PLANNED = 2**28
 """A sampler of more indices than this is read as it goes, like one without a length."""
+
+_seeding_lock = threading.RLock()
+
+
+def _renew_lock() -> None:
+    global _seeding_lock
+    _seeding_lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_renew_lock)
 
 
 class Draw(NamedTuple):
@@ -97,9 +110,34 @@ def draw_groups(batch_sampler: Any, size: int, *, regroup: bool) -> Plan:
     order, finish = draw(batch_sampler.sampler, size)
     if finish is not None:
         finish()
+    return _grouped(batch_sampler, order, regroup)
+
+
+def _grouped(batch_sampler: BatchSampler, order: Indices, regroup: bool) -> Plan:
     plan = Plan.chunks(order, batch_sampler.batch_size)
     drops = batch_sampler.drop_last and not regroup
     return plan.resized(len(order) // batch_sampler.batch_size) if drops else plan
+
+
+def draw_seeded(batch_sampler: Any, size: int, seeds: Seeds | None, *, regroup: bool) -> Plan:
+    """As `draw_groups` with the global generators seeded, which it leaves as they were.
+
+    PyTorch's own samplers get a private generator instead, so other threads cannot interfere.
+    """
+    if not is_stock(batch_sampler):
+        with _seeding_lock, isolated_randomness(seeds):
+            return draw_groups(batch_sampler, size, regroup=regroup)
+    sampler = batch_sampler.sampler
+    if seeds is None or getattr(sampler, "generator", False) not in (None, torch.default_generator):
+        return draw_groups(batch_sampler, size, regroup=regroup)
+    generator = torch.Generator().manual_seed(seeds.torch)
+    if _is_plain_shuffle(sampler):
+        order = as_indices(seeded_permutation(len(sampler), draw_seed(generator)), size)
+    else:
+        private = copy.copy(sampler)
+        private.generator = generator
+        order = draw(private, size).order
+    return _grouped(batch_sampler, order, regroup)
 
 
 def _settings_of(value: Any, depth: int = 2) -> Any:
@@ -177,8 +215,7 @@ class UpcomingOrder:
 
         if self._drawn is None or self._drawn.conditions != conditions():
             states = self._dice.record(with_globals=False)
-            with isolated_randomness(self._seeds):
-                groups = draw_groups(self._batch_sampler, size, regroup=self._regroup)
+            groups = draw_seeded(self._batch_sampler, size, self._seeds, regroup=self._regroup)
             self._drawn = _Drawn(conditions(), groups, states)
         return self._drawn
 

@@ -3,34 +3,45 @@
 import zlib
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from itertools import chain
 from typing import Any
 
-from torch.utils.data import DataLoader, DistributedSampler
+from torch.utils.data import DataLoader
 
 from isobatch._epochs.dice import Dice
+from isobatch._epochs.identity import keys_checksum, sampler_checksum
 from isobatch._epochs.in_place import prefetch_depth
 from isobatch._epochs.pyg_order import looking_ahead
 from isobatch._epochs.randomness import draw_seed
 from isobatch._epochs.schedule import fast_forward
-from isobatch._epochs.sharding import EpochNumber, sampler_of
-from isobatch._reading.datasets import ids_of
-from isobatch._resume import Position, Progress, checksum
+from isobatch._epochs.sharding import EpochNumber, distributed_within
+from isobatch._resume import Position, Progress
 
 
-class _Checked:
-    """A batch sampler, with a running checksum after each of its batches."""
+class _Watched:
+    """A batch sampler of the user's, with a running checksum after each of its batches."""
 
-    def __init__(self, batch_sampler: Iterable[Any]) -> None:
+    def __init__(self, batch_sampler: Iterable[Any], number: EpochNumber) -> None:
         self._batch_sampler = batch_sampler
+        self._number = number
         self.checksums = array("I", [0])
+        self.moved_on_to: int | None = None
+        """The epoch that the sampler has given itself, if it counts them."""
 
     def __iter__(self) -> Iterator[list[Any]]:
-        return map(self._note, iter(self._batch_sampler))
+        batches = map(list, self._call(partial(iter, self._batch_sampler)))
+        return map(self._note, iter(partial(self._call, partial(next, batches, None)), None))
 
-    def _note(self, indices: Iterable[Any]) -> list[Any]:
-        indices = list(indices)
-        self.checksums.append(checksum(ids_of(indices), start=self.checksums[-1]))
+    def _call(self, function: Callable[[], Any]) -> Any:
+        before = self._number.get()
+        result = function()
+        if (after := self._number.get()) != before:
+            self.moved_on_to = after
+        return result
+
+    def _note(self, indices: list[Any]) -> list[Any]:
+        self.checksums.append(keys_checksum(indices, self.checksums[-1]))
         return indices
 
 
@@ -46,11 +57,12 @@ class PygTimeline:
         sampler = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
         self._dice = Dice(sampler, loader.generator)
         # A state then serves every rank, so it holds nothing that is one rank's own.
-        self._is_sharded = isinstance(sampler_of(sampler), DistributedSampler)
-        self._checked: _Checked | None = None
+        self._is_sharded = distributed_within(sampler) is not None
+        self._sampler = sampler
+        self._watched: _Watched | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_checked": None}
+        return {**vars(self), "_watched": None}
 
     def draw_base_seed(self, loader: DataLoader[Any]) -> None:
         """Makes the draw that PyTorch makes for its workers, whether or not there are any."""
@@ -59,10 +71,10 @@ class PygTimeline:
         self.has_workers = loader.persistent_workers
 
     def batch_sampler(self, loader: DataLoader[Any]) -> Any:
-        if self._dice.is_stock or self._is_sharded:
+        if self._dice.is_stock:
             return loader.batch_sampler
-        self._checked = _Checked(loader.batch_sampler)  # type: ignore[arg-type]
-        return self._checked
+        self._watched = _Watched(loader.batch_sampler, self.number)  # type: ignore[arg-type]
+        return self._watched
 
     def requests(self, loader: DataLoader[Any]) -> Iterator[Any]:
         """PyTorch starts a sampler before it draws the base seed, and for workers again after."""
@@ -96,10 +108,16 @@ class PygTimeline:
             if "later_states" in order:
                 self._dice.restore(order["later_states"])
             fast_forward(items, position.delivered)
-        if self._checked is not None:
-            position.verify(self._checked.checksums[position.delivered])
+        position.verify(self._checksum(position))
         self.progress.enter(position)
         return items
+
+    def _checksum(self, position: Position) -> int:
+        """Of the indices delivered or, where those are unknown or a rank's own, of the sampler."""
+        if self._watched is None or self._is_sharded:
+            return sampler_checksum(self._sampler)
+        checksums = self._watched.checksums
+        return checksums[min(position.delivered, len(checksums) - 1)]
 
     def state_dict(self, identity: Mapping[str, Any]) -> dict[str, Any]:
         following = {
@@ -108,9 +126,11 @@ class PygTimeline:
             "has_workers": self.has_workers,
         }
         position = self.progress.position
-        if position is not None and self._checked is not None:
-            checksums = self._checked.checksums
-            position.checksum = checksums[min(position.delivered, len(checksums) - 1)]
+        if position is not None and not position.finished and not self.progress.resumable(None):
+            position.checksum = self._checksum(position)
+            # Such a sampler will move on again as it catches up.
+            if self._watched is not None and self._watched.moved_on_to == following["epoch"]:
+                following["epoch"] = position.epoch
         return self.progress.save(identity, following)
 
     def load_state_dict(self, state: Any, identity: Mapping[str, Any]) -> None:
@@ -121,6 +141,6 @@ class PygTimeline:
                 self._dice.check(saved["states"])
             self._dice.restore(following["states"])
             self.number.restore(following["epoch"], self.progress)
-            self.has_workers, self._checked = following["has_workers"], None
+            self.has_workers, self._watched = following["has_workers"], None
             # Persistent workers that start now get a seed that those of the saved run did not have.
             self.base_seed = zlib.crc32(repr(following).encode())

@@ -1,14 +1,14 @@
 """The orders of a fixed-size loader's epochs: drawn, shared among ranks, saved and drawn again."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, SequentialSampler
 
 from isobatch._epochs.dice import Dice
-from isobatch._epochs.order import UpcomingOrder, can_plan, draw_groups
+from isobatch._epochs.order import UpcomingOrder, can_plan, draw_groups, draw_seeded
 from isobatch._epochs.randomness import Seeds, draw_seed
 from isobatch._epochs.sharding import EpochNumber, Sharding, sampler_of
 from isobatch._native import Plan
@@ -105,15 +105,20 @@ class Schedule:
         return self.sharding.seeds((self.number.get() or 0) + self._unprompted())
 
     def _replay(self, order: Mapping[str, Any], size: int) -> Plan:
-        with self.dice.borrowed(order["states"], _seeds_of(order)), self.sharding.undivided():
-            return draw_groups(self._sampler, size, regroup=self._regroup)
+        states = order["states"]
+        with (
+            self.number.held(at=order.get("epoch")),
+            self.dice.borrowed(states, with_globals="torch" in states),
+            self.sharding.undivided(),
+        ):
+            return draw_seeded(self._sampler, size, _seeds_of(order), regroup=self._regroup)
 
     def peek(self, size: int) -> Plan:
         """The groups of the next epoch."""
         assert self._upcoming is not None
         if position := self.progress.resumable(self.number.get()):
             return self._replay(position.order, size)
-        with self.sharding.undivided():
+        with self.number.held(), self.sharding.undivided():
             return self._upcoming.peek(size, self._shared_seeds())
 
     def begin(self, size: int) -> Turn:
@@ -121,8 +126,10 @@ class Schedule:
         if position is not None:
             groups = self._replay(position.order, size) if self.can_plan else None
         else:
+            # A sampler that counts epochs itself has another number after the draw.
+            drawn_at = self.number.get()
             groups, order = self._draw(size)
-            position = Position(order, self.number.get())
+            position = Position({**order, "epoch": drawn_at}, self.number.get())
         self.progress.enter(position)
         return Turn(groups, position)
 
@@ -140,19 +147,24 @@ class Schedule:
             self._epochs_since_set = self.number.times_set, self._unprompted() + 1
         return groups, {**order, "seed": shared.python if shared else draw_seed(self._generator)}
 
-    @contextmanager
-    def rehearsal(self, seeds: Seeds) -> Iterator[bool]:
-        """Meanwhile the sampler gives an order that follows from `seeds`, and that it forgets.
-
-        Yields whether the orders of two epochs can differ.
-        """
+    @property
+    def is_shuffled(self) -> bool:
+        """Whether the orders of two epochs can differ."""
         sampler = sampler_of(self._sampler)
-        with self.dice.borrowed(seeds=seeds), self.sharding.undivided(seeds.numpy):
+        is_fixed = type(sampler) is SequentialSampler or (
+            type(sampler) is DistributedSampler and not sampler.shuffle
+        )
+        return not (is_fixed and self.dice.is_stock)
+
+    def rehearse(self, size: int, seeds: Seeds) -> Plan:
+        """An order that follows from `seeds`, and that the sampler forgets."""
+        with (
+            self.number.held(),
+            self.dice.borrowed(with_globals=not self.dice.is_stock),
+            self.sharding.undivided(seeds.numpy),
+        ):
             self.dice.seed(seeds.torch)
-            is_fixed = type(sampler) is SequentialSampler or (
-                type(sampler) is DistributedSampler and not sampler.shuffle
-            )
-            yield not (is_fixed and self.dice.is_stock)
+            return draw_seeded(self._sampler, size, seeds, regroup=False)
 
     def catch_up(
         self, turn: Turn, start: Callable[[], Iterator[Any]], pinned: int | None
@@ -164,13 +176,15 @@ class Schedule:
         if turn.position.delivered == 0:
             return start()
         with self.dice.borrowed(turn.position.order["states"]):
-            return fast_forward(start(), turn.position.delivered, may_end=pinned is not None)
+            may_end = pinned is not None or self.sharding.mini_batches > 1
+            return fast_forward(start(), turn.position.delivered, may_end=may_end)
 
     def _identity(self, identity: Mapping[str, Any]) -> dict[str, Any]:
         return {
             **identity,
             "world size": self.sharding.place.world_size,
             "source of randomness": "a seed" if self.sharding.is_seeded else "generators",
+            "seed": self.sharding.seed,
         }
 
     def state_dict(self, identity: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """A loader's place among the ranks of a distributed run, and the seed that all of them share."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from contextlib import contextmanager
 from numbers import Integral
 from typing import Any
@@ -14,9 +14,25 @@ from isobatch._native import step_seed
 from isobatch._ranks import Rank
 from isobatch._resume import Progress
 
+_WRAPPED = ("sampler", "base_sampler", "batch_sampler")
+
 
 def sampler_of(batch_sampler: Any) -> Any:
     return getattr(batch_sampler, "sampler", getattr(batch_sampler, "base_sampler", batch_sampler))
+
+
+def samplers_within(sampler: Any) -> list[Any]:
+    """The sampler, the one that it wraps, and so on."""
+    found: list[Any] = []
+    while sampler is not None and all(sampler is not earlier for earlier in found):
+        found.append(sampler)
+        inner = (getattr(sampler, name, None) for name in _WRAPPED)
+        sampler = next((part for part in inner if part is not None), None)
+    return found
+
+
+def distributed_within(sampler: Any) -> Any:
+    return next((s for s in samplers_within(sampler) if isinstance(s, DistributedSampler)), None)
 
 
 def _place(rank: Any, world_size: Any) -> Rank | None:
@@ -45,7 +61,7 @@ class EpochNumber:
             loader.sampler.set_epoch = _SetEpoch()  # type: ignore[attr-defined]
         own = getattr(loader.sampler, "set_epoch", None)
         self._told = own if isinstance(own, _SetEpoch) else _SetEpoch()
-        parts = (loader.sampler, loader.batch_sampler, sampler_of(loader.batch_sampler))
+        parts = samplers_within(loader.sampler) + samplers_within(loader.batch_sampler)
         others = [
             part for part in parts if getattr(part, "set_epoch", self._told) is not self._told
         ]
@@ -64,6 +80,21 @@ class EpochNumber:
         for listener in self._listeners:
             listener.set_epoch(self._told.number)
 
+    @contextmanager
+    def held(self, at: int | None = None) -> Iterator[None]:
+        """Undoes the advance of a sampler that counts epochs itself. Meanwhile it is `at`."""
+        now = self.get()
+        self._move_samplers(at)
+        try:
+            yield
+        finally:
+            self._move_samplers(now)
+
+    def _move_samplers(self, epoch: int | None) -> None:
+        if epoch is not None and epoch != self.get():
+            for listener in self._listeners:
+                listener.set_epoch(epoch)
+
     def restore(self, saved: int | None, progress: Progress) -> None:
         """Between epochs, a number that the user has already given comes first."""
         if saved is not None and (progress.resumable(None) or not self.get()):
@@ -73,7 +104,9 @@ class EpochNumber:
 class Sharding:
     """Without a rank, a `DistributedSampler` or a seed, it leaves the loader as it is."""
 
-    def __init__(self, rank: Any = None, world_size: Any = None, seed: Any = None) -> None:
+    def __init__(self, rank: Any, world_size: Any, seed: Any, mini_batches: int) -> None:
+        self.mini_batches = mini_batches
+        """How many batches of the plan a rank takes in one step."""
         self._given = _place(rank, world_size)
         self._seed = None if seed is None else _arguments.count("seed", seed)
         self._sampler: Any = None
@@ -95,9 +128,9 @@ class Sharding:
         return {**others, "sampler": sampler}
 
     def attach(self, batch_sampler: Any) -> None:
-        sampler = sampler_of(batch_sampler)
+        sampler = distributed_within(batch_sampler)
         self.drops_last = bool(getattr(batch_sampler, "drop_last", False))
-        if not isinstance(sampler, DistributedSampler):
+        if sampler is None:
             return
         place = Rank(sampler.rank, sampler.num_replicas)
         if self._given not in (None, place):
@@ -109,16 +142,20 @@ class Sharding:
         self.drops_last |= sampler.drop_last
         if type(sampler) is not DistributedSampler:
             self._check_subclass()
+        if (outer := sampler_of(batch_sampler)) is not sampler and isinstance(outer, Sized):
+            self._check_wrapper(outer)
 
     def _check_subclass(self) -> None:
         share, size = len(self._sampler), len(self._sampler.dataset)
-        with isolated_randomness(), self.undivided():
+        with isolated_randomness(), self.undivided(getattr(self._sampler, "epoch", None)):
             if sum(1 for _ in self._sampler) <= share < size:
-                raise ValueError(
-                    f"{type(self._sampler).__name__} gives one rank's share even when its "
-                    "num_replicas is 1, so the ranks cannot agree on one plan. Pass rank and "
-                    "world_size, with a sampler over the whole dataset"
-                )
+                raise _keeps_its_share(self._sampler)
+
+    def _check_wrapper(self, wrapper: Sized) -> None:
+        count, is_divided = len(wrapper), len(self._sampler) < len(self._sampler.dataset)
+        with self.undivided():
+            if is_divided and len(wrapper) <= count:
+                raise _keeps_its_share(wrapper)
 
     @property
     def is_sharded(self) -> bool:
@@ -129,12 +166,15 @@ class Sharding:
         """Whether the order follows from the seed and the epoch, and not from global generators."""
         return self.is_sharded or self._seed is not None
 
+    @property
+    def seed(self) -> int:
+        return int(getattr(self._sampler, "seed", 0)) if self._seed is None else self._seed
+
     def seeds(self, epoch: int) -> Seeds:
-        seed = getattr(self._sampler, "seed", 0) if self._seed is None else self._seed
-        return Seeds.of(step_seed(seed % 2**64, epoch))
+        return Seeds.of(step_seed(self.seed % 2**64, epoch))
 
     def steps(self, num_batches: int) -> range:
-        return self.place.steps(num_batches, drop_last=self.drops_last)
+        return self.place.steps(num_batches, self.mini_batches, drop_last=self.drops_last)
 
     @contextmanager
     def undivided(self, epoch: int | None = None) -> Iterator[None]:
@@ -151,3 +191,11 @@ class Sharding:
             yield
         finally:
             attributes.update(before)
+
+
+def _keeps_its_share(sampler: Any) -> ValueError:
+    return ValueError(
+        f"{type(sampler).__name__} gives one rank's share even when num_replicas is 1, so the "
+        "ranks cannot agree on one plan. Pass rank and world_size, with a sampler over the whole "
+        "dataset"
+    )

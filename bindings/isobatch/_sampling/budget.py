@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from isobatch._collation.budgets import typed_budget
-from isobatch._epochs.order import draw_groups
 from isobatch._epochs.randomness import Seeds
 from isobatch._epochs.schedule import Schedule
 from isobatch._native import OverSizeError, Plan
@@ -23,14 +22,13 @@ SAMPLES = 500
 _SAMPLES_A_CALL = 50
 
 
-def _measure(maker: Maker, batch_sampler: Any, schedule: Schedule) -> NDArray[np.int64]:
+def _measure(maker: Maker, schedule: Schedule) -> NDArray[np.int64]:
     """Follows the loader's own sampler, with seeds that are the same in every process."""
     sizes: list[list[int]] = []
     with progress(SAMPLES, "Estimating the budget", unit="samples") as bar:
         while len(sizes) < SAMPLES:
             seeds = Seeds.of(len(sizes))
-            with schedule.rehearsal(seeds) as is_shuffled:
-                groups = draw_groups(batch_sampler, maker.count, regroup=False)
+            groups = schedule.rehearse(maker.count, seeds)
             if len(groups) == 0:
                 groups = Plan.chunks(np.arange(maker.count), max(maker.count, 1)).resized(1)
             wanted = SAMPLES - len(sizes)
@@ -39,7 +37,7 @@ def _measure(maker: Maker, batch_sampler: Any, schedule: Schedule) -> NDArray[np
                 plan = batches_at(groups, steps[first : first + _SAMPLES_A_CALL])
                 sizes += maker.measure(plan, seeds.torch + first)
                 bar.update(len(plan))
-            if not (is_shuffled or maker.is_random) and len(steps) == len(groups):
+            if not (schedule.is_shuffled or maker.is_random) and len(steps) == len(groups):
                 return np.array(sizes * 2)
     return np.array(sizes)
 
@@ -58,11 +56,11 @@ def capacities(sizes: NDArray[np.int64]) -> list[int]:
 
 
 def estimate(
-    maker: Maker, batch_sampler: Any, schedule: Schedule, batch_size: int
+    maker: Maker, schedule: Schedule, batch_size: int
 ) -> FixedSizeOptions:
     sizes, seeds = maker.sizes(), maker.most_seeds(batch_size)
     columns = len(sizes.num_nodes) + len(sizes.num_edges)
-    room = iter(capacities(_measure(maker, batch_sampler, schedule)[:, :columns]))
+    room = iter(capacities(_measure(maker, schedule)[:, :columns]))
     nodes: dict[Any, int] = {key: max(next(room), seeds.get(key, 0)) + 1 for key in sizes.num_nodes}
     edges: dict[Any, int] = {key: next(room) for key in sizes.num_edges}
     if None in nodes:
