@@ -98,8 +98,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name == "nn":
-        return import_module("isobatch.nn")
+    if name in ("ipu", "nn"):
+        return import_module(f"isobatch.{name}")
     if name not in _MODULES:
         raise AttributeError(f"module 'isobatch' has no attribute {name!r}")
     value = globals()[name] = getattr(import_module(f"isobatch.{_MODULES[name]}"), name)

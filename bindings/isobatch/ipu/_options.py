@@ -1,0 +1,183 @@
+"""PopTorch's options, for the simulator."""
+
+import copy
+import os
+from enum import Enum
+from typing import Any, NoReturn
+
+from isobatch import _arguments
+
+TARGETS = ("mk1", "mk2", "bow", "c600")
+_MOST_TILES = 131_072
+_MOST_TILE_BYTES = 2**32 - 1
+
+
+class OutputMode(Enum):
+    """Which of a call's mini-batches return their outputs."""
+
+    Default = 0
+    """`All` for inference and `Final` for training."""
+    All = 1
+    Sum = 2
+    Final = 3
+    EveryN = 4
+
+
+class _Settings:
+    """Values that are read as attributes, and changed only by the methods that check them."""
+
+    _frozen = False
+
+    def _set(self, **values: Any) -> None:
+        if self._frozen:
+            raise AttributeError(
+                "these options are frozen, because a loader or a model already uses them;"
+                " change `options.clone()` instead"
+            )
+        self.__dict__.update(values)
+
+    def _refuse(self, problem: str) -> NoReturn:
+        setters = [name for name in dir(type(self)) if name[0].islower() and not name.islower()]
+        raise AttributeError(f"{problem}. The options are set by {', '.join(setters)}")
+
+    def __getattr__(self, name: str) -> NoReturn:
+        self._refuse(f"isobatch.ipu has no option {name!r}")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self._refuse(f"{name!r} cannot be assigned to")
+
+
+class _TrainingOptions(_Settings):
+    """`Options.Training`."""
+
+    gradient_accumulation: int
+
+    def __init__(self) -> None:
+        self._set(gradient_accumulation=1)
+
+    def gradientAccumulation(self, gradient_accumulation: int) -> "_TrainingOptions":
+        """The mini-batches of each replica whose gradients are averaged for one update."""
+        steps = _arguments.count("gradientAccumulation", gradient_accumulation, least=1)
+        self._set(gradient_accumulation=steps)
+        return self
+
+
+class Options(_Settings):
+    """How a model runs on the simulated IPU, and how many mini-batches a loader joins for it.
+
+    Setters chain. A loader or a model freezes the options that it is given.
+    """
+
+    Training: _TrainingOptions
+    device_iterations: int
+    replication_factor: int
+    output_mode: OutputMode
+    output_return_period: int
+    random_seed: int | None
+    target: str
+    num_tiles: int | None
+    bytes_per_tile: int | None
+
+    def __init__(self) -> None:
+        self._set(
+            Training=_TrainingOptions(),
+            device_iterations=1,
+            replication_factor=1,
+            output_mode=OutputMode.Default,
+            output_return_period=1,
+            random_seed=None,
+            target="mk2",
+            num_tiles=None,
+            bytes_per_tile=None,
+        )
+
+    def deviceIterations(self, device_iterations: int) -> "Options":
+        """The iterations in one call. In training, each ends with an update."""
+        iterations = _arguments.count("deviceIterations", device_iterations, least=1)
+        self._set(device_iterations=iterations)
+        return self
+
+    def replicationFactor(self, replication_factor: int) -> "Options":
+        """The data-parallel copies of the model. The simulator runs them in turn."""
+        replicas = _arguments.count("replicationFactor", replication_factor, least=1)
+        self._set(replication_factor=replicas)
+        return self
+
+    def outputMode(
+        self, output_mode: OutputMode, output_return_period: int | None = None
+    ) -> "Options":
+        """Which outputs a call returns. The period is for `OutputMode.EveryN` alone."""
+        _arguments.member("outputMode", output_mode, OutputMode)
+        period = 1
+        if output_mode is OutputMode.EveryN:
+            period = _arguments.count("the period of OutputMode.EveryN", output_return_period, 1)
+        elif output_return_period is not None:
+            raise ValueError(f"only OutputMode.EveryN takes a period, and this is {output_mode}")
+        self._set(output_mode=output_mode, output_return_period=period)
+        return self
+
+    def randomSeed(self, random_seed: int) -> "Options":
+        """Seeds the device's random numbers, and calls `torch.manual_seed`."""
+        import torch
+
+        seed = _arguments.count("randomSeed", random_seed)
+        self._set(random_seed=seed)
+        torch.manual_seed(seed)
+        return self
+
+    def useTarget(
+        self, target: str, *, num_tiles: int | None = None, bytes_per_tile: int | None = None
+    ) -> "Options":
+        """The chip to simulate: "mk1", "mk2", "bow" or "c600". The keywords change its size."""
+        if not isinstance(target, str) or target not in TARGETS:
+            raise ValueError(f"the target must be one of {', '.join(TARGETS)}, not {target!r}")
+        self._set(
+            target=target,
+            num_tiles=_size("num_tiles", num_tiles, _MOST_TILES),
+            bytes_per_tile=_size("bytes_per_tile", bytes_per_tile, _MOST_TILE_BYTES),
+        )
+        return self
+
+    def useIpuModel(self, use_model: bool) -> "Options":
+        """Has no effect: the device is always the simulator."""
+        if not isinstance(use_model, bool):
+            raise TypeError(f"useIpuModel takes True or False, not {use_model!r}")
+        self._set()
+        return self
+
+    def enableExecutableCaching(self, path: str | os.PathLike[str] | None) -> "Options":
+        """Has no effect: each executor compiles its model, and nothing is written."""
+        if not (path is None or isinstance(path, str | os.PathLike)):
+            raise TypeError(f"enableExecutableCaching takes a path or None, not {path!r}")
+        self._set()
+        return self
+
+    def clone(self) -> "Options":
+        """A copy that is not frozen."""
+        result = copy.deepcopy(self)
+        for settings in (result, result.Training):
+            settings.__dict__.pop("_frozen", None)
+        return result
+
+    def __repr__(self) -> str:
+        values = {**self.__dict__, **self.Training.__dict__}
+        shown = (f"{k}={v!r}" for k, v in values.items() if k not in ("Training", "_frozen"))
+        return f"Options({', '.join(shown)})"
+
+    def _mini_batches(self) -> int:
+        """How many mini-batches one call takes."""
+        accumulation = self.Training.gradient_accumulation
+        return self.device_iterations * self.replication_factor * accumulation
+
+    def _freeze(self) -> None:
+        for settings in (self, self.Training):
+            settings.__dict__["_frozen"] = True
+
+
+def _size(name: str, value: int | None, most: int) -> int | None:
+    if value is None:
+        return None
+    size = _arguments.count(name, value, least=1)
+    if size > most:
+        raise ValueError(f"{name} must be at most {most}, not {size}")
+    return size
