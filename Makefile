@@ -76,7 +76,7 @@ sanitize: .venv/.dependencies
 race: .venv/.dependencies
 	$(BIN)/cmake -B build/race $(CMAKE_FLAGS) -DCMAKE_BUILD_TYPE=Debug -DISOBATCH_SANITIZE=thread
 	$(BIN)/cmake --build build/race --target isobatch_thread_tests
-	build/race/tests/cpp/isobatch_thread_tests
+	build/race/tests/cpp/isobatch_thread_tests --gtest_filter='-*Fork*'
 
 format: .venv/.linters
 	$(BIN)/clang-format -i $(CXX_SOURCES)

@@ -8,10 +8,12 @@ import tempfile
 import warnings
 from pathlib import Path
 
+import endurance
 import loading
 import numpy as np
 import operators
 import packing
+import sampling
 import tables
 import torch
 import torch_geometric
@@ -21,7 +23,16 @@ from workloads import MOLHIV_GRAPHS, molecules, sizes_of
 
 import isobatch
 
-SUITES = ("native", "loading", "tables", "packing", "operators", "training")
+SUITES = (
+    "native",
+    "loading",
+    "tables",
+    "packing",
+    "sampling",
+    "operators",
+    "training",
+    "endurance",
+)
 
 
 def run_native(program: Path, stored: InMemoryDataset) -> None:
@@ -41,12 +52,14 @@ def main() -> None:
     parser.add_argument(
         "--data",
         type=Path,
-        help="a folder with molhiv.npz, sizes/ and meshes/; by default, generated graphs",
+        help="a folder with the data that docs/benchmarks.md lists; by default, generated graphs",
     )
     parser.add_argument("--native", type=Path, help="the C++ benchmark program")
     parser.add_argument("--only", choices=SUITES)
     parser.add_argument(
-        "--matching", default="", help="only the operators and models with this in their names"
+        "--matching",
+        default="",
+        help="only the operators, models and samples with this in their names",
     )
     parser.add_argument("--graphs", type=int, default=MOLHIV_GRAPHS, help="how many to generate")
     parser.add_argument("--rounds", type=int, default=5)
@@ -69,10 +82,14 @@ def main() -> None:
         tables.run(stored, arguments.rounds)
     if arguments.only in (None, "packing"):
         packing.run(stored, arguments.data, arguments.rounds)
+    if arguments.only in (None, "sampling"):
+        sampling.run(arguments.data, len(stored), arguments.rounds, arguments.matching)
     if arguments.only in (None, "operators"):
         operators.run(stored, arguments.data, arguments.rounds, arguments.matching)
     if arguments.only in (None, "training"):
         training.run(stored, arguments.rounds, arguments.matching)
+    if arguments.only in (None, "endurance"):
+        endurance.run(stored, arguments.rounds)
 
 
 if __name__ == "__main__":

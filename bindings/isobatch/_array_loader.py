@@ -1,7 +1,7 @@
 """Fixed-size batches for any framework. Nothing here needs PyTorch."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 from weakref import ref
 
@@ -17,14 +17,17 @@ from isobatch._collation.settings import Settings
 from isobatch._collation.slots import PaddingRules, Slots
 from isobatch._epochs.packing import Packer, record, warn_if_mostly_padding
 from isobatch._field import Fields
-from isobatch._options import FixedSizeOptions
+from isobatch._options import FixedSizeOptions, graph_slots
 from isobatch._packing import make_plan
+from isobatch._ranks import Rank, batches_at
+from isobatch._resume import Position, Progress, budget_identity, checksum
 from isobatch._stats import LoaderStats, Tally
 from isobatch._strategies import FixedSizeStrategy, OverSizeStrategy
 from isobatch._table import GraphTable
 
 ArrayBatch = dict[str, NDArray[Any]]
 _MAX_SHUFFLED = 2**32 - 1
+_PROBES = 256
 
 
 class ArrayLoader:
@@ -49,6 +52,8 @@ class ArrayLoader:
         drop_last: Whether to drop a last batch that has graph slots to spare.
         index_dtype: With "int32", every array that would be int64 is int32, as JAX wants it. A
             value that does not fit raises `OverflowError`.
+        rank: With `world_size`: this process takes its share of one plan that all ranks derive.
+        world_size: The number of ranks.
         seed: With the number of the epoch, it decides the order.
     """
 
@@ -68,13 +73,15 @@ class ArrayLoader:
         steps_per_epoch: int | None = None,
         drop_last: bool = False,
         index_dtype: DTypeLike = "int64",
+        rank: int | None = None,
+        world_size: int | None = None,
         seed: int = 0,
     ) -> None:
         _arguments.member("fixed_size_strategy", fixed_size_strategy, FixedSizeStrategy)
         _arguments.member("over_size_strategy", over_size_strategy, OverSizeStrategy)
         if steps_per_epoch is not None:
             steps_per_epoch = _arguments.count("steps_per_epoch", steps_per_epoch, 1)
-        self.batch_size = _graph_slots(batch_size, fixed_size_options)
+        self.batch_size = graph_slots(batch_size, fixed_size_options)
         self._shuffle = bool(shuffle)
         self._seed = _arguments.count("seed", seed, -(2**63))
         self._steps = steps_per_epoch
@@ -82,7 +89,11 @@ class ArrayLoader:
         self._packer = Packer(fixed_size_strategy, bool(drop_last))
         self._rules = PaddingRules(over_size_strategy, add_pad_masks)
         self._settings = Settings.of(follow_batch, exclude_keys, fields)
+        self._is_rank = rank is not None or world_size is not None
+        self._place = Rank.checked(rank, world_size) if self._is_rank else Rank()
         self._epoch = 0
+        self._told: int | None = None
+        self._progress = Progress()
         self.dataset = dataset if type(dataset) is GraphTable else GraphTable.from_dataset(dataset)
         self._prepare(fixed_size_options)
         len(self)  # Raises now for a graph that fits no batch.
@@ -102,7 +113,10 @@ class ArrayLoader:
             [basis], [layout], options, self._rules, settings, complete=True
         )
         self.fixed_size_options = slots.options
-        self._problem = slots.problem([x.dimension.sizes(block) for x in slots.limits], block.size)
+        sizes = [x.dimension.sizes(block) for x in slots.limits]
+        self._problem = slots.problem(sizes, block.size)
+        probes = np.arange(0, block.size, max(block.size // _PROBES, 1))
+        self._sizes_checksum = checksum(*([s.total, *s.take(probes).sizes()] for s in sizes))
         self._collator = ArrayCollator(block, layout, slots, settings.follow_batch, self._int32)
         self._planned: tuple[int, _native.Plan] | None = None
         self._running: ref[_Epoch] | None = None
@@ -117,8 +131,38 @@ class ArrayLoader:
         self._prepare(self.fixed_size_options)
 
     def set_epoch(self, epoch: int) -> None:
-        """Sets the number of the next epoch. Without this, epochs count from 0."""
-        self._epoch = _arguments.count("epoch", epoch)
+        """Sets the number of the next epoch. A loader without a rank counts on by itself."""
+        self._epoch = self._told = _arguments.count("epoch", epoch)
+
+    def _identity(self) -> dict[str, Any]:
+        return {
+            "kind": "ArrayLoader",
+            "number of graphs": len(self.dataset),
+            "checksum of sizes": self._sizes_checksum,
+            "budget": budget_identity(self.fixed_size_options),
+            "fixed_size_strategy": self._packer.strategy.name,
+            "over_size_strategy": self._rules.over_size.name,
+            "steps_per_epoch": self._steps,
+            "drop_last": self._packer.drop_last,
+            "shuffle": self._shuffle,
+            "seed": self._seed,
+            "world size": self._place.world_size,
+        }
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where the latest iterator stands, in batches delivered. One rank's serves all."""
+        return self._progress.save(self._identity(), {"epoch": self._epoch})
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Makes the next iterator continue where `state_dict()` was called."""
+        with self._progress.loading(state_dict, self._identity()) as following:
+            epoch = _arguments.count("epoch", following["epoch"])
+            position = self._progress.resumable(None)
+            if position is not None:
+                epoch = _arguments.count("epoch", position.epoch)
+            # Between epochs, a number that the user has already given comes first.
+            if position is not None or not self._told:
+                self._epoch = epoch
 
     def _make_plan(self, epoch: int) -> _native.Plan:
         """A pure function of the seed and the epoch, on every machine."""
@@ -141,7 +185,11 @@ class ArrayLoader:
         epoch = self._epoch if self._shuffle else 0
         if self._planned is None or self._planned[0] != epoch:
             self._planned = None  # Two plans of a huge table need not be held at once.
-            plan = self._make_plan(epoch)
+            whole = self._make_plan(epoch)
+            plan = batches_at(
+                whole, self._place.steps(len(whole), drop_last=self._packer.drop_last)
+            )
+            self._skipped = whole.skipped.tolist()
             if self._steps is not None and len(plan) > self._steps:
                 raise _native.OverSizeError(
                     f"steps_per_epoch is {self._steps}, but epoch {epoch} needs {len(plan)} "
@@ -171,13 +219,21 @@ class ArrayLoader:
     def __iter__(self) -> Iterator[ArrayBatch]:
         self._tally = None
         plan, slots, notices = self._next_plan(), self._slots, self._settings.notices
-        self._epoch += 1
+        position = self._progress.resumable(self._epoch) or Position({}, self._epoch)
+        if position.delivered > len(plan):
+            raise ValueError(
+                f"the state has {position.delivered} batches delivered, but this epoch has only "
+                f"{len(plan)}"
+            )
+        self._progress.enter(position)
+        # Ranks do not move on by themselves: they could drift apart.
+        self._epoch += not self._is_rank
         tally = self._tally = Tally(notices)
         tally.planned_order = plan.graphs
         record(tally, slots, self._problem.totals(plan), len(plan.graphs), len(plan))
-        tally.add_skipped(plan.skipped.tolist())
+        tally.add_skipped(self._skipped)
         warn_if_mostly_padding(tally, slots, self._packer, notices)
-        epoch = _Epoch(self._collator, plan, slots, tally)
+        epoch = _Epoch(self._collator, plan, slots, tally, position)
         self._running = ref(epoch)
         return epoch
 
@@ -186,10 +242,17 @@ class _Epoch:
     """One pass over a loader. An exception costs one batch, and not the rest."""
 
     def __init__(
-        self, collator: ArrayCollator, plan: _native.Plan, slots: Slots, tally: Tally
+        self,
+        collator: ArrayCollator,
+        plan: _native.Plan,
+        slots: Slots,
+        tally: Tally,
+        position: Position,
     ) -> None:
+        self._position = position
         self._build = collator.build
-        self._ahead: _native.Prefetcher | None = collator.start(plan)
+        left = batches_at(plan, range(position.delivered, len(plan)))
+        self._ahead: _native.Prefetcher | None = collator.start(left)
         self._length = len(plan)
         self._slots = slots
         self._tally = tally
@@ -204,30 +267,16 @@ class _Epoch:
     def __next__(self) -> ArrayBatch:
         if self._ahead is None:
             raise StopIteration
-        try:
-            collated = self._ahead.next()
-        except StopIteration:
-            self._ahead = None
-            raise
+        if self._position.delivered == self._length:
+            self._ahead, self._position.finished = None, True
+            raise StopIteration
+        self._position.delivered += 1
+        collated = self._ahead.next()
         self._slots.observe(collated, self._tally)
         return self._build(collated[0])
 
     def __len__(self) -> int:
         return self._length
-
-
-def _graph_slots(batch_size: Any, options: Any) -> int:
-    if options is not None and not isinstance(options, FixedSizeOptions):
-        raise TypeError(f"fixed_size_options must be a FixedSizeOptions, not {options!r}")
-    if batch_size is None:
-        return 2 if options is None else int(options.num_graphs)
-    slots = _arguments.graph_budget("batch_size", batch_size)
-    if options is not None and options.num_graphs != slots:
-        raise ValueError(
-            f"batch_size is {slots}, but fixed_size_options.num_graphs is {options.num_graphs}. "
-            "Both count the graph slots of a batch: leave batch_size out, or make them equal"
-        )
-    return slots
 
 
 def _is_int32(index_dtype: Any) -> bool:

@@ -1,13 +1,14 @@
 from typing import Any
 
 from isobatch._collation.settings import Settings
-from isobatch._epochs.iterator import check_common_arguments
+from isobatch._epochs.iterator import check_collate_fn
 from isobatch._field import Fields
 from isobatch._options import FixedSizeOptions
 from isobatch._sampling.loader import SampleLoader
 from isobatch._sampling.makers import NativeMaker
 from isobatch._sampling.subjects import Clusters
 from isobatch._strategies import OverSizeStrategy
+from isobatch.ipu import Options
 
 
 class FixedSizeClusterLoader(SampleLoader):
@@ -19,7 +20,7 @@ class FixedSizeClusterLoader(SampleLoader):
         batch_size: The clusters of a batch.
         over_size_strategy: What happens to clusters that do not fit.
         add_pad_masks: Whether batches get `nodes_mask`, `edges_mask` and `graphs_mask`.
-        options: Reserved for the options of an IPU device.
+        options: Those of an IPU. Each step then joins as many batches as one call takes.
         exclude_keys: Keys to leave out.
         fields: Overrides of `level` and `fill` by key; see `Field`.
         rank: As in `FixedSizeDataLoader`, like the next two.
@@ -35,7 +36,7 @@ class FixedSizeClusterLoader(SampleLoader):
         batch_size: int = 1,
         over_size_strategy: OverSizeStrategy = OverSizeStrategy.TrimNodesAndEdges,
         add_pad_masks: bool = True,
-        options: None = None,
+        options: Options | None = None,
         *,
         exclude_keys: list[str] | None = None,
         fields: Fields | None = None,
@@ -45,7 +46,7 @@ class FixedSizeClusterLoader(SampleLoader):
         **kwargs: Any,
     ) -> None:
         self._keep(locals())
-        check_common_arguments(options, kwargs.pop("collate_fn", None), None)
+        check_collate_fn(kwargs.pop("collate_fn", None), None)
         if not hasattr(cluster_data, "partition"):
             raise TypeError(
                 f"cluster_data must be a ClusterData, not a {type(cluster_data).__name__}. Make "

@@ -11,7 +11,7 @@ from isobatch._epochs.iterator import follow_torch_threads
 from isobatch._epochs.packing import record
 from isobatch._epochs.survey import Surveyor
 from isobatch._field import Fields
-from isobatch._options import FixedSizeOptions
+from isobatch._options import FixedSizeOptions, check_options
 from isobatch._reading.chunk import Chunk, read_chunk
 from isobatch._stats import LoaderStats, Tally
 from isobatch._strategies import OverSizeStrategy
@@ -22,12 +22,6 @@ _TRIMMING = {
     (False, True): OverSizeStrategy.TrimEdges,
     (True, True): OverSizeStrategy.TrimNodesAndEdges,
 }
-
-
-def check_options(options: Any) -> FixedSizeOptions:
-    if not isinstance(options, FixedSizeOptions):
-        raise TypeError(f"fixed_size_options must be a FixedSizeOptions, not {options!r}")
-    return options
 
 
 class FixedSizeCollater:

@@ -8,9 +8,10 @@ from isobatch import _arguments
 from isobatch._collation.padder import PaddingRules
 from isobatch._collation.planning import default_options
 from isobatch._collation.settings import Settings
+from isobatch._epochs.combined import mini_batches_of
 from isobatch._epochs.fixed import FixedEpochs
 from isobatch._epochs.identity import dataset_identity
-from isobatch._epochs.iterator import check_common_arguments, follow_torch_threads
+from isobatch._epochs.iterator import check_collate_fn, follow_torch_threads
 from isobatch._epochs.order import largest_group
 from isobatch._epochs.packing import Packer
 from isobatch._epochs.resumable import ResumableLoader, makes_own_sampler
@@ -18,11 +19,12 @@ from isobatch._epochs.schedule import Schedule
 from isobatch._epochs.sharding import Sharding
 from isobatch._epochs.survey import Surveyor
 from isobatch._field import Fields
-from isobatch._fixed_collater import FixedSizeCollater, check_options
-from isobatch._options import FixedSizeOptions
+from isobatch._fixed_collater import FixedSizeCollater
+from isobatch._options import FixedSizeOptions, graph_slots
 from isobatch._resume import budget_identity
 from isobatch._stats import LoaderStats
 from isobatch._strategies import FixedSizeStrategy, OverSizeStrategy
+from isobatch.ipu import Options
 
 
 class FixedSizeDataLoader(ResumableLoader):
@@ -39,7 +41,7 @@ class FixedSizeDataLoader(ResumableLoader):
         add_pad_masks: Whether batches get `nodes_mask`, `edges_mask` and `graphs_mask`.
         follow_batch: Keys that get a `<key>_batch` and a `<key>_ptr` vector.
         exclude_keys: Keys to leave out.
-        options: Reserved for the options of an IPU device.
+        options: Those of an IPU. Each step then joins as many batches as one call takes.
         fields: Overrides by key; see `Field`.
         steps_per_epoch: Pins the length of an epoch, by adding fully masked batches.
         rank: With `world_size`: this process takes its share of one plan that all ranks derive.
@@ -60,7 +62,7 @@ class FixedSizeDataLoader(ResumableLoader):
         add_pad_masks: bool = True,
         follow_batch: list[str] | None = None,
         exclude_keys: list[str] | None = None,
-        options: None = None,
+        options: Options | None = None,
         *,
         fields: Fields | None = None,
         steps_per_epoch: int | None = None,
@@ -69,7 +71,7 @@ class FixedSizeDataLoader(ResumableLoader):
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
-        check_common_arguments(options, kwargs.pop("collate_fn", None), FixedSizeCollater)
+        check_collate_fn(kwargs.pop("collate_fn", None), FixedSizeCollater)
         _arguments.member("fixed_size_strategy", fixed_size_strategy, FixedSizeStrategy)
         _arguments.member("over_size_strategy", over_size_strategy, OverSizeStrategy)
         if steps_per_epoch is not None:
@@ -85,7 +87,7 @@ class FixedSizeDataLoader(ResumableLoader):
         self.fields = fields
         self.steps_per_epoch = steps_per_epoch
         self.rank, self.world_size, self.seed = rank, world_size, seed
-        sharding = Sharding(rank, world_size, seed)
+        sharding = Sharding(rank, world_size, seed, mini_batches_of(options))
         super().__init__(
             dataset,
             num_graphs - 1 if batch_sampler is None else 1,
@@ -167,15 +169,6 @@ class FixedSizeDataLoader(ResumableLoader):
 
 def _graph_budget(batch_size: Any, options: FixedSizeOptions | None, batch_sampler: Any) -> int:
     # Lightning passes batch_size=1 beside a batch sampler.
-    if batch_size is None or (batch_sampler is not None and batch_size == 1):
-        if options is not None:
-            return check_options(options).num_graphs
-        return 2 if batch_sampler is None else largest_group(batch_sampler) + 1
-    num_graphs = _arguments.graph_budget("batch_size", batch_size)
-    if options is not None and check_options(options).num_graphs != num_graphs:
-        raise ValueError(
-            f"batch_size is {num_graphs}, but fixed_size_options.num_graphs is "
-            f"{options.num_graphs}. Both count the graph slots of a batch: leave batch_size out, "
-            "or make them equal"
-        )
-    return num_graphs
+    if batch_sampler is None or batch_size not in (None, 1):
+        return graph_slots(batch_size, options)
+    return largest_group(batch_sampler) + 1 if options is None else graph_slots(None, options)

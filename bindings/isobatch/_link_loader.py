@@ -9,6 +9,7 @@ from isobatch._sampling.graph import GraphSizes
 from isobatch._sampling.inputs import Inputs, LinkInputs, parse_links
 from isobatch._sampling.neighborhoods import NeighborhoodLoader
 from isobatch._strategies import OverSizeStrategy
+from isobatch.ipu import Options
 
 _LINK_ARGUMENTS = (
     "edge_label_index",
@@ -68,7 +69,7 @@ class FixedSizeLinkNeighborLoader(NeighborhoodLoader):
         custom_cls: Any = None,
         exclude_keys: list[str] | None = None,
         fields: Fields | None = None,
-        options: None = None,
+        options: Options | None = None,
         rank: int | None = None,
         world_size: int | None = None,
         seed: int | None = None,

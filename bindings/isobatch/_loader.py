@@ -1,12 +1,13 @@
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
-from torch.utils.data import BatchSampler, DistributedSampler, IterableDataset
+from torch.utils.data import BatchSampler, IterableDataset
 from torch.utils.data._utils.pin_memory import pin_memory
 
 from isobatch._collation.settings import Settings
 from isobatch._collation.unpadded import Collater
+from isobatch._epochs.combined import CombinedSteps, mini_batches_of
 from isobatch._epochs.fetcher import Fetcher, needs_torch
 from isobatch._epochs.identity import dataset_identity
 from isobatch._epochs.in_place import InPlaceReader, prefetch_depth
@@ -14,17 +15,20 @@ from isobatch._epochs.iterator import (
     Epoch,
     Started,
     can_pin,
-    check_common_arguments,
+    check_collate_fn,
     follow_torch_threads,
 )
 from isobatch._epochs.order import draws_at_once
 from isobatch._epochs.pyg_order import StockSamplerBatches
 from isobatch._epochs.pyg_timeline import PygTimeline
 from isobatch._epochs.resumable import ResumableLoader, makes_own_sampler
-from isobatch._epochs.sharding import sampler_of
+from isobatch._epochs.sharding import distributed_within
 from isobatch._field import Fields
 from isobatch._native import step_seed
+from isobatch._notices import warn
 from isobatch._reading.datasets import as_indices, read_in_place
+from isobatch._sampler import StreamPackingSampler
+from isobatch.ipu import Options
 
 
 class DataLoader(ResumableLoader):
@@ -36,7 +40,7 @@ class DataLoader(ResumableLoader):
         shuffle: Whether each epoch has a new order.
         follow_batch: Keys that get a `<key>_batch` and a `<key>_ptr` vector.
         exclude_keys: Keys to leave out.
-        options: Reserved for the options of an IPU device.
+        options: Those of an IPU. Each step then joins as many batches as one call takes.
         fields: Overrides by key; see `Field`.
         **kwargs: Any argument of `torch.utils.data.DataLoader`.
     """
@@ -50,12 +54,12 @@ class DataLoader(ResumableLoader):
         shuffle: bool = False,
         follow_batch: list[str] | None = None,
         exclude_keys: list[str] | None = None,
-        options: None = None,
+        options: Options | None = None,
         *,
         fields: Fields | None = None,
         **kwargs: Any,
     ) -> None:
-        check_common_arguments(options, kwargs.pop("collate_fn", None), Collater)
+        check_collate_fn(kwargs.pop("collate_fn", None), Collater)
         self.follow_batch = follow_batch
         self.exclude_keys = exclude_keys
         self.options = options
@@ -64,14 +68,35 @@ class DataLoader(ResumableLoader):
         self._fetcher = Fetcher(self._collater, self._collater.settings.notices)
         super().__init__(dataset, batch_size, shuffle, collate_fn=self._collater, **kwargs)
         self._timeline = PygTimeline(self, made_sampler=makes_own_sampler(kwargs))
+        self._mini_batches = mini_batches_of(options)
+        self._check_steps()
+
+    def _check_steps(self) -> None:
+        count, sampler = self._mini_batches, self.batch_sampler
+        if count > 1 and type(sampler) is BatchSampler and not sampler.drop_last:
+            size = len(sampler.sampler) if isinstance(sampler.sampler, Sized) else 0
+            if size % (count * sampler.batch_size):
+                _refuse_short_step()
+        if isinstance(sampler, StreamPackingSampler) and _world_size(sampler) > 1:
+            warn(
+                "a StreamPackingSampler over a DistributedSampler gives the ranks different "
+                "numbers of batches, so training can hang. Use FixedSizeDataLoader with rank and "
+                "world_size, which gives all as many"
+            )
+
+    def _drops_last(self) -> bool:
+        return bool(getattr(self.batch_sampler, "drop_last", False))
+
+    def __len__(self) -> int:
+        whole, rest = divmod(super().__len__(), self._mini_batches)
+        return whole + (rest > 0 and not self._drops_last())
 
     def _identity(self) -> dict[str, Any]:
-        sampler = sampler_of(self.batch_sampler)
         return {
             "kind": "DataLoader",
             **dataset_identity(self.dataset),
             "batch size": self.batch_size,
-            "world size": sampler.num_replicas if isinstance(sampler, DistributedSampler) else 1,
+            "world size": max(_world_size(self.batch_sampler), _world_size(self.sampler)),
         }
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
@@ -92,7 +117,11 @@ class DataLoader(ResumableLoader):
             # New workers must not repeat the random draws that the epoch began with.
             seed = step_seed(timeline.base_seed, position.delivered)
             batches = self._fetch(self._in_place_reader(), requests, seed)
-        return Started(batches, self.__len__, position)
+        count = self._mini_batches
+        if count > 1:
+            fill = None if self._drops_last() else _refuse_short_step
+            batches = self._pinned(CombinedSteps(batches, count, fill))
+        return Started(batches, self.__len__, position, count)
 
     def _is_plain(self) -> bool:
         """Whether nothing is left for isobatch to do."""
@@ -139,3 +168,15 @@ class DataLoader(ResumableLoader):
             return reader.collate(graphs) if len(graphs) else self._collater([])
 
         return self._pinned(map(collate, requests))
+
+
+def _world_size(sampler: Any) -> int:
+    return int(getattr(distributed_within(sampler), "num_replicas", 1))
+
+
+def _refuse_short_step() -> NoReturn:
+    raise ValueError(
+        "the graphs do not divide into whole steps of batch_size times the mini-batches of "
+        "options=, and this loader has no masks to fill the last step with. Pass drop_last=True, "
+        "or use FixedSizeDataLoader"
+    )

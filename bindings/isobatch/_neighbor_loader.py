@@ -9,6 +9,7 @@ from isobatch._sampling.graph import GraphSizes
 from isobatch._sampling.inputs import Inputs, NodeInputs
 from isobatch._sampling.neighborhoods import NeighborhoodLoader
 from isobatch._strategies import OverSizeStrategy
+from isobatch.ipu import Options
 
 
 class FixedSizeNeighborLoader(NeighborhoodLoader):
@@ -42,7 +43,7 @@ class FixedSizeNeighborLoader(NeighborhoodLoader):
         custom_cls: The class of a feature store's samples.
         exclude_keys: Keys to leave out.
         fields: Overrides of `level` and `fill` by key; see `Field`.
-        options: Reserved for the options of an IPU device.
+        options: Those of an IPU. Each step then joins as many batches as one call takes.
         rank: As in `FixedSizeDataLoader`, like the next two.
         world_size: The number of ranks.
         seed: Decides the order and the samples, with `set_epoch`.
@@ -80,7 +81,7 @@ class FixedSizeNeighborLoader(NeighborhoodLoader):
         custom_cls: Any = None,
         exclude_keys: list[str] | None = None,
         fields: Fields | None = None,
-        options: None = None,
+        options: Options | None = None,
         rank: int | None = None,
         world_size: int | None = None,
         seed: int | None = None,

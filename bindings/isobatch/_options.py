@@ -182,3 +182,23 @@ class FixedSizeOptions:
     def __repr__(self) -> str:
         shown = {k: v for k, v in vars(self).items() if v or k.startswith("num_")}
         return f"FixedSizeOptions({', '.join(f'{k}={v!r}' for k, v in shown.items())})"
+
+
+def check_options(options: Any) -> FixedSizeOptions:
+    if not isinstance(options, FixedSizeOptions):
+        raise TypeError(f"fixed_size_options must be a FixedSizeOptions, not {options!r}")
+    return options
+
+
+def graph_slots(batch_size: Any, options: Any) -> int:
+    if options is not None:
+        check_options(options)
+    if batch_size is None:
+        return 2 if options is None else int(options.num_graphs)
+    slots = _arguments.graph_budget("batch_size", batch_size)
+    if options is not None and options.num_graphs != slots:
+        raise ValueError(
+            f"batch_size is {slots}, but fixed_size_options.num_graphs is {options.num_graphs}. "
+            "Both count the graph slots of a batch: leave batch_size out, or make them equal"
+        )
+    return slots

@@ -6,7 +6,7 @@ from torch import Tensor
 from torch_geometric.data import Batch
 from torch_geometric.data.data import BaseData
 
-from isobatch._reading.chunk import container_of, join_parts
+from isobatch._reading.chunk import container_of, holds_tensors, join_parts, parts_of
 from isobatch._sampling.batch import SampledBatch, real_part
 
 _MARKS = ("_num_real_graphs", "_mask_keys")
@@ -22,28 +22,23 @@ def unpad(batch: Any) -> Any:
     """
     padded = next(_padded_batches(batch), None)
     if padded is not None:
+        if "_mini_batches" in vars(padded.stores[0]):
+            raise ValueError(
+                "this batch joins several mini-batches for an IPU, so it cannot be unpadded. "
+                "Select rows with its masks, or make the loader without options="
+            )
         return _unpad_part(batch, padded._num_real_graphs, padded.num_graphs)
     if not isinstance(batch, BaseData) and container_of(batch) is None:
         raise TypeError(f"unpad takes a batch, not a {type(batch).__name__}")
     return batch
 
 
-def _parts(value: Any) -> dict[Any, Any]:
-    return dict(value.items() if isinstance(value, Mapping) else enumerate(value))
-
-
 def _padded_batches(value: Any) -> Iterator[Any]:
     if isinstance(value, Batch) and _MARKS[0] in vars(value.stores[0]):
         yield value
     elif container_of(value) is not None:
-        for part in _parts(value).values():
+        for part in parts_of(value).values():
             yield from _padded_batches(part)
-
-
-def _holds_tensors(value: Any) -> bool:
-    return isinstance(value, Tensor | BaseData) or (
-        container_of(value) is not None and any(map(_holds_tensors, _parts(value).values()))
-    )
 
 
 def _unpad_part(value: Any, real: int, slots: int) -> Any:
@@ -53,10 +48,10 @@ def _unpad_part(value: Any, real: int, slots: int) -> Any:
         )
     container = container_of(value)
     if container is None or (
-        container is list and len(value) == slots and not _holds_tensors(value)
+        container is list and len(value) == slots and not holds_tensors(value)
     ):
         return value[:real]
-    parts = {key: _unpad_part(part, real, slots) for key, part in _parts(value).items()}
+    parts = {key: _unpad_part(part, real, slots) for key, part in parts_of(value).items()}
     return join_parts(container, parts)
 
 

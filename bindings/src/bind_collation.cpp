@@ -40,10 +40,14 @@ py::tuple to_python(const Bridge& bridge, Batch batch) {
 py::tuple collate(const Collator& collator, const TensorBridge& bridge, const GraphTable& table,
                   const IndexArray& graphs) {
   const auto chosen = as_span(graphs);
-  std::optional<py::gil_scoped_release> released(std::in_place);
-  Batch batch = collator.collate(table, chosen);
-  released.reset();
-  return to_python(bridge, std::move(batch));
+  return to_python(bridge, without_gil([&] { return collator.collate(table, chosen); }));
+}
+
+py::tuple collate_step(const Collator& collator, const TensorBridge& bridge,
+                       const GraphTable& table, const Plan& plan, std::int64_t step,
+                       std::int64_t joined) {
+  return to_python(bridge,
+                   without_gil([&] { return collator.collate_step(table, plan, step, joined); }));
 }
 
 class PythonPrefetcher {
@@ -51,11 +55,11 @@ class PythonPrefetcher {
   using Bridge = std::variant<TensorBridge, NumpyBridge>;
 
   PythonPrefetcher(const py::object& collator, Bridge bridge, const py::object& table,
-                   const py::object& plan, std::optional<std::int64_t> depth)
+                   const py::object& plan, std::optional<std::int64_t> depth, std::int64_t joined)
       : borrowed_(py::make_tuple(collator, table, plan)),
         bridge_(std::move(bridge)),
         prefetcher_(collator.cast<const Collator&>(), table.cast<const GraphTable&>(),
-                    plan.cast<const Plan&>(), depth) {}
+                    plan.cast<const Plan&>(), depth, joined) {}
 
   py::tuple next() {
     return std::visit([&](const auto& bridge) { return to_python(bridge, prefetcher_.next()); },
@@ -95,15 +99,16 @@ void bind_collation(py::module_& module) {
       }))
       .def("fits", [](const Collator& self, const GraphTable& table,
                       const IndexArray& graphs) { return self.fits(table, as_span(graphs)); })
-      .def("collate", collate);
+      .def("collate", collate)
+      .def("collate_step", collate_step);
 
   py::class_<NumpyBridge>(module, "NumpyBridge")
       .def(py::init<std::vector<std::string>, bool>(), "names"_a, "narrow_to_int32"_a);
   py::class_<PythonPrefetcher>(module, "Prefetcher")
       .def(py::init<const py::object&, NumpyBridge, const py::object&, const py::object&,
-                    std::optional<std::int64_t>>())
+                    std::optional<std::int64_t>, std::int64_t>())
       .def(py::init<const py::object&, TensorBridge, const py::object&, const py::object&,
-                    std::optional<std::int64_t>>())
+                    std::optional<std::int64_t>, std::int64_t>())
       .def("next", &PythonPrefetcher::next)
       .def("stop", &PythonPrefetcher::stop);
 }

@@ -30,12 +30,6 @@ auto flat(const std::optional<Array>& array) {
 
 Integers copy_of(const MaybeIndices& array) { return {flat(array).begin(), flat(array).end()}; }
 
-template <typename Work>
-auto without_gil(const Work& work) {
-  const py::gil_scoped_release released;
-  return work();
-}
-
 void bind_index(py::module_& module) {
   py::class_<Adjacency, std::shared_ptr<Adjacency>>(module, "Adjacency")
       .def(py::init([](std::string name, const IndexArray& sources, const IndexArray& targets,

@@ -39,6 +39,12 @@ inline Owner own(py::object object) {
           }};
 }
 
+template <typename Work>
+auto without_gil(const Work& work) {
+  const py::gil_scoped_release released;
+  return work();
+}
+
 void bind_columns(py::module_& module);
 void bind_tables(py::module_& module);
 void bind_samplers(py::module_& module);

@@ -1,7 +1,9 @@
 #include "isobatch/loaders/collator.hpp"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
+#include <functional>
 #include <numeric>
 #include <utility>
 
@@ -27,25 +29,41 @@ std::int64_t padding_degree(const Schema& schema, const BatchLayout& layout) {
   return degree;
 }
 
-bool write_serially(const BatchWriter& writer, Batch& batch) {
+void check_same_shapes(const BatchWriter& writer, const Batch& batch, std::int64_t joined) {
   for (std::size_t i = 0; i < batch.arrays.size(); ++i) {
-    std::byte* out = batch.arrays[i].data.get();
-    if (!writer.write_graphs((*batch.outputs)[i], 0, batch.num_real_graphs, out)) return false;
-    writer.write_rest((*batch.outputs)[i], out);
+    const Output& output = (*batch.outputs)[i];
+    if (volume(writer.describe(output).shape) != volume(batch.arrays[i].shape) / joined) {
+      fail("the output '", output.name, "' has no budget, so it cannot be joined");
+    }
+  }
+}
+
+/// Where each output of one batch goes.
+struct Destination {
+  std::span<const Output> outputs;
+  std::vector<std::byte*> arrays;
+  std::int64_t num_graphs = 0;
+  std::int64_t bytes = 0;
+};
+
+bool write_serially(const BatchWriter& writer, const Destination& to) {
+  for (std::size_t i = 0; i < to.arrays.size(); ++i) {
+    if (!writer.write_graphs(to.outputs[i], 0, to.num_graphs, to.arrays[i])) return false;
+    writer.write_rest(to.outputs[i], to.arrays[i]);
   }
   return true;
 }
 
 // Each array is `parts` tasks of real graphs, and one task for the rest.
-bool write_in_parallel(const BatchWriter& writer, Batch& batch, std::int64_t bytes) {
-  const std::int64_t graphs = batch.num_real_graphs;
-  const std::int64_t parts = std::min(graphs, bytes / kBytesPerTask);
+bool write_in_parallel(const BatchWriter& writer, const Destination& to) {
+  const std::int64_t graphs = to.num_graphs;
+  const std::int64_t parts = std::min(graphs, to.bytes / kBytesPerTask);
   std::atomic<bool> valid{true};
-  parallel_for(std::ssize(batch.arrays) * (parts + 1), [&](std::int64_t task) {
-    const std::int64_t i = task % std::ssize(batch.arrays);
-    const std::int64_t part = task / std::ssize(batch.arrays);
-    const Output& output = (*batch.outputs)[i];
-    std::byte* out = batch.arrays[i].data.get();
+  parallel_for(std::ssize(to.arrays) * (parts + 1), [&](std::int64_t task) {
+    const std::int64_t i = task % std::ssize(to.arrays);
+    const std::int64_t part = task / std::ssize(to.arrays);
+    const Output& output = to.outputs[i];
+    std::byte* out = to.arrays[i];
     if (part == parts) {
       writer.write_rest(output, out);
     } else if (!writer.write_graphs(output, graphs * part / parts, graphs * (part + 1) / parts,
@@ -74,19 +92,47 @@ Collator::Collator(std::shared_ptr<const Schema> schema, const std::optional<Pad
 }
 
 Batch Collator::collate(const GraphTable& table, std::span<const std::int64_t> graphs) const {
+  Batch batch;
+  add(table, graphs, {}, batch);
+  return batch;
+}
+
+Batch Collator::collate_step(const GraphTable& table, const Plan& plan, std::int64_t step,
+                             std::int64_t joined) const {
+  if (joined > 1 && !budget_) fail("batches without padding cannot be joined");
+  if (step < 0 || step >= plan.num_steps(joined)) {
+    fail<std::out_of_range>("step ", step, " is out of range for ", plan.num_steps(joined));
+  }
+  Batch batch;
+  for (std::int64_t part = 0; part < joined; ++part) {
+    const std::int64_t index = (step * joined) + part;
+    const bool is_real = index < plan.num_batches();
+    add(table, is_real ? plan.batch(index) : std::span<const std::int64_t>(), {part, joined},
+        batch);
+  }
+  return batch;
+}
+
+void Collator::add(const GraphTable& table, std::span<const std::int64_t> graphs, Part part,
+                   Batch& batch) const {
   check_arguments(table, graphs);
   const std::int64_t slots = budget_ ? budget_->num_graphs() : std::ssize(graphs);
   if (budget_ && std::ssize(graphs) >= slots) fail_too_many_graphs(std::ssize(graphs), slots - 1);
   BatchLayout layout(table, graphs, slots);
-  if (!budget_ || fits(layout)) return write(table, graphs, layout);
+  if (!budget_ || fits(layout)) {
+    write(table, graphs, layout, part, batch);
+    return;
+  }
 
-  TrimResult smaller = trim(table, graphs, *budget_, over_size_);
+  const TrimResult smaller = trim(table, graphs, *budget_, over_size_);
   std::vector<std::int64_t> all(graphs.size());
   std::iota(all.begin(), all.end(), 0);
   BatchLayout smaller_layout(smaller.table, all, slots);
-  Batch batch = write(smaller.table, all, smaller_layout);
-  batch.trimmed = std::move(smaller.trimmed);
-  return batch;
+  write(smaller.table, all, smaller_layout, part, batch);
+  batch.trimmed.graphs += smaller.trimmed.graphs;
+  batch.trimmed.rows.resize(std::max(batch.trimmed.rows.size(), smaller.trimmed.rows.size()));
+  std::ranges::transform(smaller.trimmed.rows, batch.trimmed.rows, batch.trimmed.rows.begin(),
+                         std::plus{});
 }
 
 std::int64_t Collator::typical_bytes(const GraphTable& table, std::int64_t num_graphs) const {
@@ -127,18 +173,34 @@ bool Collator::fits(const BatchLayout& layout) const {
   });
 }
 
-Batch Collator::write(const GraphTable& table, std::span<const std::int64_t> graphs,
-                      BatchLayout& layout) const {
+void Collator::write(const GraphTable& table, std::span<const std::int64_t> graphs,
+                     BatchLayout& layout, Part part, Batch& batch) const {
   if (budget_) layout.pad(*schema_, *budget_);
   const BatchWriter writer(table, graphs, layout, budget_ ? &*budget_ : nullptr);
-  Batch batch{outputs_, {}, layout.num_real(), {}, padding_degree(*schema_, layout)};
-  batch.arrays.reserve(outputs_->size());
-  for (const Output& output : *outputs_) batch.arrays.push_back(writer.describe(output));
-  const std::int64_t bytes = allocate_arrays(batch, pool_);
-  const bool valid = bytes < kParallelBytes ? write_serially(writer, batch)
-                                            : write_in_parallel(writer, batch, bytes);
+  if (part.index == 0) {
+    batch.outputs = outputs_;
+    batch.arrays.reserve(outputs_->size());
+    for (const Output& output : *outputs_) {
+      Shape& shape = batch.arrays.emplace_back(writer.describe(output)).shape;
+      shape.front() = volume(std::array{shape.front(), part.count});
+    }
+    allocate_arrays(batch, pool_);
+  } else {
+    check_same_shapes(writer, batch, part.count);
+  }
+  batch.num_real_graphs += layout.num_real();
+  batch.padding_degree = std::max(batch.padding_degree, padding_degree(*schema_, layout));
+
+  Destination to{*outputs_, {}, layout.num_real()};
+  to.arrays.reserve(batch.arrays.size());
+  for (const Array& array : batch.arrays) {
+    const std::int64_t bytes = volume(array.shape) / part.count * item_size(array.dtype);
+    to.arrays.push_back(array.data.get() + (part.index * bytes));
+    to.bytes += bytes;
+  }
+  const bool valid =
+      to.bytes < kParallelBytes ? write_serially(writer, to) : write_in_parallel(writer, to);
   if (!valid) writer.fail_on_invalid_index();
-  return batch;
 }
 
 }  // namespace isobatch

@@ -16,6 +16,11 @@ Plan Plan::chunks(std::span<const std::int64_t> order, std::int64_t batch_size) 
   return plan;
 }
 
+std::int64_t Plan::num_steps(std::int64_t joined) const {
+  if (joined < 1) fail("a step needs at least 1 batch, not ", joined);
+  return num_batches() == 0 ? 0 : ((num_batches() - 1) / joined) + 1;
+}
+
 std::span<const std::int64_t> Plan::batch(std::int64_t index) const {
   if (index < 0 || index >= num_batches()) {
     fail<std::out_of_range>("batch ", index, " is out of range for a plan of ", num_batches());

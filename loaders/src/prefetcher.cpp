@@ -1,6 +1,7 @@
 #include "isobatch/loaders/prefetcher.hpp"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <condition_variable>
 #include <exception>
@@ -15,10 +16,11 @@
 namespace isobatch {
 namespace {
 
-std::int64_t depth_for(const Collator& collator, const GraphTable& table, const Plan& plan) {
-  if (plan.num_batches() < 2) return 0;
-  return Prefetcher::default_depth(
-      collator.typical_bytes(table, std::ssize(plan.graphs) / plan.num_batches()));
+std::int64_t depth_for(const Collator& collator, const GraphTable& table, const Plan& plan,
+                       std::int64_t joined) {
+  if (plan.num_steps(joined) < 2) return 0;
+  return Prefetcher::default_depth(volume(std::array{
+      collator.typical_bytes(table, std::ssize(plan.graphs) / plan.num_batches()), joined}));
 }
 
 }  // namespace
@@ -139,9 +141,12 @@ Prefetcher::Prefetcher(MakeBatch make, std::int64_t num_batches, std::int64_t de
 }
 
 Prefetcher::Prefetcher(const Collator& collator, const GraphTable& table, const Plan& plan,
-                       std::optional<std::int64_t> depth)
-    : Prefetcher([&](std::int64_t index) { return collator.collate(table, plan.batch(index)); },
-                 plan.num_batches(), depth ? *depth : depth_for(collator, table, plan)) {}
+                       std::optional<std::int64_t> depth, std::int64_t joined)
+    : Prefetcher(
+          [&, joined](std::int64_t step) {
+            return collator.collate_step(table, plan, step, joined);
+          },
+          plan.num_steps(joined), depth ? *depth : depth_for(collator, table, plan, joined)) {}
 
 Prefetcher::~Prefetcher() { stop(); }
 

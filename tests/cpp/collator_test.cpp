@@ -184,5 +184,39 @@ TEST(Collator, RefusesForeignTablesAndGraphs) {
       [&] { return collator.collate(make_table(two_graphs()), {}); }, "one schema"));
 }
 
+std::string bytes_of(const Array& array) {
+  return {reinterpret_cast<const char*>(array.data.get()),
+          static_cast<std::size_t>(volume(array.shape) * item_size(array.dtype))};
+}
+
+TEST(Collator, JoinsTheBatchesOfAStepEndToEnd) {
+  std::mt19937_64 random(0);
+  const GraphTable table = make_table(random_graphs(random, 20, 6));
+  const Collator collator(table.schema(), Padding{budget_of(25, 200, 4)});
+  const Plan plan = Plan::chunks(range(20), 3);
+  Plan filled = plan;
+  filled.resize(9);
+  ASSERT_EQ(plan.num_steps(3), 3);
+  for (const std::int64_t step : range(3)) {
+    const Batch joined = collator.collate_step(table, plan, step, 3);
+    EXPECT_EQ(joined["edge_index"].shape, (Shape{6, 200}));
+    EXPECT_EQ(joined.num_real_graphs, step < 2 ? 9 : 2);
+    for (const Output& output : *joined.outputs) {
+      std::string expected;
+      for (const std::int64_t part : range(3)) {
+        const Batch one = collator.collate(table, filled.batch((3 * step) + part));
+        expected += bytes_of(one[output.name]);
+      }
+      EXPECT_EQ(bytes_of(joined[output.name]), expected) << output.name;
+    }
+  }
+  EXPECT_TRUE(throws<std::out_of_range>([&] { return collator.collate_step(table, plan, 3, 3); },
+                                        "step 3"));
+  EXPECT_TRUE(throws<std::invalid_argument>(
+      [&] { return collator.collate_step(table, plan, 0, 0); }, "at least 1"));
+  EXPECT_TRUE(throws<std::invalid_argument>(
+      [&] { return Collator(table.schema()).collate_step(table, plan, 0, 2); }, "without padding"));
+}
+
 }  // namespace
 }  // namespace isobatch::testing

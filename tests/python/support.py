@@ -10,6 +10,7 @@ from torch_geometric.data import Batch, Data, Dataset, HeteroData, InMemoryDatas
 from torch_geometric.data.data import BaseData
 
 from isobatch import FixedSizeDataLoader, FixedSizeOptions, FixedSizeStrategy, GraphTable
+from isobatch.ipu import Options
 
 allow_sparse_batches = pytest.mark.filterwarnings("ignore:these batches are mostly padding")
 
@@ -45,6 +46,10 @@ def packed(dataset, nodes=20, edges=30, graphs=8, **arguments):
         fixed_size_strategy=arguments.pop("strategy", FixedSizeStrategy.StreamPack),
         **arguments,
     )
+
+
+def iterations(count):
+    return Options().deviceIterations(count)
 
 
 def members(loader):

@@ -1,6 +1,7 @@
 """Batches of NumPy arrays, for frameworks other than PyTorch."""
 
 import gc
+import json
 import pickle
 import subprocess
 import sys
@@ -300,3 +301,49 @@ def test_nothing_imports_pytorch(tmp_path):
     command = [sys.executable, "-c", WITHOUT_PYTORCH, VERSION_1 / "typed"]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stderr
+
+
+def shuffled(graphs, strategy=FixedSizeStrategy.TightPack, **arguments):
+    budget = FixedSizeOptions(30, 40, 4)
+    return ArrayLoader(graphs, None, True, budget, strategy, **arguments)
+
+
+@every_strategy
+@pytest.mark.parametrize("world_size", [1, 3, 40])
+def test_ranks_take_the_batches_of_one_plan_in_turn(strategy, world_size):
+    table = GraphTable.from_dataset(varied(50))
+    whole = labels(shuffled(table, strategy))
+    ranks = [shuffled(table, strategy, rank=r, world_size=world_size) for r in range(world_size)]
+    shares = [labels(loader) for loader in ranks]
+    dealt = [batch for step in zip(*shares, strict=True) for batch in step]
+    assert dealt == whole + [[]] * (-len(whole) % world_size)
+    assert labels(ranks[0]) == shares[0]
+    ranks[0].set_epoch(1)
+    assert labels(ranks[0]) != shares[0]
+
+
+@pytest.mark.parametrize("place", [{}, {"rank": 1, "world_size": 2}])
+def test_a_run_goes_on_from_any_step(place):
+    table = GraphTable.from_dataset(varied(20))
+    loader, seen, states = shuffled(table, **place), [], []
+    for _ in range(2):
+        for batch in loader:
+            seen += labels([batch])
+            states.append((len(seen), json.dumps(loader.state_dict())))
+        states.append((len(seen), json.dumps(loader.state_dict())))
+    for _ in range(3):
+        seen += labels(loader)
+    for done, state in states:
+        resumed = shuffled(table, **place)
+        resumed.load_state_dict(json.loads(state))
+        rest = labels(resumed) + labels(resumed)
+        assert rest
+        assert rest == seen[done : done + len(rest)]
+
+
+def test_a_state_from_another_loader_is_refused():
+    state = shuffled(varied(20)).state_dict()
+    with pytest.raises(ValueError, match="its seed is 0"):
+        shuffled(varied(20), seed=1).load_state_dict(state)
+    with pytest.raises(ValueError, match="checksum of sizes"):
+        shuffled(varied(20)[::-1]).load_state_dict(state)

@@ -316,7 +316,7 @@ def test_a_budget_too_large_to_allocate_is_refused():
         ({"fixed_size_strategy": "StreamPack"}, TypeError, "FixedSizeStrategy.StreamPack"),
         ({"steps_per_epoch": 0}, ValueError, "at least 1"),
         ({"fields": {"x": "node"}}, TypeError, "isobatch.Field"),
-        ({"options": object()}, TypeError, "IPU"),
+        ({"options": object()}, TypeError, "isobatch.ipu.Options"),
     ],
 )
 def test_bad_arguments(arguments, error, text):

@@ -10,8 +10,14 @@ import numpy as np
 import pytest
 import torch
 from sampling_support import OneHopSampler, allow_trimming, contents, roomy, web
-from support import Lazy, Stored, Stream, allow_sparse_batches, graph, packed, varied
-from torch.utils.data import DistributedSampler, Sampler, WeightedRandomSampler
+from support import Lazy, Stored, Stream, allow_sparse_batches, graph, iterations, packed, varied
+from torch.utils.data import (
+    BatchSampler,
+    DistributedSampler,
+    Sampler,
+    SubsetRandomSampler,
+    WeightedRandomSampler,
+)
 from torch_geometric.data import Data
 
 from isobatch import (
@@ -93,6 +99,8 @@ OF_GRAPHS = {
     "packed, rank": lambda g: packed(g, shuffle=True, rank=3, world_size=4),
     "packed, stream": lambda g: packed(Stream(g), steps_per_epoch=9),
     "packed, growing": lambda g: packed(Lazy(g, grow), nodes=50, shuffle=True),
+    "packed, combined": lambda g: packed(Stored(g), shuffle=True, options=iterations(3)),
+    "packed, combined stream": lambda g: packed(Stream(g), options=iterations(4)),
     "tight": lambda g: packed(g, shuffle=True, strategy=FixedSizeStrategy.TightPack),
 }
 OF_ONE_GRAPH = {
@@ -101,6 +109,7 @@ OF_ONE_GRAPH = {
     "neighbours, own sampler": lambda d: neighbours(
         d, fixed_size_options=roomy(99, 99), neighbor_sampler=OneHopSampler(d.edge_index)
     ),
+    "neighbours, combined": lambda d: neighbours(d, shuffle=True, options=iterations(2)),
     "links": lambda d: FixedSizeLinkNeighborLoader(d, [1], batch_size=70, neg_sampling_ratio=1),
     "clusters": lambda d: FixedSizeClusterLoader(
         ClusterData(d, 7, log=False), None, 2, shuffle=True
@@ -268,6 +277,60 @@ def test_a_state_from_another_large_graph_is_refused():
     state = neighbours(web(), fixed_size_options=roomy()).state_dict()
     with pytest.raises(ValueError, match="checksum of edges"):
         neighbours(web(), fixed_size_options=roomy()).load_state_dict(state)
+
+
+@pytest.mark.parametrize(
+    ("saved", "other"),
+    [
+        ({"sampler": [0, 1, 2, 3]}, {"sampler": [3, 2, 1, 0]}),
+        ({"sampler": SubsetRandomSampler([0, 1, 2])}, {"sampler": SubsetRandomSampler([3, 4, 5])}),
+        ({"shuffle": True}, {"shuffle": False}),
+        ({"shuffle": True, "batch_size": None}, {"batch_size": None}),
+        (
+            {"sampler": DistributedSampler(range(22), 2, 0, seed=1)},
+            {"sampler": DistributedSampler(range(22), 2, 0, seed=2)},
+        ),
+        (
+            {"batch_sampler": BatchSampler(range(22), 2, False)},
+            {"batch_sampler": BatchSampler(range(22), 3, False)},
+        ),
+        ({"sampler": ["a", "b"]}, {"sampler": ["b", "a"]}),
+    ],
+)
+def test_an_epoch_does_not_resume_into_another_order(saved, other):
+    graphs = varied(22)
+    if saved.get("sampler") == ["a", "b"]:
+        graphs = dict(zip("ab", graphs, strict=False))
+    if "batch_size" in saved:
+        graphs = [[data] for data in graphs]
+    loader, resumed = DataLoader(graphs, **saved), DataLoader(graphs, **other)
+    next(iter(loader))
+    resumed.load_state_dict(loader.state_dict())
+    with pytest.raises(ValueError, match="cannot be resumed"):
+        next(iter(resumed))
+
+
+class CountsItsEpochs(DistributedSampler):
+    def __iter__(self):
+        order = super().__iter__()
+        self.epoch += 1
+        return order
+
+
+@pytest.mark.parametrize("make", [DataLoader, padded, packed])
+def test_a_sampler_may_count_its_own_epochs(make):
+    graphs = varied(22)
+    loader, measured, resumed = (
+        make(graphs, sampler=CountsItsEpochs(graphs, 2, 0)) for _ in range(3)
+    )
+    first, batches = contents(loader), iter(loader)
+    second = contents([next(batches)])
+    resumed.load_state_dict(loader.state_dict())
+    second += contents(batches)
+    assert first != second
+    assert contents(resumed) == second[1:]
+    assert contents(resumed) == contents(loader)
+    assert (len(measured), len(measured), contents(measured)) == (len(first), len(first), first)
 
 
 def test_a_sampler_with_a_hidden_state_is_refused():

@@ -17,14 +17,23 @@ from support import (
     shapes_of,
     varied,
 )
-from torch.utils.data import BatchSampler, DistributedSampler, RandomSampler, SubsetRandomSampler
+from torch.utils.data import (
+    BatchSampler,
+    DistributedSampler,
+    RandomSampler,
+    Sampler,
+    SubsetRandomSampler,
+    WeightedRandomSampler,
+)
 from torch_geometric.data import Data
 
 from isobatch import (
+    DataLoader,
     FixedSizeDataLoader,
     FixedSizeNeighborLoader,
     FixedSizeOptions,
     FixedSizeStrategy,
+    IsobatchWarning,
     StreamPackingSampler,
 )
 
@@ -181,6 +190,56 @@ def test_ranks_of_a_neighbour_loader(user_code):
     for batch in batches[4:]:
         assert_sound(batch, data)
         assert not batch.graphs_mask.any()
+
+
+class Wrapper(Sampler):
+    def __init__(self, sampler):
+        self.sampler = sampler
+
+    def __len__(self):
+        return len(self.sampler)
+
+    def __iter__(self):
+        return iter(self.sampler)
+
+
+def test_a_wrapped_distributed_sampler_is_sharded_once():
+    graphs = varied(23)
+    samplers = [Wrapper(Wrapper(DistributedSampler(graphs, 3, rank))) for rank in range(3)]
+    loaders = [packed(graphs, sampler=sampler) for sampler in samplers]
+    shares = [members(loader) for loader in loaders]
+    assert len(set(map(len, shares))) == 1
+    assert sorted(flat(flat(shares))) == list(range(23))
+    loaders[0].set_epoch(1)
+    assert members(loaders[0]) != shares[0]
+
+
+def test_a_wrapper_that_keeps_its_share_is_refused():
+    class Listed(list):
+        sampler = DistributedSampler(range(9), 3, 0)
+
+    with pytest.raises(ValueError, match="Listed gives one rank's share"):
+        packed(varied(9), sampler=Listed(Listed.sampler))
+
+
+def test_packing_each_share_on_its_own_warns():
+    graphs = varied(9)
+    sampler = StreamPackingSampler(graphs, 4, 20, base_sampler=DistributedSampler(graphs, 2, 0))
+    with pytest.warns(IsobatchWarning, match="different numbers of batches"):
+        DataLoader(graphs, batch_sampler=sampler)
+
+
+@pytest.mark.parametrize(
+    "order", [{"shuffle": True}, {"sampler": WeightedRandomSampler(range(20), 30)}]
+)
+def test_a_seeded_order_never_touches_the_global_generator(order, monkeypatch):
+    """So the draws of other threads neither change it nor are undone by it."""
+    graphs = varied(20)
+    loader, expected = packed(graphs, seed=3, **order), members(packed(graphs, seed=3, **order))
+    monkeypatch.setattr(torch, "set_rng_state", lambda _: pytest.fail("the generator was set"))
+    before = torch.get_rng_state()
+    assert members(loader) == expected
+    assert torch.equal(torch.get_rng_state(), before)
 
 
 class FixedShare(DistributedSampler):

@@ -69,7 +69,7 @@ class ArrayCollator:
         self._add(None, "graphs_mask", OutputKind.Mask, GRAPHS)
 
     def start(self, plan: _native.Plan) -> _native.Prefetcher:
-        return _native.Prefetcher(self._collator, self._bridge, self._table, plan, None)
+        return _native.Prefetcher(self._collator, self._bridge, self._table, plan, None, 1)
 
     def build(self, arrays: list[NDArray[Any]]) -> dict[str, NDArray[Any]]:
         batch = dict(zip(self._outputs, arrays, strict=True))

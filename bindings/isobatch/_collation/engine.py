@@ -37,6 +37,9 @@ class Engine:
             self.schema, native_padding, self._assembler.recipe.outputs
         )
         self.build = self._assembler.build
+        is_plain = not any(spec.special for spec in layout.structure.fields)
+        self.can_join = is_plain and not self.reads_selection
+        """Whether `build` can take the arrays of several batches, joined by the collator."""
 
     def table(self, block: Block) -> _native.Table:
         layout = self.layout

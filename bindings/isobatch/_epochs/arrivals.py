@@ -1,7 +1,7 @@
 """Fixed-size batches from items that are fetched as the epoch runs."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -189,13 +189,12 @@ class PinnedSteps:
     """Exactly `steps` batches: fully masked ones make up for any that are missing."""
 
     def __init__(
-        self, batches: Iterator[Any], steps: int, done: int, surveyor: Surveyor, tally: Tally
+        self, batches: Iterator[Any], steps: int, done: int, fill: Callable[[], Any]
     ) -> None:
         self._batches = batches
         self._steps = steps
         self._left = max(steps - done, 0)
-        self._surveyor = surveyor
-        self._tally = tally
+        self._fill = fill
 
     def __iter__(self) -> "PinnedSteps":
         return self
@@ -212,13 +211,15 @@ class PinnedSteps:
             self._batches = iter(())
             raise too_few_steps(self._steps, "more")
         self._left -= 1
-        if batch is not None:
-            return batch
-        padder = self._surveyor.padder
-        if padder is None:
-            raise ValueError("the dataset is empty, so steps_per_epoch has no shapes to fill with")
-        record(self._tally, padder, [0] * len(padder.limits), 0, 1)
-        return padder.empty_batch(self._tally)
+        return self._fill() if batch is None else batch
+
+
+def masked_batch(surveyor: Surveyor, tally: Tally) -> Any:
+    padder = surveyor.padder
+    if padder is None:
+        raise ValueError("the dataset is empty, so steps_per_epoch has no shapes to fill with")
+    record(tally, padder, [0] * len(padder.limits), 0, 1)
+    return padder.empty_batch(tally)
 
 
 def too_few_steps(steps: int, needed: int | str) -> OverSizeError:

@@ -15,9 +15,11 @@ from isobatch._epochs.arrivals import (
     PinnedSteps,
     PlannedArrivals,
     UnplannedArrivals,
+    masked_batch,
     settle_schema,
     too_few_steps,
 )
+from isobatch._epochs.combined import CombinedSteps, combine
 from isobatch._epochs.fetcher import Fetcher, PlannedRequests, needs_torch
 from isobatch._epochs.in_place import InPlaceReader, PrefetchedBatches, prefetch_depth
 from isobatch._epochs.iterator import Epoch, Started, can_pin
@@ -85,6 +87,7 @@ class FixedEpochs:
         self._overrun: _Overrun | None = None
         self._length_varies = packer.regroups or skips
         self._schedule = schedule
+        self._joined = schedule.sharding.mini_batches
         settings = surveyor.settings
         self._fetcher = Fetcher(partial(read_chunk, exclude=settings.exclude), settings.notices)
 
@@ -122,6 +125,9 @@ class FixedEpochs:
                 )
             ):
                 return plan
+            # Two plans of a huge table need not be held at once.
+            self._last_plan = None
+            del last_groups, plan
         plan = self._packer.end_epoch(self._packer.pack(self._problem(survey), groups), padder)
         self._last_plan = padder, sizes, groups, plan
         return plan
@@ -129,9 +135,14 @@ class FixedEpochs:
     def _size(self) -> int:
         return len(self._surveyor.dataset) if self._schedule.can_plan else 0
 
-    def _own_steps(self, plan: Plan) -> range:
+    def _num_steps(self, num_batches: int) -> int:
+        return len(self._schedule.sharding.steps(num_batches)) // self._joined
+
+    def _own_steps(self, plan: Plan, *, in_whole_steps: bool = True) -> range:
         """The positions of this rank's batches that are not fully masked."""
-        steps = self._schedule.sharding.steps(len(plan))
+        sharding = self._schedule.sharding
+        multiple = self._joined if in_whole_steps else 1
+        steps = sharding.place.steps(len(plan), multiple, drop_last=sharding.drops_last)
         return range(steps.start, min(steps.stop, len(plan)), steps.step)
 
     def _next_plan(self) -> Plan | None:
@@ -165,15 +176,15 @@ class FixedEpochs:
         if not self._length_varies:
             if isinstance(loader.dataset, IterableDataset):
                 whole, rest = divmod(len(loader.dataset), self._sampler.batch_size)  # type: ignore[arg-type]
-                return int(whole + (rest > 0 and not self._sampler.drop_last))
-            return self._schedule.num_steps(self._size())
+                return self._num_steps(whole + (rest > 0 and not self._sampler.drop_last))
+            return self._schedule.num_steps(self._size()) // self._joined
         epoch = self._running() if self._running else None
         if epoch is not None and epoch.running:
             return len(epoch)
         plan = self._next_plan()
         if plan is None:
             return 0 if self._schedule.can_plan and len(self._sampler) == 0 else _unknown_length()
-        self._announced = len(self._schedule.sharding.steps(len(plan)))
+        self._announced = self._num_steps(len(plan))
         return self._announced
 
     def iterate(self, loader: DataLoader[Any]) -> Epoch:
@@ -195,10 +206,11 @@ class FixedEpochs:
             batches, count = self._planned(loader, survey, turn, tally)
         else:
             batches, count = self._unplanned(loader, survey, turn, tally)
+            batches = self._as_steps(batches, tally)
         count = count if self._steps is None else self._steps
-        done = turn.position.delivered
+        done = turn.position.delivered // self._joined
         if count is not None and (self._steps is not None or self._schedule.sharding.is_sharded):
-            batches = PinnedSteps(batches, count, done, self._surveyor, tally)
+            batches = PinnedSteps(batches, count, done, partial(self._masked_step, tally))
         announced = self._announced if self._steps is None else None
         if count is not None and announced is not None and announced < count:
             self._overrun = _Overrun(announced, count, done)
@@ -208,7 +220,18 @@ class FixedEpochs:
             length = partial(int, count)
         else:
             length = _unknown_length if self._length_varies else loader.__len__
-        return Started(batches, length, turn.position)
+        return Started(batches, length, turn.position, self._joined)
+
+    def _masked_step(self, tally: Tally) -> Any:
+        batches = [masked_batch(self._surveyor, tally) for _ in range(self._joined)]
+        return batches[0] if self._joined == 1 else combine(batches)
+
+    def _as_steps(self, batches: Iterator[Any], tally: Tally) -> Iterator[Any]:
+        if self._joined == 1:
+            return batches
+        fill = partial(masked_batch, self._surveyor, tally)
+        drops = self._schedule.sharding.drops_last
+        return CombinedSteps(batches, self._joined, None if drops else fill)
 
     def _fetch(
         self, loader: DataLoader[Any], survey: Survey, requests: Any, seed: int
@@ -225,7 +248,7 @@ class FixedEpochs:
         assert turn.groups is not None
         plan = self._plan(survey, turn.groups)
         turn.position.verify(checksum(plan.graphs, plan.starts))
-        count = len(self._schedule.sharding.steps(len(plan)))
+        count = self._num_steps(len(plan))
         if self._steps is not None and count > self._steps:
             raise too_few_steps(self._steps, count)
         steps = self._own_steps(plan)
@@ -242,9 +265,13 @@ class FixedEpochs:
                 loader.dataset, surveyor.settings.exclude, survey.source, padder.engines[0]
             )
             observe = partial(padder.observe, tally=tally)
-            return PrefetchedBatches(reader, left, prefetch_depth(loader), observe), count
+            depth = prefetch_depth(loader)
+            if self._joined == 1 or not padder.engines[0].can_join:
+                return self._as_steps(PrefetchedBatches(reader, left, depth, observe), tally), count
+            record(tally, padder, [0] * len(padder.limits), 0, -len(own) % self._joined)
+            return PrefetchedBatches(reader, left, depth, observe, self._joined), count
         chunks = self._fetch(loader, survey, PlannedRequests(left, turn.seed, steps), turn.seed)
-        return PlannedArrivals(chunks, surveyor, self._packer, tally), count
+        return self._as_steps(PlannedArrivals(chunks, surveyor, self._packer, tally), tally), count
 
     def _unplanned(
         self, loader: DataLoader[Any], survey: Survey, turn: Turn, tally: Tally
@@ -262,7 +289,8 @@ class FixedEpochs:
             return self._schedule.catch_up(turn, partial(start, sampler), self._steps), None
         turn.position.verify(checksum(groups.graphs, groups.starts))
         count = self._count_for_all_ranks(groups)
-        steps, done = self._own_steps(groups), turn.position.delivered
+        done = turn.position.delivered
+        steps = self._own_steps(groups, in_whole_steps=not self._packer.regroups)
         if self._surveyor.padder is None and (count is not None or done > 0):
             self._settle_schema(groups)
         steps = steps if self._length_varies else steps[done:]
@@ -281,7 +309,7 @@ class FixedEpochs:
                 "so the ranks cannot agree on a number of steps. Set steps_per_epoch, or fix the "
                 "sizes with GraphTable.from_dataset(dataset)"
             )
-        return None if self._packer.regroups else len(sharding.steps(len(groups)))
+        return None if self._packer.regroups else self._num_steps(len(groups))
 
     def _settle_schema(self, groups: Plan) -> None:
         """From the epoch's first batches, whichever rank and step this process begins with."""

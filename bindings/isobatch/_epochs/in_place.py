@@ -5,6 +5,7 @@ from typing import Any
 
 from isobatch._bridge import BRIDGE
 from isobatch._collation.engine import Collated, Engine
+from isobatch._epochs.combined import mark_combined
 from isobatch._native import Plan, Prefetcher
 from isobatch._reading.block import Indices
 from isobatch._reading.datasets import Columnar, read_in_place
@@ -29,12 +30,15 @@ class InPlaceReader:
     def is_stale(self) -> bool:
         return self.source.fingerprint() != self._fingerprint
 
-    def run(self, graphs: Indices) -> Collated:
+    def refresh(self) -> None:
         if self.is_stale():
             source = read_in_place(self._dataset, self._exclude)
             if source is None or source.block.structure != self.source.block.structure:
                 raise RuntimeError("the dataset's keys or shapes changed during an epoch")
             self._attach(source)
+
+    def run(self, graphs: Indices) -> Collated:
+        self.refresh()
         return self.engine.run(self.table, graphs)
 
     def collate(self, graphs: Indices) -> Any:
@@ -50,14 +54,17 @@ class PrefetchedBatches:
         plan: Plan,
         depth: int | None,
         observe: Callable[[Collated], None] | None = None,
+        joined: int = 1,
     ) -> None:
+        """Each step joins `joined` batches of the plan."""
+        self._joined = joined
         self._reader = reader
         self._plan = plan
         self._observe = observe
         self._step = 0
-        self._steps = len(plan)
+        self._steps = -(-len(plan) // joined)
         self._ahead: Prefetcher | None = Prefetcher(
-            reader.engine.collator, BRIDGE, reader.table, plan, depth
+            reader.engine.collator, BRIDGE, reader.table, plan, depth, joined
         )
 
     def __iter__(self) -> "PrefetchedBatches":
@@ -74,12 +81,19 @@ class PrefetchedBatches:
                 collated = self._ahead.next()
             else:
                 self._stop()
-                collated = reader.run(self._plan[step])
+                reader.refresh()
+                collated = reader.engine.collator.collate_step(
+                    BRIDGE, reader.table, self._plan, step, self._joined
+                )
             if self._observe is not None:
                 self._observe(collated)
             if reader.engine.reads_selection:
                 return reader.engine.finish(collated, reader.source.block, self._plan[step])
-            return reader.engine.build(collated[0], collated[1], None)
+            batch = reader.engine.build(collated[0], collated[1], None)
+            if self._joined == 1:
+                return batch
+            nodes = [len(store["batch"]) // self._joined for store in batch.node_stores]
+            return mark_combined(batch, self._joined, nodes)
         except BaseException:
             self._stop()
             raise

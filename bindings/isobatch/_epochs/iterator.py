@@ -16,6 +16,8 @@ class Started(NamedTuple):
     batches: Iterator[Any]
     length: Callable[[], int]
     position: Position | None = None
+    mini_batches: int = 1
+    """In each of `batches`. A position counts mini-batches."""
 
 
 class Epoch:
@@ -33,7 +35,7 @@ class Epoch:
 
     def _begin(self) -> None:
         if self._start is not None:
-            batches, self._length, position = self._start()
+            batches, self._length, position, self._stride = self._start()
             self._batches = map(pin_memory, batches) if self._pin else batches
             self._position = position or Position({}, None)
             self._start, self.running = None, True
@@ -51,9 +53,9 @@ class Epoch:
             self._batches = iter(())
             raise
         except Exception:
-            self._position.delivered += 1
+            self._position.delivered += self._stride
             raise
-        self._position.delivered += 1
+        self._position.delivered += self._stride
         return batch
 
     def __len__(self) -> int:
@@ -74,14 +76,9 @@ def can_pin(loader: DataLoader[Any]) -> bool:
     return False
 
 
-def check_common_arguments(options: Any, collate_fn: Any, own: type | None) -> None:
+def check_collate_fn(collate_fn: Any, own: type | None) -> None:
     from torch_geometric.loader.dataloader import Collater
 
-    if options is not None:
-        raise TypeError(
-            "options= takes the options of an IPU device, which this version of isobatch does not "
-            "have; leave it out"
-        )
     # Lightning passes a loader its own collate_fn again.
     is_own = (
         collate_fn is default_collate if own is None else isinstance(collate_fn, own | Collater)

@@ -5,7 +5,9 @@ from typing import Any, Protocol
 
 import torch.utils.data
 
+from isobatch._epochs.combined import mini_batches_of
 from isobatch._epochs.sharding import EpochNumber
+from isobatch.ipu import Options
 
 
 class Timeline(Protocol):
@@ -22,13 +24,18 @@ def makes_own_sampler(arguments: Mapping[str, Any]) -> bool:
 
 class ResumableLoader(torch.utils.data.DataLoader[Any]):
     _timeline: Timeline
+    options: Options | None
 
     def _identity(self) -> dict[str, Any]:
         """What a state must agree in, by the names that an error uses."""
         raise NotImplementedError
 
     def _whole_identity(self) -> dict[str, Any]:
-        return {**self._identity(), "drop_last": bool(self.drop_last)}
+        return {
+            **self._identity(),
+            "drop_last": bool(self.drop_last),
+            "number of mini-batches in a step": mini_batches_of(self.options),
+        }
 
     def set_epoch(self, epoch: int) -> None:
         """Says which epoch is next, to the loader and to its sampler."""

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.data.data import BaseData
 
@@ -34,6 +35,16 @@ def container_of(item: Any) -> type | None:
     if isinstance(item, tuple) and hasattr(item, "_fields"):
         return type(item)
     return list if isinstance(item, Sequence) else None
+
+
+def parts_of(value: Any) -> dict[Any, Any]:
+    return dict(value.items() if isinstance(value, Mapping) else enumerate(value))
+
+
+def holds_tensors(value: Any) -> bool:
+    return isinstance(value, Tensor | BaseData) or (
+        container_of(value) is not None and any(map(holds_tensors, parts_of(value).values()))
+    )
 
 
 def split_parts(items: Sequence[Any], ids: Sequence[int]) -> dict[Any, list[Any]]:

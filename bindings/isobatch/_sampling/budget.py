@@ -55,9 +55,7 @@ def capacities(sizes: NDArray[np.int64]) -> list[int]:
     return [int(top) + math.ceil(share * width) for top, width in zip(largest, spread, strict=True)]
 
 
-def estimate(
-    maker: Maker, schedule: Schedule, batch_size: int
-) -> FixedSizeOptions:
+def estimate(maker: Maker, schedule: Schedule, batch_size: int) -> FixedSizeOptions:
     sizes, seeds = maker.sizes(), maker.most_seeds(batch_size)
     columns = len(sizes.num_nodes) + len(sizes.num_edges)
     room = iter(capacities(_measure(maker, schedule)[:, :columns]))

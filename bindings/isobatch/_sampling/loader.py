@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 
 from isobatch import _arguments
+from isobatch._epochs.combined import CombinedSteps, mini_batches_of
 from isobatch._epochs.fetcher import PlannedRequests
 from isobatch._epochs.iterator import Epoch, Started, can_pin, follow_torch_threads
 from isobatch._epochs.order import largest_group
 from isobatch._epochs.resumable import ResumableLoader, makes_own_sampler
 from isobatch._epochs.schedule import Schedule
 from isobatch._epochs.sharding import Sharding
-from isobatch._fixed_collater import check_options
 from isobatch._native import OverSizeError
 from isobatch._notices import Notices
-from isobatch._options import FixedSizeOptions
+from isobatch._options import FixedSizeOptions, check_options
 from isobatch._ranks import batches_at
 from isobatch._resume import budget_identity, checksum
 from isobatch._sampling import budget
@@ -54,7 +54,7 @@ class SampleLoader(ResumableLoader):
         inputs: Any = range(maker.count)
         batch_sampler = kwargs.get("batch_sampler")
         size = _arguments.count("batch_size", batch_size, 1)
-        sharding = Sharding(self.rank, self.world_size, self.seed)
+        sharding = Sharding(self.rank, self.world_size, self.seed, mini_batches_of(self.options))
         arguments = sharding.arguments(inputs, kwargs.pop("shuffle", False), kwargs)
         super().__init__(inputs, size if batch_sampler is None else 1, **arguments)
         self._timeline = Schedule(self, sharding, made_sampler=makes_own_sampler(kwargs))
@@ -67,7 +67,7 @@ class SampleLoader(ResumableLoader):
         maker.prepare(size)
         options = self.fixed_size_options
         if options is None:
-            options = budget.estimate(maker, self.batch_sampler, self._timeline, size)
+            options = budget.estimate(maker, self._timeline, size)
         self.fixed_size_options = budget.completed(check_options(options), maker, size)
         self._shape = Shape(
             self.fixed_size_options, size, self.over_size_strategy, bool(self.add_pad_masks)
@@ -94,7 +94,7 @@ class SampleLoader(ResumableLoader):
         }
 
     def __len__(self) -> int:
-        return self._timeline.num_steps(self._maker.count)
+        return self._timeline.num_steps(self._maker.count) // self._timeline.sharding.mini_batches
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         follow_torch_threads()
@@ -117,4 +117,7 @@ class SampleLoader(ResumableLoader):
         requests = PlannedRequests(batches_at(turn.groups, left), turn.seed, left)
         self._tally = Tally(self._notices, trims="sample", skips="cluster")
         batches = self._maker.batches(self, self._shape, requests, self._tally)
-        return Started(batches, steps.__len__, turn.position)
+        count = self._timeline.sharding.mini_batches
+        if count > 1:
+            batches = CombinedSteps(batches, count)
+        return Started(batches, steps[::count].__len__, turn.position, count)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from isobatch._collation.settings import Settings
-from isobatch._epochs.iterator import check_common_arguments
+from isobatch._epochs.iterator import check_collate_fn
 from isobatch._sampling.graph import GraphSizes
 from isobatch._sampling.inputs import Inputs
 from isobatch._sampling.loader import SampleLoader
@@ -48,7 +48,7 @@ class NeighborhoodLoader(SampleLoader):
 
     def _set_up_sampling(self, batch_size: int, kwargs: dict[str, Any]) -> None:
         attributes = vars(self)
-        check_common_arguments(attributes["options"], kwargs.pop("collate_fn", None), None)
+        check_collate_fn(kwargs.pop("collate_fn", None), None)
         if self.over_size_strategy is OverSizeStrategy.Skip:
             raise ValueError("seeds are never skipped: choose Error, or a strategy that trims")
         settings = Settings.of(None, attributes["exclude_keys"], attributes["fields"])

@@ -11,6 +11,7 @@
 #include "isobatch/core/table.hpp"
 #include "isobatch/loaders/batch.hpp"
 #include "isobatch/loaders/over_size.hpp"
+#include "isobatch/loaders/plan.hpp"
 
 namespace isobatch {
 
@@ -39,6 +40,11 @@ class Collator {
 
   /// Throws `InvalidGraphError` for an index outside its graph or its dtype, and `OverSizeError`.
   [[nodiscard]] Batch collate(const GraphTable& table, std::span<const std::int64_t> graphs) const;
+  /// Batches `step * joined` and onwards of `plan`, `joined` of them, written end to end along each
+  /// array's first axis, with no offsets between them. One beyond the plan's end is fully masked.
+  /// More than one needs padding.
+  [[nodiscard]] Batch collate_step(const GraphTable& table, const Plan& plan, std::int64_t step,
+                                   std::int64_t joined) const;
 
   /// Whether `collate` would take these graphs as they are.
   [[nodiscard]] bool fits(const GraphTable& table, std::span<const std::int64_t> graphs) const;
@@ -46,10 +52,18 @@ class Collator {
   [[nodiscard]] std::int64_t typical_bytes(const GraphTable& table, std::int64_t num_graphs) const;
 
  private:
+  /// Which of the joined batches is being written.
+  struct Part {
+    std::int64_t index = 0;
+    std::int64_t count = 1;
+  };
+
   void check_arguments(const GraphTable& table, std::span<const std::int64_t> graphs) const;
   [[nodiscard]] bool fits(const BatchLayout& layout) const;
-  [[nodiscard]] Batch write(const GraphTable& table, std::span<const std::int64_t> graphs,
-                            BatchLayout& layout) const;
+  void add(const GraphTable& table, std::span<const std::int64_t> graphs, Part part,
+           Batch& batch) const;
+  void write(const GraphTable& table, std::span<const std::int64_t> graphs, BatchLayout& layout,
+             Part part, Batch& batch) const;
 
   std::shared_ptr<const Schema> schema_;
   std::shared_ptr<const std::vector<Output>> outputs_;

@@ -19,6 +19,8 @@ struct Plan {
   static Plan chunks(std::span<const std::int64_t> order, std::int64_t batch_size);
 
   [[nodiscard]] std::int64_t num_batches() const { return std::ssize(starts) - 1; }
+  /// With `joined` batches in each. The last step may be short.
+  [[nodiscard]] std::int64_t num_steps(std::int64_t joined) const;
   [[nodiscard]] std::span<const std::int64_t> batch(std::int64_t index) const;
 
   /// Ends the batch that `graphs` has been gathering, unless that is empty.

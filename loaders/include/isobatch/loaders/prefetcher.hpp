@@ -24,9 +24,10 @@ class Prefetcher {
   /// `make` must be thread-safe. At most `depth` batches exist that are not yet delivered; with 0
   /// there is no thread.
   Prefetcher(MakeBatch make, std::int64_t num_batches, std::int64_t depth, int threads = 1);
-  /// Collates the batches of `plan` on one thread. The arguments must outlive the prefetcher.
+  /// Collates the batches of `plan` on one thread, `joined` of them into each. The arguments must
+  /// outlive the prefetcher.
   Prefetcher(const Collator& collator, const GraphTable& table, const Plan& plan,
-             std::optional<std::int64_t> depth = std::nullopt);
+             std::optional<std::int64_t> depth = std::nullopt, std::int64_t joined = 1);
   ~Prefetcher();
   Prefetcher(const Prefetcher&) = delete;
   Prefetcher& operator=(const Prefetcher&) = delete;
