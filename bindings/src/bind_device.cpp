@@ -283,6 +283,12 @@ void bind_operators(py::class_<Builder>& cls) {
                             {q, ops::interpolation_named(interpolation), fill_value}, b.prog,
                             b.name);
   });
+  cls.def("quantile_backward", [](Builder& b, Operand grad, Operand x, Operand index,
+                                  std::size_t count, const std::vector<double>& q,
+                                  Text interpolation) {
+    return device::quantile_backward(b.graph, grad, x, {index, count},
+                                     {q, ops::interpolation_named(interpolation)}, b.prog, b.name);
+  });
   cls.def("sort_pool", [](Builder& b, Operand x, Operand index, std::size_t count, std::size_t k) {
     const device::DenseBatch dense =
         device::sort_pool(b.graph, x, {index, count}, k, b.prog, b.name);
@@ -308,6 +314,10 @@ void bind_operators(py::class_<Builder>& cls) {
           [](Builder& b, Operand x, Operand weight, Operand basis, Operand index) {
             return device::spline_weighting(b.graph, x, {weight, basis, index}, b.prog, b.name);
           });
+  cls.def("spline_weight_gradient", [](Builder& b, Operand grad, Operand x, Operand weight,
+                                       Operand basis, Operand index) {
+    return device::spline_weight_gradient(b.graph, grad, x, {weight, basis, index}, b.prog, b.name);
+  });
   cls.def("neighbor_slots",
           [](Builder& b, Operand x, Operand y, Optional batch_x, Optional batch_y, Optional mask_x,
              Optional mask_y, std::int64_t k, std::optional<double> radius, bool cosine,

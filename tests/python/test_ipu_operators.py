@@ -43,7 +43,9 @@ CASES = {
     "angles": lambda x, y, i: (
         x.atan2(y), x.atan(), x.tanh().asin(), x.tanh().acos(), x.sinh(), x.cosh(), x.tanh().tan(),
     ),
-    "attention": lambda x, y, i: F.scaled_dot_product_attention(*[z[None, None] for z in (x, y, y)]),
+    "attention": lambda x, y, i: F.scaled_dot_product_attention(
+        x[None, None], y[None, None], y[None, None]
+    ),
     "activations": lambda x, y, i: [
         f(x)
         for f in (F.relu, F.leaky_relu, F.elu, F.selu, F.gelu, F.silu, F.softplus, F.mish,
@@ -63,8 +65,10 @@ CASES = {
         i.masked_fill(i > 2, 2**62), i > 2**40, (x.detach() * 1e12).long(), (i * 2**32)[i],
         i + torch.tensor(2**50),
     ),
-    "small integers": lambda x, y, i: (i.to(torch.uint8) * 100, (i * 50).to(torch.int8), i.int() - 1),
-    "comparisons": lambda x, y, i: (x > y, x <= 0, i == 2, i != 2.5, i < 2.5, i[:4] >= x, x.isnan()),
+    "small integers": lambda x, y, i: (i.byte() * 100, (i * 50).to(torch.int8), i.int() - 1),
+    "comparisons": lambda x, y, i: (
+        x > y, x <= 0, i == 2, i != 2.5, i < 2.5, i[:4] >= x, x.isnan(),
+    ),
     "logic": lambda x, y, i: (
         (x > 0) & (y > 0), (x > 0) | (y > 0), (x > 0) ^ (y > 0), ~(x > 0), (x > 0).any(1),
         (x > -2).all(), torch.logical_and(i, i - 1), (x > 0) + (y > 0), (x / 0).isfinite(),
@@ -110,9 +114,9 @@ CASES = {
         *y.unbind(1), (x.T + 1).T.reshape(-1), x.detach().unfold(0, 2, 2), x[:0],
     ),
     "joins": lambda x, y, i: (
-        torch.cat([x, y], 1), torch.stack([x, y], -1), x.repeat(2, 1, 2), x.flip(0, 1), x.roll(2, 0),
+        torch.cat([x, y], 1), torch.stack([x, y], -1), x.repeat(2, 1, 2), x.flip(0, 1),
         F.pad(x, (1, 2, 0, 1), value=3), x.tril(), torch.cat([i, i[:0], i * 2**33]),
-        x.repeat_interleave(2, 0),
+        x.repeat_interleave(2, 0), x.roll(2, 0),
     ),
     "factories": lambda x, y, i: (
         torch.arange(2, 9, 3), torch.linspace(0, 1, 4) * x, torch.eye(4), torch.full((2,), 7),
@@ -130,7 +134,8 @@ CASES = {
         x.index_add(0, i[:5], y, alpha=2), x.scatter_add(1, (i[:6] % 4).view(3, 2), y[:3, :2]),
         x.index_put((i[:5],), y, accumulate=True), x.scatter(0, i[None, :4], y[:1]),
         x.scatter(1, i[:5, None] % 4, 9.0), i.scatter_add(0, i, i), (i > 9).scatter(0, i, True),
-        x.index_copy(0, i[:1], y[:1]), x.index_fill(0, i[:2], 1), i.scatter_reduce(0, i, -i, "amin"),
+        x.index_copy(0, i[:1], y[:1]), x.index_fill(0, i[:2], 1),
+        i.scatter_reduce(0, i, -i, "amin"),
     ),
     "scatter_reduce": lambda x, y, i: [
         x.scatter_reduce(0, i[:5, None].expand(5, 4), y, how, include_self=keeps)

@@ -12,7 +12,14 @@ from torch.testing import assert_close
 from torch_geometric.data import Data
 from torch_geometric.datasets import TUDataset
 
-from isobatch import ipu, make_static, nn
+from isobatch import (
+    FixedSizeDataLoader,
+    FixedSizeNeighborLoader,
+    FixedSizeStrategy,
+    ipu,
+    make_static,
+    nn,
+)
 from isobatch.datasets import GeneratedMolecules
 
 
@@ -123,6 +130,41 @@ def test_iterations_accumulation_and_replicas():
     assert_close(
         (out, losses), (torch.cat([o for o, _ in last]), torch.stack([x for _, x in last]))
     )
+
+
+@pytest.mark.filterwarnings("ignore::isobatch.IsobatchWarning")
+@pytest.mark.parametrize("strategy", FixedSizeStrategy)
+def test_a_loaders_steps_train_as_its_mini_batches_do(strategy):
+    def call(self, b):
+        x = nn.global_mean_pool(self.conv(self.norm(b.x.float()), b.edge_index), b.batch)
+        return [nn.masked_loss(functional.mse_loss, x, b.y.float().view(-1, 1), b.graphs_mask)]
+
+    dataset, options = GeneratedMolecules(40), small().deviceIterations(3)
+    model = make_static(Model(call, norm=BatchNorm1d(9), conv=nn.GCNConv(9, 1)))
+    reference = copy.deepcopy(model)
+    steps, singles = (
+        FixedSizeDataLoader(dataset, 12, fixed_size_strategy=strategy, options=x)
+        for x in (options.outputMode(ipu.OutputMode.All), None)
+    )
+    assert len(singles) % 3 != 0
+    trainer = ipu.trainingModel(model, options, torch.optim.Adam(model.parameters()))
+    losses = torch.cat([trainer(step)[0] for step in steps])
+    optimizer = torch.optim.Adam(reference.parameters())
+    expected = torch.stack([step_on_cpu(reference, optimizer, batch) for batch in singles])
+    assert_close(losses[: len(singles)], expected)
+    assert_close(model.state_dict(), reference.state_dict())
+
+
+def test_sampled_neighbourhoods():
+    graph = Data(x=torch.randn(30, 3), edge_index=torch.randint(30, (2, 90)))
+    model = Model(
+        lambda self, b: self.conv(b.x, b.edge_index)[: b.batch_size], conv=nn.SAGEConv(3, 2)
+    )
+    options = small().deviceIterations(2)
+    executor = ipu.inferenceModel(model, options)
+    loader = FixedSizeNeighborLoader(graph, [-1], batch_size=7, options=options)
+    out = torch.cat([executor(step) for step in loader])
+    assert_close(out[:30], model.conv(graph.x, graph.edge_index))
 
 
 @pytest.mark.parametrize("accumulates", [False, True])

@@ -1,6 +1,6 @@
 """Quantiles of segments."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -9,9 +9,7 @@ from isobatch._ops import segments
 from isobatch._ops.registry import Operator
 
 
-def ranks_of(
-    q: Sequence[float], sizes: Tensor, interpolation: str
-) -> tuple[Tensor, Tensor, Tensor]:
+def _ranks(q: Sequence[float], sizes: Tensor, interpolation: str) -> tuple[Tensor, Tensor, Tensor]:
     """The lower rank, the higher rank and the higher one's share, each [segments, quantiles]."""
     last = (sizes - 1).clamp(min=0).to(torch.float32 if sizes.is_mps else torch.float64)
     position = torch.stack([last * last.new_full((), level) for level in q], dim=1)
@@ -32,7 +30,6 @@ def _quantile(
     q: Sequence[float],
     interpolation: str,
     fill_value: float,
-    find_ranks: Callable[..., tuple[Tensor, ...]] = ranks_of,
 ) -> Tensor:
     rows, channels = x.shape
     index = segments.segment_of_rows(x, index, ptr, size)
@@ -52,7 +49,7 @@ def _quantile(
         picked = torch.where(first_nan < rows, first_nan, picked)
         return values.gather(0, picked.flatten(0, 1)).view(size, len(q), channels)
 
-    low, high, share = find_ranks(q, sizes, interpolation)
+    low, high, share = _ranks(q, sizes, interpolation)
     result = values_at(low)
     if interpolation in ("linear", "midpoint"):
         dtype = result.dtype if result.is_floating_point() else torch.get_default_dtype()

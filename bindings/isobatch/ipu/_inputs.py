@@ -72,7 +72,7 @@ class Arguments:
     def mapped(self, visit: Visitor) -> tuple[tuple[Any, ...], dict[str, Any]]:
         values = {name: map_leaves(value, visit, name) for name, value in self._given.items()}
         named = {name: values.pop(name) for name in list(values) if self._was_keyword(name)}
-        bound = inspect.BoundArguments(self._signature, values)  # type: ignore[arg-type]
+        bound = inspect.BoundArguments(self._signature, values)
         return bound.args, {**bound.kwargs, **named}
 
     def _was_keyword(self, name: str) -> bool:

@@ -203,13 +203,13 @@ def _next_try(tried: Mapping[int, StrategyEstimate], low: int, high: int, most: 
     """Where memory would run out if it grew along a straight line."""
     if low == 0:
         return high // 2
-    points = [low, high] if high <= most else sorted(tried)[-2:]
-    first, last = (tried[graphs].profile for graphs in (points[0], points[-1]))
-    slope = (last.max_tile_bytes - first.max_tile_bytes) / max(points[-1] - points[0], 1)
-    room = first.bytes_per_tile - tried[low].profile.max_tile_bytes
+    sizes = {0: 0} | {graphs: x.profile.max_tile_bytes for graphs, x in tried.items()}
+    first, last = [low, high] if high <= most else sorted(sizes)[-2:]
+    slope = (sizes[last] - sizes[first]) / (last - first)
+    room = tried[low].profile.bytes_per_tile - sizes[low]
     wanted = low + room / slope if slope > 0 else math.inf
     if high > most:
-        return int(min(max(wanted, low * 1.1), low * _MOST_GROWTH))
+        return int(min(wanted, low * _MOST_GROWTH))
     # Memory grows in jumps, so each try must shrink the gap by a fair share.
-    margin = (high - low) / 5
+    margin = (high - low) / 10
     return int(min(max(wanted, low + margin), high - margin))

@@ -78,7 +78,8 @@ class Profile:
             for kind in ("compute", "exchange", "sync")
         )
         lines = [
-            f"Simulated {self.target}: {len(self.tile_bytes):,} tiles of {self.bytes_per_tile:,} bytes",
+            f"Simulated {self.target}: {len(self.tile_bytes):,} tiles of "
+            f"{self.bytes_per_tile:,} bytes",
             f"Estimated cycles: {self.cycles:,} ({self.seconds * 1e6:,.1f} us) in "
             f"{len(self.steps):,} steps, and {self.host_cycles:,} more for host I/O",
             *_shares(parts.items(), self.cycles),

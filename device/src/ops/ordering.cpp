@@ -5,6 +5,7 @@
 #include "isobatch/device/quantile.hpp"
 #include "isobatch/device/sort.hpp"
 #include "popops/Cast.hpp"
+#include "popops/Reduce.hpp"
 #include "segment_vertex.hpp"
 
 namespace isobatch::device {
@@ -46,6 +47,51 @@ struct Quantile : SegmentVertex {
     for_each_segment(out.size() / q.size(), [&](std::size_t segment, std::span<unsigned> rows) {
       for (std::size_t column = 0; column < out[0].size(); ++column)
         rank_column(segment, column, rows);
+    });
+  }
+};
+
+/// The two rows between which each quantile lies, and their shares of its gradient.
+struct QuantileShares : SegmentVertex {
+  InRows<float> x;
+  /// [segments * quantiles, columns].
+  InRows<float> grad;
+  /// Both [segments * quantiles * 2, columns].
+  OutRows<unsigned> picked;
+  OutRows<float> shares;
+  poplar::Vector<double> q;
+  ops::Interpolation interpolation{};
+
+  void fields(FieldNamer name) const {
+    segment_fields(name);
+    name("x", x), name("grad", grad), name("picked", picked), name("shares", shares);
+    name("q", q), name("interpolation", interpolation);
+  }
+
+  void share_column(std::size_t segment, std::size_t column, std::span<unsigned> rows) const {
+    // The first NaN comes first, and then takes all.
+    std::ranges::sort(rows, {}, [&](unsigned row) {
+      const float value = x[row][column];
+      return std::tuple(!is_nan(value), is_nan(value) ? 0 : value, row);
+    });
+    const bool has_ranks = !rows.empty() && !is_nan(x[rows[0]][column]);
+    for (std::size_t j = 0; j < q.size(); ++j) {
+      const std::size_t slot = (segment * q.size()) + j;
+      const ops::QuantileRanks ranks =
+          has_ranks ? ops::quantile_ranks(q[j], std::ssize(rows), interpolation)
+                    : ops::QuantileRanks{};
+      const float whole = grad[slot][column];
+      picked[2 * slot][column] = rows.empty() ? kStrict.padding : rows[ranks.low];
+      picked[(2 * slot) + 1][column] = ranks.fraction == 0 ? kStrict.padding : rows[ranks.high];
+      shares[2 * slot][column] = whole * static_cast<float>(1 - ranks.fraction);
+      shares[(2 * slot) + 1][column] = whole * static_cast<float>(ranks.fraction);
+    }
+  }
+
+  void compute() const {
+    for_each_segment(grad.size() / q.size(), [&](std::size_t segment, std::span<unsigned> rows) {
+      for (std::size_t column = 0; column < grad[0].size(); ++column)
+        share_column(segment, column, rows);
     });
   }
 };
@@ -102,6 +148,7 @@ void describe_ordering(CodeletSink& sink) {
   };
   add_sort(float{}), add_sort(int{}), add_sort(std::int64_t{});
   add_codelet<Quantile>(sink, "isobatch::Quantile");
+  add_codelet<QuantileShares>(sink, "isobatch::QuantileShares");
   add_codelet<Slots>(sink, "isobatch::Slots");
 }
 
@@ -121,33 +168,87 @@ DenseBatch fill_slots(const Builder& op, const Tensor& x, const Tensor& keys,
           rows};
 }
 
-}  // namespace
-
-Tensor quantile(Graph& graph, const Tensor& x, const Segments& segments,
-                const ops::Quantiles& quantiles, Sequence& prog, const DebugContext& name) {
-  const Builder op("quantile", graph, prog, name);
+void prepare_quantiles(const Builder& op, const Tensor& x, const ops::Quantiles& quantiles) {
   op.check.values("x", x, {kAny, kAny});
   if (quantiles.q.empty()) op.check.fail("q must hold at least one quantile");
   for (const double q : quantiles.q) {
     if (std::isnan(q) || q < 0 || q > 1) op.check.fail("q must be in [0, 1], not ", q);
   }
-  graph.addCodelets(describe_ordering);
+  op.graph.addCodelets(describe_ordering);
+}
+
+/// A cell of [segments, n, columns], as a matrix.
+Tensor matrix_of(const Tensor& tensor, const Cell& cell) {
+  return tensor.slice(cell.rows)
+      .slice(cell.columns, 2)
+      .reshape({cell.rows.size() * tensor.dim(1), cell.columns.size()});
+}
+
+}  // namespace
+
+Tensor quantile(Graph& graph, const Tensor& x, const Segments& segments,
+                const ops::Quantiles& quantiles, Sequence& prog, const DebugContext& name) {
+  const Builder op("quantile", graph, prog, name);
+  prepare_quantiles(op, x, quantiles);
   const std::size_t count = quantiles.q.size();
   const Tensor values = op.as(poplar::FLOAT, x);
   const Tensor result = spread(graph, poplar::FLOAT, {segments.count, count, x.dim(1)}, op.name);
   const SegmentStage stage(op, "isobatch::Quantile", segments, x.dim(0), result,
                            {x.dim(1), 1, static_cast<double>(count)});
   for (const Cell& cell : stage.cells()) {
-    const Tensor out = result.slice(cell.rows).slice(cell.columns, 2);
     const poplar::VertexRef vertex =
         stage.add(op, cell,
                   {{"x", values.slice(cell.columns, 1)},
-                   {"out", out.reshape({cell.rows.size() * count, cell.columns.size()})},
+                   {"out", matrix_of(result, cell)},
                    {"interpolation", quantiles.interpolation},
                    {"fill", static_cast<float>(quantiles.fill_value)}});
     graph.setInitialValue(vertex["q"], quantiles.q);
   }
   return op.as(x.elementType(), result);
+}
+
+Tensor quantile_backward(Graph& graph, const Tensor& grad, const Tensor& x,
+                         const Segments& segments, const ops::Quantiles& quantiles, Sequence& prog,
+                         const DebugContext& name) {
+  const Builder op("quantile_backward", graph, prog, name);
+  prepare_quantiles(op, x, quantiles);
+  const std::size_t rows = x.dim(0);
+  const std::size_t columns = x.dim(1);
+  const std::size_t picks = 2 * quantiles.q.size();
+  op.check.values("grad", grad, {segments.count, quantiles.q.size(), columns});
+  const Tensor values = op.as(poplar::FLOAT, x);
+  const Tensor incoming = op.as(poplar::FLOAT, grad);
+  const Tensor index = op.indices("index", segments.index, {rows}, segments.mask);
+  const Tensor shares = spread(graph, poplar::FLOAT, {segments.count, picks, columns}, op.name);
+  const Tensor picked = graph.clone(poplar::UNSIGNED_INT, shares, op.name);
+  const SegmentStage stage(op, "isobatch::QuantileShares", {index, segments.count}, rows, shares,
+                           {columns, 1, 2.5 * static_cast<double>(picks)});
+  for (const Cell& cell : stage.cells()) {
+    const poplar::VertexRef vertex = stage.add(op, cell,
+                                               {{"x", values.slice(cell.columns, 1)},
+                                                {"grad", matrix_of(incoming, cell)},
+                                                {"picked", matrix_of(picked, cell)},
+                                                {"shares", matrix_of(shares, cell)},
+                                                {"interpolation", quantiles.interpolation}});
+    graph.setInitialValue(vertex["q"], quantiles.q);
+  }
+
+  // Each row fetches its segment's picks, and keeps the shares of those that name it.
+  const auto by_row = [&](const Tensor& table, std::uint64_t fill) {
+    return gather_rows(graph, table.reshape({segments.count, picks * columns}), index, kStrict,
+                       fill, kMemoryProportion, prog, op.name)
+        .reshape({rows, picks, columns});
+  };
+  std::vector<unsigned> numbers(rows);
+  std::iota(numbers.begin(), numbers.end(), 0);
+  const Tensor own = spread(graph, poplar::UNSIGNED_INT, {rows, 1, 1}, {op.name, "row numbers"});
+  graph.setInitialValue(own, poplar::ArrayRef<unsigned>(numbers));
+  const Tensor zero = spread(graph, poplar::FLOAT, {}, {op.name, "zero"});
+  graph.setInitialValue(zero, 0);
+  const Tensor is_picked = popops::map(graph, popops::expr::BinaryOpType::EQUAL,
+                                       by_row(picked, kStrict.padding), own, prog, op.name);
+  const Tensor kept = popops::select(graph, by_row(shares, 0), zero, is_picked, prog, op.name);
+  return popops::reduce(graph, kept, x.elementType(), {1}, popops::Operation::ADD, prog, op.name);
 }
 
 Tensor sort_order(Graph& graph, const Tensor& keys, bool descending, Sequence& prog,

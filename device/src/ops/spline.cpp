@@ -82,20 +82,65 @@ struct Weighting : poplar::SupervisorVertex {
   }
 };
 
+/// Sums its edges' terms for some rows of the weight as [control points * in, out], from `first`
+/// on.
+struct WeightGradient : poplar::SupervisorVertex {
+  InRows<float> x;
+  InRows<float> basis;
+  InRows<unsigned> weight_index;
+  InRows<float> grad;
+  Out<float> out;
+  unsigned first = 0;
+
+  void fields(FieldNamer name) const {
+    name("x", x), name("basis", basis), name("weight_index", weight_index), name("grad", grad);
+    name("out", out), name("first", first);
+  }
+
+  void compute() const {
+    std::ranges::fill(out, 0);
+    if (x.empty()) return;
+    const std::size_t in = x[0].size();
+    const std::size_t width = grad[0].size();
+    const std::size_t end = first + (out.size() / width);
+    const std::size_t first_point = first / in;
+    for (std::size_t e = 0; e < x.size(); ++e) {
+      const float* const own = grad[e].data();
+      const auto add_term = [&](std::size_t s, std::size_t point) {
+        const std::size_t start = (first_point + point) * in;
+        for (std::size_t row = std::max<std::size_t>(start, first); row < std::min(start + in, end);
+             ++row) {
+          const float factor = basis[e][s] * x[e][row - start];
+          float* __restrict totals = &out[(row - first) * width];
+          for (std::size_t c = 0; c < width; ++c) totals[c] += factor * own[c];
+        }
+      };
+      for_each_hit(weight_index[e], first_point, ((end - 1) / in) + 1 - first_point, add_term);
+    }
+  }
+};
+
 void describe_splines(CodeletSink& sink) {
+  add_codelet<WeightGradient>(sink, "isobatch::SplineWeightGradient");
   add_codelet<Basis>(sink, "isobatch::SplineBasis");
   add_codelet<Weighting>(sink, "isobatch::SplineWeighting");
 }
 
+/// Checks a filter for the rows `x`, and gives its control points.
+Tensor checked_points(const Builder& op, const Tensor& x, const SplineFilter& filter) {
+  op.check.values("weight", filter.weight, {kAny, x.dim(1), kAny});
+  op.check.values("basis", filter.basis, {x.dim(0), kAny});
+  Tensor index = op.indices("weight_index", filter.weight_index, filter.basis.shape());
+  op.graph.addCodelets(describe_splines);
+  validate_indices(op.graph, index, filter.weight.dim(0), kStrict, false, op.prog, op.name);
+  return index;
+}
+
 /// The products, in float.
 Tensor weigh(const Builder& op, const Tensor& given, const SplineFilter& filter) {
-  op.check.values("weight", filter.weight, {kAny, given.dim(1), kAny});
-  op.check.values("basis", filter.basis, {given.dim(0), kAny});
-  const Tensor index = op.indices("weight_index", filter.weight_index, filter.basis.shape());
+  const Tensor index = checked_points(op, given, filter);
   const Extents extents{given.dim(0), filter.weight.dim(2), filter.weight.dim(0)};
   const std::size_t in = given.dim(1);
-  op.graph.addCodelets(describe_splines);
-  validate_indices(op.graph, index, extents.depth, kStrict, false, op.prog, op.name);
   const Tensor x = op.as(FLOAT, given);
   const Tensor basis = op.as(FLOAT, filter.basis);
   const Tensor weight = op.as(FLOAT, filter.weight).reshape({extents.depth * in, extents.columns});
@@ -177,6 +222,49 @@ Tensor spline_weighting(Graph& graph, const Tensor& x, const SplineFilter& filte
   const Builder op("spline_weighting", graph, prog, name);
   op.check.values("x", x, {kAny, kAny});
   return op.as(x.elementType(), weigh(op, x, filter));
+}
+
+Tensor spline_weight_gradient(Graph& graph, const Tensor& grad, const Tensor& x,
+                              const SplineFilter& filter, Sequence& prog,
+                              const DebugContext& name) {
+  const Builder op("spline_weight_gradient", graph, prog, name);
+  op.check.values("x", x, {kAny, kAny});
+  const Tensor index = checked_points(op, x, filter);
+  const Extents extents{filter.weight.dim(0) * x.dim(1), filter.weight.dim(2), x.dim(0)};
+  op.check.values("grad", grad, {extents.depth, extents.columns});
+  const Tensor features = op.as(FLOAT, x);
+  const Tensor basis = op.as(FLOAT, filter.basis);
+  const Tensor incoming = op.as(FLOAT, grad);
+
+  const Tensor result = spread(graph, FLOAT, {extents.rows, extents.columns}, op.name);
+  const auto terms = static_cast<double>(index.dim(1));
+  const auto products = [&](const Cut& cut) {
+    return cut.depth * terms * cut.rows * cut.columns / static_cast<double>(filter.weight.dim(0));
+  };
+  const auto cycles = [&](const Cut& cut) {
+    return (cut.depth * terms) +
+           streaming_cycles(graph, FLOAT, products(cut) + (cut.rows * cut.columns));
+  };
+  const auto edge_words = static_cast<double>(x.dim(1)) + (2 * terms);
+  const Grid grid(graph, result, extents, {.column_grain = 4}, [&](const Cut& cut) {
+    const double words = (cut.depth * (edge_words + cut.columns)) + (cut.rows * cut.columns);
+    return Cost{cycles(cut), 4 * (words + cut.partials())};
+  });
+  const PartialResults results(graph, grid, result, op.name);
+  const Stage stage(graph, "isobatch::SplineWeightGradient", prog, op.name);
+  for (const Cell& cell : grid.cells()) {
+    const Cut cut = grid.cut_of(cell);
+    stage.add(cell.tile,
+              {{"x", features.slice(cell.depth)},
+               {"basis", basis.slice(cell.depth)},
+               {"weight_index", index.slice(cell.depth)},
+               {"grad", block_of(incoming, cell.depth, cell.columns)},
+               {"out", results.of(cell)},
+               {"first", cell.rows.begin()}},
+              vertex_cycles(cycles(cut)), std::llround(2 * products(cut)));
+  }
+  results.finish(graph, popops::Operation::ADD, prog, op.name);
+  return op.as(filter.weight.elementType(), result).reshape(filter.weight.shape());
 }
 
 Tensor spline_conv(Graph& graph, const Tensor& x, const Edges& edges, const SplineFilter& filter,

@@ -79,18 +79,22 @@ TEST(DeviceOps, BySegmentEqualTheHosts) {
     const ops::Quantiles q{
         {0.5, 0, 0.3, 1}, static_cast<ops::Interpolation>(draw(random, 0, 4)), -3};
     const auto slots = static_cast<std::int64_t>(draw(random, 0, 12));
+    const Both grad = random_values(random, rig, type, {there.count, q.q.size(), x.tensor.dim(1)});
     const auto dense = device::dense_batch(rig.graph, x.tensor, there, slots, 1.5, rig.prog);
     const std::vector<Reals> got =
         rig.run({device::scatter(rig.graph, x.tensor, there, reduction, rig.prog),
                  device::quantile(rig.graph, x.tensor, there, q, rig.prog),
                  device::sort_pool(rig.graph, x.tensor, there, slots, rig.prog).values,
-                 dense.values, dense.mask});
+                 dense.values, dense.mask,
+                 device::quantile_backward(rig.graph, grad.tensor, x.tensor, there, q, rig.prog)});
     const auto expected = ops::dense_batch(x.array, here, slots, 1.5);
     EXPECT_TRUE(is_close(got[0], reals(segment_reduce(x.array, here, reduction))));
     EXPECT_TRUE(is_close(got[1], reals(quantile(x.array, here, q))));
     EXPECT_TRUE(is_close(got[2], reals(sort_pool(x.array, here, slots))));
     EXPECT_TRUE(is_close(got[3], reals(expected.values)));
     EXPECT_TRUE(is_close(got[4], reals(expected.mask)));
+    EXPECT_TRUE(is_close(got[5], reals(quantile_backward(grad.array, x.array, here, q)),
+                         tolerance_of(type)));
   });
 }
 
@@ -114,13 +118,15 @@ TEST(DeviceOps, OverEdgesEqualTheHosts) {
     const Both weight = random_values(
         random, rig, type, {static_cast<std::size_t>(volume(sizes)), in, draw(random, 1, 9)});
     const Both rows = random_values(random, rig, type, {edges, in});
+    const Both grad = random_values(random, rig, type, {edges, weight.tensor.dim(2)});
     const auto basis = device::spline_basis(rig.graph, pseudo.tensor, spline, rig.prog);
     const device::SplineFilter filter{weight.tensor, basis.basis, basis.weight_index};
     const std::vector<Reals> got = rig.run(
         {device::gather_reduce(rig.graph, x.tensor, there, scale.tensor, reduction, rig.prog),
          basis.basis, basis.weight_index,
          device::spline_weighting(rig.graph, rows.tensor, filter, rig.prog),
-         device::spline_conv(rig.graph, x.tensor, there, filter, Reduction::Mean, rig.prog)});
+         device::spline_conv(rig.graph, x.tensor, there, filter, Reduction::Mean, rig.prog),
+         device::spline_weight_gradient(rig.graph, grad.tensor, rows.tensor, filter, rig.prog)});
     const auto own = spline_basis(pseudo.array, spline);
     const ops::SplineFilter own_filter{weight.array, own.basis, own.weight_index};
     EXPECT_TRUE(is_close(got[0], reals(gather_reduce(x.array, here, scale.array, reduction))));
@@ -130,6 +136,8 @@ TEST(DeviceOps, OverEdgesEqualTheHosts) {
         is_close(got[3], reals(spline_weighting(rows.array, own_filter)), tolerance_of(type)));
     EXPECT_TRUE(is_close(got[4], reals(spline_conv(x.array, here, own_filter, Reduction::Mean)),
                          tolerance_of(type)));
+    const auto gradients = spline_weighting_backward(grad.array, rows.array, own_filter);
+    EXPECT_TRUE(gradients.weight && is_close(got[5], reals(*gradients.weight), tolerance_of(type)));
   });
 }
 

@@ -1,17 +1,15 @@
 """isobatch's operators, in terms of those that the device has as tile programs.
 
-The device's operators have only forward passes. Most gradients come from differentiating an
-equivalent form, whose forward part is then dropped or shared with the real one.
+A composed operator's gradient comes from differentiating its form. That form's forward part is then
+dropped, or shared with the real one.
 """
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.overrides import enable_reentrant_dispatch
-from torch.utils._python_dispatch import _disable_current_modes
 
 from isobatch._ops import dense, normalize, quantile, reduce, spline
 from isobatch._ops.segments import segment_of_rows, widened, with_extra_row
@@ -103,21 +101,6 @@ def _power_mean(
     return reduce.clamped_power(means, 1 / p, low, high).to(x.dtype)
 
 
-def _tabulated_ranks(
-    rows: int, q: Sequence[float], sizes: Tensor, interpolation: str
-) -> tuple[Tensor, ...]:
-    """Ranks need float64, which the device lacks, so they are listed for every possible size."""
-    with _disable_current_modes():
-        low, high, share = quantile.ranks_of(q, torch.arange(rows + 1), interpolation)
-        tables = low, high, share.float()
-    return tuple(table.index_select(0, sizes) for table in tables)
-
-
-def _quantile_backward(grad: Tensor, x: Tensor, index: Tensor, size: int, *rest: Any) -> Any:
-    form = partial(quantile.quantile.portable, find_ranks=partial(_tabulated_ranks, x.shape[0]))
-    return _differentiated(form)(grad, x, index, None, size, *rest)
-
-
 _COMPOSED: dict[str, Callable[..., Any]] = {
     "gather_reduce": _gather_reduce,
     "normalize": normalize.normalize.portable,
@@ -129,13 +112,12 @@ _FORMS = {
     **_COMPOSED,
     **{f"{name}_backward": _differentiated(form) for name, form in _COMPOSED.items()},
     "spline_basis_backward": _differentiated(spline.spline_basis.portable),
-    "spline_weighting_backward": _differentiated(spline.spline_weighting.portable),
     "segment_reduce": _by_index(_segment_reduce),
     "segment_reduce_backward": _backward_by_index(
         reduce.segment_reduce.native_backward, _segment_reduce_backward
     ),
     "quantile": _by_index(quantile.quantile.native),
-    "quantile_backward": _backward_by_index(quantile.quantile.native_backward, _quantile_backward),
+    "quantile_backward": _backward_by_index(quantile.quantile.native_backward),
     "sort_pool": _by_index(dense.sort_pool.native),
     "sort_pool_backward": _backward_by_index(dense.sort_pool.native_backward),
 }

@@ -29,7 +29,7 @@ class Sites:
             )
         module = self._running_module()
         # An operator's autograd node is made just before the operator is dispatched.
-        self._by_autograd_node.setdefault(torch._C._autograd._get_sequence_nr() - 1, module)  # type: ignore[attr-defined]
+        self._by_autograd_node.setdefault(torch._C._autograd._get_sequence_nr() - 1, module)
         return Site(name_of(op), module)
 
     def _running_module(self) -> str:

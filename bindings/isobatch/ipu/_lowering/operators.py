@@ -21,6 +21,16 @@ def _quantile(p: Program, out: Value, x: Operand, index: Operand, _: None, *rest
     return p.call("quantile", x.data, p.index(index.data), *rest)
 
 
+@rule("isobatch.quantile_backward")
+def _quantile_backward(
+    p: Program, out: Value, grad: Operand, x: Operand, index: Operand, _: None, *rest: Any
+) -> Any:
+    size, q, interpolation = rest[:3]
+    return p.call(
+        "quantile_backward", grad.data, x.data, p.index(index.data), size, q, interpolation
+    )
+
+
 def _sorted_slots(p: Program, x: Operand, index: Operand, _: None, size: int, k: int) -> Any:
     return p.call("sort_pool", x.data, p.index(index.data), size, k)
 
@@ -75,6 +85,29 @@ def _spline_weighting(
 ) -> Any:
     points = p.reshape(p.index(index.data), index.shape)
     return p.call("spline_weighting", x.data, weight.data, basis.data, points)
+
+
+@rule("isobatch.spline_weighting_backward")
+def _spline_weighting_backward(p: Program, out: Value, *args: Any) -> Any:
+    *operands, index, wanted = args
+    grad, x, weight, basis = (operand.data for operand in operands)
+    points = p.reshape(p.index(index.data), index.shape)
+    (edges, terms), gradients = basis.shape, []
+    if wanted[0]:
+        transposed = p.call("copy", p.permute(weight, [0, 2, 1]))
+        gradients.append(p.call("spline_weighting", grad, transposed, basis, points))
+    if wanted[1]:
+        gradients.append(p.call("spline_weight_gradient", grad, x, weight, basis, points))
+    if wanted[2]:
+        # Each term becomes an edge of its own, with the basis 1.
+        repeated = p.expand(p.reshape(x, [edges, 1, x.shape[1]]), [edges, terms, x.shape[1]])
+        rows = p.reshape(p.call("copy", repeated), [edges * terms, x.shape[1]])
+        ones, own = p.full([edges * terms, 1], 1, basis.type), p.reshape(points, [edges * terms, 1])
+        products = p.call("spline_weighting", rows, weight, ones, own)
+        by_term = p.reshape(products, [edges, terms, grad.shape[1]])
+        weighted = p.binary("mul", by_term, p.reshape(grad, [edges, 1, grad.shape[1]]))
+        gradients.append(p.reduce("sum", weighted, [2]))
+    return gradients
 
 
 @rule("isobatch.neighbor_slots")

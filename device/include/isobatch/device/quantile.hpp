@@ -11,5 +11,11 @@ namespace isobatch::device {
                                       const Segments& segments, const ops::Quantiles& quantiles,
                                       poplar::program::Sequence& prog,
                                       const poplar::DebugContext& name = {});
+/// As `ops::quantile_backward`: [segments, quantiles, channels] to the shape of `x`.
+[[nodiscard]] poplar::Tensor quantile_backward(poplar::Graph& graph, const poplar::Tensor& grad,
+                                               const poplar::Tensor& x, const Segments& segments,
+                                               const ops::Quantiles& quantiles,
+                                               poplar::program::Sequence& prog,
+                                               const poplar::DebugContext& name = {});
 
 }  // namespace isobatch::device

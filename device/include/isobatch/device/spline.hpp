@@ -30,6 +30,14 @@ struct SplineFilter {
                                               const SplineFilter& filter,
                                               poplar::program::Sequence& prog,
                                               const poplar::DebugContext& name = {});
+/// The gradient of `spline_weighting` for the weight, whose values are not read. That for `x` is a
+/// `spline_weighting` of `grad`, with each matrix transposed.
+[[nodiscard]] poplar::Tensor spline_weight_gradient(poplar::Graph& graph,
+                                                    const poplar::Tensor& grad,
+                                                    const poplar::Tensor& x,
+                                                    const SplineFilter& filter,
+                                                    poplar::program::Sequence& prog,
+                                                    const poplar::DebugContext& name = {});
 /// Reduces `x[source[e]]` times edge e's matrix by target: [sources, in] to [targets, out].
 [[nodiscard]] poplar::Tensor spline_conv(poplar::Graph& graph, const poplar::Tensor& x,
                                          const Edges& edges, const SplineFilter& filter,
