@@ -16,7 +16,7 @@ from torch.nn import Linear
 from torch.testing import assert_close
 from torch_geometric import EdgeIndex
 from torch_geometric import nn as pyg
-from torch_geometric.data import Data
+from torch_geometric.data import Batch, Data
 
 from isobatch import FixedSizeDataLoader, IsobatchWarning, ipu, make_static, nn
 from isobatch._cli.main import main
@@ -244,6 +244,9 @@ def test_threads_may_share_an_executor():
         (lambda x: x.unique(), "'inner' .* depends on the data"),
         (lambda x: x if x.sum() > 0 else -x, "'inner' .* reads a tensor's value on the host"),
         (lambda x: nn.knn_graph(x, 2), "isobatch.neighbors in 'inner' .* depends on the data"),
+        (lambda x: x.numpy(), "Tensor.numpy in 'inner' .* reads a tensor's value on the host"),
+        (lambda x: setattr(x, "data", -x), "assignment to Tensor.data in 'inner'"),
+        (lambda x: (torch.manual_seed(9), torch.rand(1))[1], "change of the random seed"),
         (lambda x: x.bfloat16(), "'inner' .* no torch.bfloat16"),
         (lambda x: x.long() & 1, "aten.bitwise_and in 'inner' .* only for bool"),
         (lambda x: x.view(torch.int32) + 1, "reads torch.float32 as torch.int32"),
@@ -261,6 +264,17 @@ def test_a_stock_layer_of_variable_shape_points_to_the_static_one():
     graph = Data(x=torch.ones(2, 1), edge_index=torch.tensor([[0], [1]]))
     with pytest.raises(ipu.Error, match=r"'conv' \(GCNConv\).* isobatch\.nn"):
         ipu.inferenceModel(model, small())(graph)
+
+
+def test_nothing_that_may_change_is_frozen_into_a_program():
+    with pytest.raises(TypeError, match=r"args\[0\] is a ndarray"):
+        on_device(torch.from_numpy)(torch.ones(1).numpy())
+    batch = Batch.from_data_list([Data(x=torch.ones(2, 1), name="a")])
+    with pytest.raises(AttributeError, match="name"):
+        on_device(lambda b: b.x * len(b.name[0]))(batch)
+    with pytest.raises(RuntimeError, match="Cannot reconstruct"):
+        on_device(lambda b: b[0].x)(batch)
+    assert_close(batch[0].x, torch.ones(2, 1))
 
 
 def test_lazy_layers_must_be_initialised():
@@ -290,8 +304,9 @@ def test_bad_integers_fail_one_run(function, bad, text):
     assert_close(executor(x, good), function(x, good))
 
 
-def test_a_buffer_that_is_read_on_the_host_must_not_change():
-    model = Model(lambda self, x: x[: int(self.count)], count=torch.tensor(2))
+@pytest.mark.parametrize("read", [int, torch.Tensor.tolist])
+def test_a_buffer_that_is_read_on_the_host_must_not_change(read):
+    model = Model(lambda self, x: x[: read(self.count)], count=torch.tensor(2))
     executor = ipu.inferenceModel(model, small())
     assert executor(torch.arange(4)).tolist() == [0, 1]
     model.count += 1

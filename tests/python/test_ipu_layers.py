@@ -1,10 +1,12 @@
 """Graph layers on the simulated IPU give the CPU's outputs, gradients and buffers."""
 
+import pyg_layers
 import pytest
 import torch
 from ipu_support import assert_as_cpu
 from static_cases import CASES, build
 from static_support import WIDTH, Model, padded_batches, random_graphs
+from test_layer_table import CLAIMS
 from torch.nn import Embedding, Linear, functional
 from torch_geometric import nn as pyg
 from torch_geometric.data import HeteroData
@@ -30,6 +32,26 @@ def test_every_static_layer(name):
         return out * batch.nodes_mask[:, None] if len(out) == batch.num_nodes else out
 
     assert_as_cpu(Model(call, case=make_static(build(name)[0].float())), batches())
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        claim.name
+        for claim in CLAIMS
+        if claim.status in ("static", "converted")
+        and not claim.options
+        and hasattr(pyg, claim.name)
+    ],
+)
+def test_the_static_layers_of_the_table(name):
+    model = make_static(pyg_layers.build(name, nn, {}))
+    calls = [(pyg_layers.batch_of(pyg_layers.RECIPES[name].graphs),)]
+    if name == "MulAggregation":
+        with pytest.raises(ipu.Error, match="cannot scatter with 'prod'"):
+            assert_as_cpu(model, calls)
+    else:
+        assert_as_cpu(model, calls, rtol=5e-3, atol=1e-2)
 
 
 def _aggregated(aggregation, by):
@@ -126,6 +148,29 @@ def test_stock_layers_of_fixed_shape(make):
         return pyg.global_max_pool(self.conv(b.x, b.edge_index), b.batch, b.num_graphs)
 
     assert_as_cpu(Model(call, conv=make()), batches(node_pad_value=0), rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: torch.nn.LSTM(4, 2),
+        lambda: torch.nn.TransformerEncoderLayer(4, 2, 8, batch_first=True),
+    ],
+    ids=["LSTM", "TransformerEncoderLayer"],
+)
+def test_layers_with_fused_kernels_on_the_cpu(make):
+    assert_as_cpu(make(), [(torch.randn(2, 3, 4),)])
+    assert torch.backends.mkldnn.enabled
+    assert torch.backends.mha.get_fastpath_enabled()
+
+
+def test_graphs_without_edges():
+    def call(self, pair):
+        x, edge_index = pair
+        return self.spline(self.gcn(x, edge_index), edge_index, x[:0, :2])
+
+    model = Model(call, gcn=nn.GCNConv(3, 3), spline=nn.SplineConv(3, 2, 2, 3))
+    assert_as_cpu(model, [([torch.randn(5, 3), torch.zeros(2, 0, dtype=torch.int64)],)])
 
 
 def test_a_heterogeneous_batch():

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from ipu_support import Function, assert_as_cpu, small
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 
 from isobatch import ipu
 
@@ -121,6 +122,10 @@ CASES = {
     "factories": lambda x, y, i: (
         torch.arange(2, 9, 3), torch.linspace(0, 1, 4) * x, torch.eye(4), torch.full((2,), 7),
         torch.tensor([1.0, 2, 3, 4]).mul_(2) * y, F.one_hot(i, 5), torch.ones_like(i),
+    ),
+    "out": lambda x, y, i: torch.add(i, 2, out=torch.empty_like(i)),
+    "checkpoint": lambda x, y, i: F.dropout(
+        checkpoint(lambda z: F.dropout(z * y, 0.5).tanh(), F.dropout(x, 0.5), use_reentrant=False)
     ),
     "in place": _written_in_parts,
     "assignment": _assigned,

@@ -214,10 +214,10 @@ def test_a_missing_or_unclear_loss(function, error, text):
 
 
 def test_a_tensor_that_was_derived_before_the_call_is_refused():
-    model = Model(lambda self: self.transposed.sum(), lin=Linear(2, 2))
+    model = Model(lambda self, _: self.transposed.sum(), lin=Linear(2, 2))
     model.transposed = model.lin.weight.T
     with pytest.raises(ipu.Error, match="transposed was computed from a parameter"):
-        ipu.trainingModel(model, small())()
+        ipu.trainingModel(model, small())(None)
 
 
 def test_frozen_parameters_and_a_new_optimiser():

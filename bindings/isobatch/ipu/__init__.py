@@ -33,7 +33,7 @@ _UNSUPPORTED = {
         ["BeginBlock", "Block", "PipelinedExecution", "ShardedExecution", "Stage"], _ONE_DEVICE
     ),
     "DataLoader": "use isobatch.DataLoader(dataset, batch_size, options=options)",
-    "recomputationCheckpoint": "nothing is recomputed, so leave the call out",
+    "recomputationCheckpoint": "leave the call out",
 }
 
 __all__ = [

@@ -3,14 +3,13 @@
 import inspect
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric import EdgeIndex, Index
 
 from isobatch._static.model import StaticModel
 from isobatch.ipu._errors import Error
-from isobatch.ipu._structure import Visitor, leaves_of, map_leaves
+from isobatch.ipu._structure import CONSTANTS, Visitor, leaves_of, map_leaves
 
 _REMEDY = "An executor is compiled once: call destroy(), or wrap the model again"
 
@@ -49,6 +48,12 @@ class Arguments:
         self.leaves: dict[str, Any] = {}
         for name, value in self._given.items():
             self.leaves |= leaves_of(value, name)
+        for path, leaf in self.leaves.items():
+            if not isinstance(leaf, (Tensor, *CONSTANTS)):
+                raise TypeError(
+                    f"{path} is a {type(leaf).__name__}. A model may take tensors, batches, "
+                    "numbers and strings, in tuples, lists, dicts and dataclasses"
+                )
         self.tensors = {k: v for k, v in self.leaves.items() if isinstance(v, Tensor)}
         for path, tensor in self.tensors.items():
             check_plain(path, tensor)
@@ -121,6 +126,4 @@ def _is_alike(given: Any, expected: Any) -> bool:
         return given.shape == expected.shape and given.dtype == expected.dtype
     if type(given) is not type(expected):
         return False
-    if isinstance(given, float | np.ndarray):
-        return np.array_equal(given, expected, equal_nan=isinstance(given, float))
-    return given is expected or bool(given == expected)
+    return bool(given == expected or (given != given and expected != expected))

@@ -1,23 +1,29 @@
 """Takes the tensors out of a call's arguments or results, and puts others in their places."""
 
 import copy
+import numbers
 from collections.abc import Callable
 from dataclasses import is_dataclass
+from enum import Enum
 from typing import Any
 
+import numpy as np
+import torch
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
 from isobatch._static.batches import stores_of
 
 Visitor = Callable[[str, Any], Any]
+# Leaves that cannot change unnoticed.
+CONSTANTS = (type(None), numbers.Number, np.bool_, str, Enum, torch.dtype, torch.device)
 
 
 def map_leaves(value: Any, visit: Visitor, path: str) -> Any:
     """A copy of `value` with `visit(path, leaf)` in place of each leaf.
 
-    A batch loses its lists of names and the like. They differ between batches, and a model that
-    read one would go on using the first.
+    A batch loses its lists of names, its slices and the like. They differ between batches, and a
+    model that read one would go on using the first.
     """
     if isinstance(value, Data | HeteroData):
         return _map_graph(value, visit, path)
@@ -47,10 +53,12 @@ def _map_graph(graph: Any, visit: Visitor, path: str) -> Any:
     result = copy.copy(graph)
     for key, store in stores_of(result).items():
         prefix = path if key is None else f"{path}[{key!r}]"
+        for name in ("_slice_dict", "_inc_dict"):
+            vars(store).pop(name, None)
         if "_num_graphs" in vars(store):
             visit(f"{prefix}.num_graphs", store._num_graphs)
         for name, value in list(store._mapping.items()):
-            if isinstance(value, int | float | str) or _holds_tensors(value):
+            if isinstance(value, CONSTANTS) or _holds_tensors(value):
                 store._mapping[name] = map_leaves(value, visit, f"{prefix}.{name}")
             else:
                 del store._mapping[name]

@@ -79,21 +79,22 @@ TEST(DeviceOps, BySegmentEqualTheHosts) {
     const ops::Quantiles q{
         {0.5, 0, 0.3, 1}, static_cast<ops::Interpolation>(draw(random, 0, 4)), -3};
     const auto slots = static_cast<std::int64_t>(draw(random, 0, 12));
-    const Both grad = random_values(random, rig, type, {there.count, q.q.size(), x.tensor.dim(1)});
+    const ops::Quantiles two{{0.3, 0.5}, q.interpolation};
+    const Both grad = random_values(random, rig, type, {there.count, 2, x.tensor.dim(1)});
     const auto dense = device::dense_batch(rig.graph, x.tensor, there, slots, 1.5, rig.prog);
-    const std::vector<Reals> got =
-        rig.run({device::scatter(rig.graph, x.tensor, there, reduction, rig.prog),
-                 device::quantile(rig.graph, x.tensor, there, q, rig.prog),
-                 device::sort_pool(rig.graph, x.tensor, there, slots, rig.prog).values,
-                 dense.values, dense.mask,
-                 device::quantile_backward(rig.graph, grad.tensor, x.tensor, there, q, rig.prog)});
+    const std::vector<Reals> got = rig.run(
+        {device::scatter(rig.graph, x.tensor, there, reduction, rig.prog),
+         device::quantile(rig.graph, x.tensor, there, q, rig.prog),
+         device::sort_pool(rig.graph, x.tensor, there, slots, rig.prog).values, dense.values,
+         dense.mask,
+         device::quantile_backward(rig.graph, grad.tensor, x.tensor, there, two, rig.prog)});
     const auto expected = ops::dense_batch(x.array, here, slots, 1.5);
     EXPECT_TRUE(is_close(got[0], reals(segment_reduce(x.array, here, reduction))));
     EXPECT_TRUE(is_close(got[1], reals(quantile(x.array, here, q))));
     EXPECT_TRUE(is_close(got[2], reals(sort_pool(x.array, here, slots))));
     EXPECT_TRUE(is_close(got[3], reals(expected.values)));
     EXPECT_TRUE(is_close(got[4], reals(expected.mask)));
-    EXPECT_TRUE(is_close(got[5], reals(quantile_backward(grad.array, x.array, here, q)),
+    EXPECT_TRUE(is_close(got[5], reals(quantile_backward(grad.array, x.array, here, two)),
                          tolerance_of(type)));
   });
 }

@@ -11,14 +11,13 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.parameter import is_lazy
 
+from isobatch.ipu._capture.host_access import HostAccess
 from isobatch.ipu._capture.recorder import Fetch, Recorder
 from isobatch.ipu._errors import Error
 from isobatch.ipu._inputs import Arguments
 from isobatch.ipu._loss import find_loss, marked_losses
-from isobatch.ipu._structure import leaves_of, map_leaves
+from isobatch.ipu._structure import CONSTANTS, leaves_of, map_leaves
 from isobatch.ipu._trace import Origin, Source, Trace, Update
-
-_PLAIN = (type(None), bool, int, float, str, torch.dtype, torch.device)
 
 
 def capture(model: torch.nn.Module, arguments: Arguments, is_training: bool) -> Trace:
@@ -29,10 +28,12 @@ def capture(model: torch.nn.Module, arguments: Arguments, is_training: bool) -> 
         args, kwargs = _fake_arguments(recorder, arguments)
         try:
             with (
+                torch.random.fork_rng(devices=[]),
                 _plain_kernels(),
                 _restored(model) as assigned,
                 marked_losses() as marked,
                 recorder,
+                HostAccess(recorder),
             ):
                 returned = model(*args, **kwargs)
                 loss = find_loss(marked, leaves_of(returned, "output")) if is_training else None
@@ -79,6 +80,8 @@ def _look_up(holder: dict[str, Any], key: str, _: Mapping[str, Tensor]) -> Any:
 def _places_of(model: torch.nn.Module) -> dict[int, tuple[str, Fetch]]:
     places: dict[int, tuple[str, Fetch]] = {}
     for prefix, module in model.named_modules():
+        if isinstance(module, torch.jit.ScriptModule):
+            raise Error(f"{prefix or 'the model'} is TorchScript, which the device cannot run")
         for holder in _holders_of(module):
             for key, value in holder.items():
                 name = f"{prefix}.{key}" if prefix else key
@@ -145,7 +148,7 @@ def _differentiate(loss: Tensor, trace: Trace) -> dict[Source, Tensor]:
 
 
 def _add_output(recorder: Recorder, path: str, leaf: Any) -> Any:
-    if isinstance(leaf, _PLAIN):
+    if isinstance(leaf, CONSTANTS):
         return leaf
     if not isinstance(leaf, Tensor):
         raise Error(

@@ -1,6 +1,7 @@
 """The dispatch mode that sees each operator, and reduces it to those that can be lowered."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NoReturn
 
 import torch
@@ -9,10 +10,11 @@ from torch._subclasses.fake_tensor import DynamicOutputShapeException, FakeTenso
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from isobatch.ipu._capture import noise
 from isobatch.ipu._capture.decompositions import decomposition_of
-from isobatch.ipu._capture.sites import Sites, name_of
+from isobatch.ipu._capture.sites import Sites
 from isobatch.ipu._errors import Error
-from isobatch.ipu._inputs import check_plain
+from isobatch.ipu._inputs import check_plain, describe
 from isobatch.ipu._lowering import has_rule
 from isobatch.ipu._trace import Call, Origin, Site, Source, Trace, Value
 
@@ -28,9 +30,6 @@ _RESHAPED_IN_PLACE = {
     "aten.transpose_",
     "aten.detach_",
 }
-# These read nothing of a tensor but its layout.
-_NOISE_IN_PLACE = {"bernoulli_", "exponential_", "geometric_", "normal_", "random_", "uniform_"}
-_NOISE = {"rand", "rand_like", "randint", "randint_like", "randn", "randn_like", "randperm"}
 _STATIC_ADVICE = (
     "The device needs shapes and control flow that do not depend on data. Use the layers and "
     "functions of isobatch.nn, or make_static, and pass counts such as size= and dim_size="
@@ -50,8 +49,10 @@ class Recorder(TorchDispatchMode):
         self._places = places
         self._fake_mode = FakeTensorMode()
         self._sites = Sites(model)
-        self._site = Site("", "")
+        self._site = Site("an output", "the model")
         self._depth = 0
+        self._turns = noise.Turns()
+        self._drawn: dict[Any, Tensor] = {}
         # These keep their tensors alive, so that no id is used twice.
         self._fakes: dict[int, tuple[Tensor, Tensor]] = {}
         self._storages: dict[int, tuple[int, Tensor]] = {}
@@ -69,14 +70,14 @@ class Recorder(TorchDispatchMode):
         storage = fake.untyped_storage()
         number, first = self._storages.setdefault(storage._cdata, (len(self._storages), fake))
         if first.dtype != fake.dtype:
-            self._refuse(f"cannot be lowered: it reads {first.dtype} as {fake.dtype}")
+            self.refuse(f"cannot be lowered: it reads {first.dtype} as {fake.dtype}")
         size, offset = storage.nbytes() // fake.element_size(), int(fake.storage_offset())
         return Value(number, size, tuple(fake.shape), fake.stride(), offset, fake.dtype)
 
     def _fake_of(self, tensor: Tensor, origin: Origin = Origin.State) -> Tensor:
         if isinstance(tensor, FakeTensor):
             if tensor.fake_mode is not self._fake_mode:
-                self._refuse("was given a tensor that the model kept from an earlier compilation")
+                self.refuse("is given a fake tensor of another compilation")
             return tensor
         if id(tensor) not in self._fakes:
             name, fetch = self._places.get(id(tensor), ("a constant", lambda _: tensor))
@@ -89,32 +90,36 @@ class Recorder(TorchDispatchMode):
         if func.namespace in ("prim", "profiler"):
             return func(*args, **kwargs)
         if self._depth == 0:
-            self._site = self._sites.of(func)
+            self.locate(str(func.overloadpacket))
         self._depth += 1
         try:
             return self._handle(func, args, kwargs)
         except DynamicOutputShapeException:
-            self._refuse(f"gives a shape that depends on the data. {_STATIC_ADVICE}")
+            self.refuse(f"gives a shape that depends on the data. {_STATIC_ADVICE}")
         finally:
             self._depth -= 1
 
-    def _refuse(self, problem: str) -> NoReturn:
+    def locate(self, op: str) -> None:
+        """Names what is running now, for errors and the profile."""
+        self._site = self._sites.of(op)
+
+    def refuse(self, problem: str) -> NoReturn:
         error = Error(f"{self._site} {problem}")
         self.refusal = self.refusal or error
         raise error from None
 
     def _handle(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        name = name_of(op)
+        name = str(op.overloadpacket)
         if op is aten.lift_fresh.default:
             return self._fake_of(args[0], Origin.Literal)
         if torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), _COMPOSITE):
             with self:
                 return op._op_dk(_COMPOSITE, *args, **kwargs)
         if op is aten._local_scalar_dense.default:
-            return self._read_now(args[0]).item()
+            return self.read_now(args[0]).item()
         if op.is_view or name in _VIEWS or name in _RESHAPED_IN_PLACE:
             return self._run_fake(op, args, kwargs)
-        if _is_noise(op, args):
+        if noise.is_noise(op, args):
             return self._add_noise(op, args, kwargs)
         if op._schema.is_mutable:
             return self._mutate(op, args, kwargs)
@@ -127,16 +132,19 @@ class Recorder(TorchDispatchMode):
             self._refuse_op(op)
         results = self._run_fake(op, args, kwargs)
         if name == "isobatch.spline_basis":
-            args = (args[0], *[self._read_now(x).long().tolist() for x in args[1:3]], args[3])
+            args = (args[0], *[self.read_now(x).long().tolist() for x in args[1:3]], args[3])
         self._record(op, args, kwargs, [x for x in tree_leaves(results) if x is not None])
         return results
 
     def _refuse_op(self, op: Any) -> NoReturn:
         if torch.Tag.data_dependent_output in op.tags:
-            self._refuse(f"reads a tensor's value on the host. {_STATIC_ADVICE}")
-        if torch.Tag.dynamic_output_shape in op.tags or name_of(op) == "isobatch.neighbors":
+            self.refuse(f"reads a tensor's value on the host. {_STATIC_ADVICE}")
+        if (
+            torch.Tag.dynamic_output_shape in op.tags
+            or str(op.overloadpacket) == "isobatch.neighbors"
+        ):
             raise DynamicOutputShapeException(op)
-        self._refuse(f"cannot be lowered: the device has no {op}")
+        self.refuse(f"cannot be lowered: the device has no {op}")
 
     def _run_fake(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         args, kwargs = tree_map_only(Tensor, self._fake_of, (args, kwargs))
@@ -171,33 +179,38 @@ class Recorder(TorchDispatchMode):
 
     def _mutate(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         name = op.overloadpacket.__name__
-        if name == "copy_":
+        if name in ("copy_", "copy_to"):
             self._run_fake(op, args, kwargs)
             return self._assign(args[0], args[1])
         if name == "_index_put_impl_":
             name, args = "index_put_", args[:4]
-        is_in_place = name.endswith("_") and isinstance(args[0], Tensor)
-        pure = getattr(getattr(torch.ops, op.namespace), name[:-1], None) if is_in_place else None
-        if pure is None or torch.Tag.inplace_view in op.tags:
+        if "out" in kwargs:
+            target, pure = kwargs.pop("out"), op.overloadpacket
+        else:
+            is_in_place = name.endswith("_") and torch.Tag.inplace_view not in op.tags
+            namespace = getattr(torch.ops, op.namespace)
+            target, pure = args[0], getattr(namespace, name[:-1], None) if is_in_place else None
+        if pure is None or not isinstance(target, Tensor):
             self._refuse_op(op)
         with self:
             result = pure(*args, **kwargs)
-        if result.shape != args[0].shape or not torch.can_cast(result.dtype, args[0].dtype):
-            self._refuse(f"cannot store {result.dtype} of shape {list(result.shape)} in place")
-        return self._assign(args[0], result)
+        if result.shape != target.shape or not torch.can_cast(result.dtype, target.dtype):
+            self.refuse(f"cannot store {describe(result)} in {describe(target)}")
+        return self._assign(target, result)
 
     def _add_noise(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Tensor:
-        """The host draws it in the model's order and layout, so a seed gives the CPU's numbers."""
-        layouts = tree_map_only(Tensor, self.value_of, args)
-
-        def draw(_: Mapping[str, Tensor]) -> Any:
-            return op(*tree_map_only(Value, _empty_like, layouts), **kwargs)
-
+        turn = self._turns.take()
+        if turn is None:
+            self.refuse("follows a change of the random seed. Seed before the call instead")
         result = args[0] if op._schema.is_mutable else self._run_fake(op, args, kwargs)
-        name = f"the random numbers of {self._site}"
-        return self._assign(result, self.add_source(name, Origin.Noise, result, draw))
+        key = turn, op, result.shape, result.dtype, *[x for x in args if isinstance(x, int | float)]
+        if key not in self._drawn:
+            draw = partial(noise.draw, op, tree_map_only(Tensor, self.value_of, args), kwargs)
+            name = f"the random numbers of {self._site}"
+            self._drawn[key] = self.add_source(name, Origin.Noise, result, draw)
+        return self._assign(result, self._drawn[key])
 
-    def _read_now(self, tensor: Tensor) -> Tensor:
+    def read_now(self, tensor: Tensor) -> Tensor:
         """The values of a constant or a buffer, which then must not change."""
         value = self.value_of(tensor)
         source = self.trace.sources.get(value.storage)
@@ -207,16 +220,7 @@ class Recorder(TorchDispatchMode):
             or source.requires_grad
             or value.storage in self.written
         ):
-            self._refuse(f"reads a tensor's value on the host. {_STATIC_ADVICE}")
+            self.refuse(f"reads a tensor's value on the host. {_STATIC_ADVICE}")
         known = source.fetch({}).clone(memory_format=torch.contiguous_format)
         self.trace.assumed[source] = known
         return known.as_strided(value.shape, value.strides, value.offset)
-
-
-def _is_noise(op: Any, args: Any) -> bool:
-    is_named = op.overloadpacket.__name__ in _NOISE_IN_PLACE | _NOISE or op is aten.bernoulli.p
-    return is_named and not any(isinstance(x, Tensor) for x in args[1:])
-
-
-def _empty_like(value: Value) -> Tensor:
-    return torch.empty_strided(value.shape, value.strides, dtype=value.dtype, device="cpu")

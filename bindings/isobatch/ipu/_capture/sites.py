@@ -1,15 +1,10 @@
 """Finds the module that an operator belongs to. Hooks would do, but they turn fusion off."""
 
 import inspect
-from typing import Any
 
 import torch
 
 from isobatch.ipu._trace import Site
-
-
-def name_of(op: Any) -> str:
-    return str(op.overloadpacket)
 
 
 class Sites:
@@ -21,16 +16,14 @@ class Sites:
         }
         self._by_autograd_node: dict[int, str] = {}
 
-    def of(self, op: Any) -> Site:
+    def of(self, op: str) -> Site:
         node = torch._C._current_autograd_node()
         if node is not None:
-            return Site(
-                name_of(op), self._by_autograd_node.get(node._sequence_nr(), self._root), True
-            )
+            return Site(op, self._by_autograd_node.get(node._sequence_nr(), self._root), True)
         module = self._running_module()
         # An operator's autograd node is made just before the operator is dispatched.
         self._by_autograd_node.setdefault(torch._C._autograd._get_sequence_nr() - 1, module)
-        return Site(name_of(op), module)
+        return Site(op, module)
 
     def _running_module(self) -> str:
         frame = inspect.currentframe()
