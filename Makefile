@@ -4,6 +4,7 @@ BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 JOBS := $(shell getconf _NPROCESSORS_ONLN)
 # With ccache, the C++ tests and the Python module share the libraries' object files.
+export CXX
 export CMAKE_CXX_COMPILER_LAUNCHER ?= $(shell command -v ccache)
 export CCACHE_BASEDIR ?= $(CURDIR)
 
@@ -42,8 +43,9 @@ test-cpp: build/release/build.ninja
 	$(BIN)/cmake --build build/release
 	$(BIN)/ctest --test-dir build/release --output-on-failure --parallel $(JOBS)
 
+# OpenMP's idle threads would otherwise spin on the other workers' cores.
 test-python: setup
-	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4
 
 test-install: .venv/.dependencies
 	$(BIN)/python tests/install/check_installs.py

@@ -1,9 +1,7 @@
 """Trains a small GIN on fixed-size batches, and times the loader beside PyG's."""
 
 import argparse
-import shutil
 import statistics
-import tempfile
 import time
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,9 +9,9 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from example_data import read_tu_folder
 from torch import Tensor
-from torch_geometric.data import Batch, InMemoryDataset
-from torch_geometric.datasets import TUDataset
+from torch_geometric.data import Batch
 from torch_geometric.loader import DataLoader as PygLoader
 
 from isobatch import (
@@ -28,23 +26,6 @@ from isobatch.nn import GIN, global_mean_pool, masked_loss
 
 GRAPHS_PER_BATCH = 32
 WIDTH = 32
-
-
-def read_tu_folder(folder: Path) -> InMemoryDataset:
-    """Works on a copy, because PyG writes beside the files."""
-    edge_files = [*folder.glob("*_A.txt"), *folder.glob("raw/*_A.txt")]
-    if not edge_files:
-        raise SystemExit(f"{folder} is not a TU folder: it has no NAME_A.txt or raw/NAME_A.txt")
-    name, source = edge_files[0].name.removesuffix("_A.txt"), edge_files[0].parent
-    for part in ("graph_indicator", "graph_labels"):
-        if not (source / f"{name}_{part}.txt").exists():
-            raise SystemExit(f"{source} has no {name}_{part}.txt")
-    with tempfile.TemporaryDirectory() as root:
-        raw = Path(root, name, "raw")
-        raw.mkdir(parents=True)
-        for file in source.glob(f"{name}_*.txt"):
-            shutil.copyfile(file, raw / file.name)
-        return TUDataset(root, name)
 
 
 class Classifier(torch.nn.Module):

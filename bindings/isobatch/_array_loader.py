@@ -20,6 +20,7 @@ from isobatch._field import Fields
 from isobatch._options import FixedSizeOptions, graph_slots
 from isobatch._packing import make_plan
 from isobatch._ranks import Rank, batches_at
+from isobatch._reading.block import Block
 from isobatch._resume import Position, Progress, budget_identity, checksum
 from isobatch._stats import LoaderStats, Tally
 from isobatch._strategies import FixedSizeStrategy, OverSizeStrategy
@@ -27,7 +28,7 @@ from isobatch._table import GraphTable
 
 ArrayBatch = dict[str, NDArray[Any]]
 _MAX_SHUFFLED = 2**32 - 1
-_PROBES = 256
+_PROBES = 16
 
 
 class ArrayLoader:
@@ -115,8 +116,7 @@ class ArrayLoader:
         self.fixed_size_options = slots.options
         sizes = [x.dimension.sizes(block) for x in slots.limits]
         self._problem = slots.problem(sizes, block.size)
-        probes = np.arange(0, block.size, max(block.size // _PROBES, 1))
-        self._sizes_checksum = checksum(*([s.total, *s.take(probes).sizes()] for s in sizes))
+        self._graphs_checksum = _graphs_checksum(block)
         self._collator = ArrayCollator(block, layout, slots, settings.follow_batch, self._int32)
         self._planned: tuple[int, _native.Plan] | None = None
         self._running: ref[_Epoch] | None = None
@@ -138,7 +138,7 @@ class ArrayLoader:
         return {
             "kind": "ArrayLoader",
             "number of graphs": len(self.dataset),
-            "checksum of sizes": self._sizes_checksum,
+            "checksum of graphs": self._graphs_checksum,
             "budget": budget_identity(self.fixed_size_options),
             "fixed_size_strategy": self._packer.strategy.name,
             "over_size_strategy": self._rules.over_size.name,
@@ -190,6 +190,7 @@ class ArrayLoader:
                 whole, self._place.steps(len(whole), drop_last=self._packer.drop_last)
             )
             self._skipped = whole.skipped.tolist()
+            self._plan_checksum = checksum(whole.graphs, whole.starts)
             if self._steps is not None and len(plan) > self._steps:
                 raise _native.OverSizeError(
                     f"steps_per_epoch is {self._steps}, but epoch {epoch} needs {len(plan)} "
@@ -220,12 +221,14 @@ class ArrayLoader:
         self._tally = None
         plan, slots, notices = self._next_plan(), self._slots, self._settings.notices
         position = self._progress.resumable(self._epoch) or Position({}, self._epoch)
+        position.verify(self._plan_checksum)
         if position.delivered > len(plan):
             raise ValueError(
                 f"the state has {position.delivered} batches delivered, but this epoch has only "
                 f"{len(plan)}"
             )
         self._progress.enter(position)
+        self._told = None
         # Ranks do not move on by themselves: they could drift apart.
         self._epoch += not self._is_rank
         tally = self._tally = Tally(notices)
@@ -277,6 +280,17 @@ class _Epoch:
 
     def __len__(self) -> int:
         return self._length
+
+
+def _graphs_checksum(block: Block) -> int:
+    """Of a few graphs' sizes and integers. Floats may differ a little between machines."""
+    probes = np.linspace(0, block.size - 1, min(block.size, _PROBES), dtype=np.int64)
+    found = 0
+    for column in block.take(probes).values:
+        if isinstance(column, _native.Column):
+            values = column.to_numpy().ravel() if "int" in column.type[0] else ()
+            found = checksum(column.offsets.sizes(), values, start=found)
+    return found
 
 
 def _is_int32(index_dtype: Any) -> bool:

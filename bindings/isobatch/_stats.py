@@ -44,6 +44,8 @@ class Tally:
         self.planned_order: NDArray[np.int64] | None = None
         """None unless the epoch follows a plan."""
         self._delivered: array[int] | None = array("q")
+        self._delivered_sizes: array[int] = array("q")
+        self._dropped = (0, 0)
         self._batches = 0
         self._real: Counter[str] = Counter()
         self._slots: Mapping[str, int] = {}
@@ -58,9 +60,18 @@ class Tally:
 
     def add_delivered(self, graphs: Iterable[int]) -> None:
         if self._delivered is not None:
+            before = len(self._delivered)
             self._delivered.extend(graphs)
+            self._delivered_sizes.append(len(self._delivered) - before)
             if len(self._delivered) > _MAX_RECORDED:
                 self._delivered = None
+
+    def drop_last(self, batches: int) -> None:
+        """They were made, and so count towards the fill, but they are not delivered."""
+        graphs = sum(self._delivered_sizes[-batches:])
+        self._dropped = batches, graphs
+        if self._delivered is not None:
+            del self._delivered[len(self._delivered) - graphs :]
 
     def order(self) -> NDArray[np.int64]:
         if self.planned_order is not None:
@@ -100,8 +111,8 @@ class Tally:
             if slots * self._batches > 0
         }
         return LoaderStats(
-            self._batches,
-            self._real["graphs"],
+            self._batches - self._dropped[0],
+            self._real["graphs"] - self._dropped[1],
             fill,
             tuple(self._skipped),
             self._trimmed_graphs,

@@ -1,5 +1,8 @@
 """Small graphs, every kind of dataset, and exact comparisons."""
 
+import os
+import subprocess
+import sys
 from collections.abc import Mapping
 
 import numpy as np
@@ -50,6 +53,22 @@ def packed(dataset, nodes=20, edges=30, graphs=8, **arguments):
 
 def iterations(count):
     return Options().deviceIterations(count)
+
+
+def on_two_ranks(program, *arguments, cwd):
+    """Its output under torchrun, on loopback."""
+    launch = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
+    on_loopback = ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    result = subprocess.run(
+        [sys.executable, *launch, *on_loopback, program, *arguments],
+        cwd=cwd,
+        env={**os.environ, "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert result.returncode == 0, result.stderr
+    return result.stdout
 
 
 def members(loader):

@@ -14,7 +14,7 @@ import schemas
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import allow_sparse_batches, assert_same, graph, hetero, varied
+from support import allow_sparse_batches, assert_same, graph, hetero, numbered, varied
 from table_support import VERSION_1
 from torch_geometric.data import Data
 
@@ -345,5 +345,26 @@ def test_a_state_from_another_loader_is_refused():
     state = shuffled(varied(20)).state_dict()
     with pytest.raises(ValueError, match="its seed is 0"):
         shuffled(varied(20), seed=1).load_state_dict(state)
-    with pytest.raises(ValueError, match="checksum of sizes"):
+    with pytest.raises(ValueError, match="checksum of graphs"):
         shuffled(varied(20)[::-1]).load_state_dict(state)
+
+
+def test_an_epoch_does_not_resume_into_another_plan():
+    table = GraphTable.from_dataset(numbered([2, 1, 9, *[3, 5] * 50]))
+    loader, swapped = (
+        ArrayLoader(t, None, False, FixedSizeOptions(11, 40, 4), FixedSizeStrategy.StreamPack)
+        for t in (table, table[[0, 2, 1, *range(3, 103)]])
+    )
+    next(iter(loader))
+    swapped.load_state_dict(loader.state_dict())
+    with pytest.raises(ValueError, match="cannot be resumed"):
+        iter(swapped)
+
+
+def test_a_state_outranks_an_epoch_number_that_has_been_used():
+    loader = shuffled(varied(20))
+    loader.set_epoch(5)
+    labels(loader)
+    state, sixth = loader.state_dict(), labels(loader)
+    loader.load_state_dict(state)
+    assert labels(loader) == sixth

@@ -104,6 +104,8 @@ def test_the_last_step(source, strategy, arguments, expected):
     loader = packed(dataset, graphs=3, strategy=strategy, options=iterations(2), **arguments)
     assert source is Stream or len(loader) == len(expected)
     assert members(loader) == expected
+    assert loader.order.tolist() == flat(expected)
+    assert loader.stats.num_graphs == len(flat(expected))
     assert {len(step.x) for step in loader} == {40}
 
 

@@ -1,15 +1,11 @@
 """Real processes under torchrun, and Lightning's Trainer."""
 
-import os
-import subprocess
-import sys
-
 import pytest
 import torch
 import training_runs
 from lightning.pytorch.callbacks import ModelCheckpoint
 from sampling_support import allow_trimming, web
-from support import Stored, allow_sparse_batches, flat, packed, varied
+from support import Stored, allow_sparse_batches, flat, on_two_ranks, packed, varied
 from torch_geometric.data import Batch
 from training_runs import GRAPHS, LOSSES, Regressor, fit, gradients
 
@@ -48,17 +44,7 @@ def check_epochs(steps_by_rank):
 
 def test_two_ranks_under_torchrun(tmp_path):
     """One launch serves DDP and Lightning, since it takes longer than they do."""
-    launch = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
-    on_loopback = ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    result = subprocess.run(
-        [sys.executable, *launch, *on_loopback, training_runs.__file__, tmp_path],
-        cwd=tmp_path,
-        env={**os.environ, "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"},
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    assert result.returncode == 0, result.stderr
+    on_two_ranks(training_runs.__file__, tmp_path, cwd=tmp_path)
     ranks = [torch.load(tmp_path / f"{rank}.pt") for rank in (0, 1)]
     check_gradients([results.pop("ddp") for results in ranks])
     assert len(ranks[0]) == 5

@@ -3,13 +3,15 @@
 import re
 import subprocess
 import sys
+from importlib import import_module
 
+import figures
 import operators
 import pytest
 from conftest import ROOT
 from workloads import molecules
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*.md")])
 
 
 def run(program, *arguments):
@@ -49,7 +51,7 @@ def test_the_operator_benchmarks_run(name, capsys):
     assert " ms" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_docs_run_and_link_to_files_that_exist(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text, names = page.read_text(), {"__name__": "docs"}
@@ -57,3 +59,17 @@ def test_docs_run_and_link_to_files_that_exist(page, tmp_path, monkeypatch):
         exec(compile(code, str(page), "exec"), names)
     for target in re.findall(r"\]\((?!http)([^)#]+)", text):
         assert (page.parent / target).exists(), target
+
+
+def test_the_pictures_are_drawn_from_the_page_of_figures():
+    page = (ROOT / "docs" / "benchmarks.md").read_text()
+    assert all(f"**{ratio}x**" in page for ratio in figures.ratios().values())
+    assert len(figures.speed_chart().axes[0].patches) == len(figures.HEADLINES)
+    assert len(figures.padded_batch().axes[0].patches) == 8 + 8 + 4
+
+
+@pytest.mark.parametrize("module", ["", ".nn", ".datasets", ".ipu"])
+def test_the_reference_has_every_public_name(module):
+    page = (ROOT / "docs" / "reference.md").read_text()
+    names = import_module(f"isobatch{module}").__all__
+    assert [name for name in names if not re.search(rf"`{name}\b", page)] == []

@@ -33,6 +33,7 @@ from isobatch import (
     GraphTable,
     InvalidGraphError,
     InvalidTableError,
+    IsobatchWarning,
 )
 from isobatch._reading import dtypes, encoded, rules, stream
 
@@ -260,6 +261,7 @@ def test_workers_share_the_mapping(context, path):
     assert members(loader) == members(packed(graphs[3:]))
 
 
+@pytest.mark.filterwarnings("ignore:.*cannot hold the integer")
 def test_dtypes_mix_as_in_pytorch():
     names = sorted(dtypes.NATIVE_DTYPES - {"uint16", "uint32", "uint64"})
     for first, second in itertools.product(names, repeat=2):
@@ -269,10 +271,43 @@ def test_dtypes_mix_as_in_pytorch():
         values = torch.tensor([0, 1, 3, 127, 257, 259, 1001, -2049]).to(getattr(torch, first))
         bits = values.view(torch.uint8).numpy().view(dtypes.carrier(first))
         assert (
-            dtypes.cast(bits, first, name).tobytes()
+            dtypes.cast(bits, first, name, "x").tobytes()
             == values.to(wanted).view(torch.uint8).numpy().tobytes()
         )
 
 
 def test_the_copies_of_pygs_keys_are_current():
     assert (rules.N_KEYS, rules.E_KEYS) == (storage.N_KEYS, storage.E_KEYS)
+
+
+@pytest.mark.parametrize("form", [dict, Data, GraphTable])
+def test_nodes_stay_counted_without_the_key_that_counted_them(form, tmp_path):
+    graphs = [{"x": np.ones((5, 1)), "edge_index": np.array([[0], [1]])}] * 2
+    if form is not dict:
+        table = GraphTable.from_dataset(graphs)
+        graphs = table if form is GraphTable else list(table)
+    written = GraphTable.write(tmp_path / "t", graphs, exclude_keys=["x"])
+    assert written[1].num_nodes == written.arrays(1)["num_nodes"] == 5
+
+
+@pytest.mark.parametrize("copies", [1, 16])
+@pytest.mark.parametrize(
+    "values",
+    [
+        (123456789, float("nan")),
+        (np.array([70_000]), np.zeros(1, np.float16)),
+        (torch.tensor([2**24 + 1]), torch.zeros(1)),
+    ],
+)
+def test_integers_that_a_float_rounds_are_warned_of(values, copies, tmp_path):
+    make = Data if isinstance(values[0], torch.Tensor) else dict
+    graphs = [make(num_nodes=2, id=value) for value in values for _ in range(copies)]
+    with pytest.warns(IsobatchWarning, match="'id' is float.* cannot hold the integer"):
+        GraphTable.write(tmp_path / "t", graphs)
+
+
+def test_no_field_is_lost_silently(tmp_path):
+    with pytest.warns(IsobatchWarning, match="'ptr'"):
+        GraphTable.write(tmp_path / "t", [{"num_nodes": 1, "ptr": np.ones(1)}])
+    with pytest.raises(InvalidGraphError, match="'edge_index' is a list of numbers"):
+        GraphTable.write(tmp_path / "t", [{"num_nodes": 2, "edge_index": [[0], [1]]}])

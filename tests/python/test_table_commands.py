@@ -108,6 +108,7 @@ def test_an_npz_file(run):
     ("arrays", "text"),
     [
         ({"w": np.ones(5)}, "'w' has 5 rows, and there are 2 graphs, 5 nodes, 5 edges; put"),
+        ({"edge_index": np.full((2, 5), 2)}, "'edge_index' holds 2 in graph 0, which has 2 nodes"),
         ({"x": np.ones(4)}, "'x' has 4 rows"),
         ({"num_edges": [6, -1]}, "'num_edges' must hold a count"),
         ({"y": np.array([{}, {}])}, "not a whole .npz file of plain arrays"),
@@ -116,6 +117,12 @@ def test_an_npz_file(run):
 def test_an_npz_file_that_is_wrong(run, arrays, text):
     np.savez("a.npz", **NPZ | arrays)
     assert text in run("convert", "a.npz", "out")
+
+
+def test_an_npz_file_whose_x_is_not_of_the_nodes_keeps_its_counts(run):
+    np.savez("a.npz", **NPZ, x=np.ones((2, 7)))
+    run("convert", "a.npz", "out")
+    assert [data.num_nodes for data in GraphTable.open("out")] == [2, 3]
 
 
 def test_python_names_tables_and_the_demo(run, tmp_path):

@@ -54,10 +54,22 @@ def _level(path: Path, key: str, rows: int, bounds: dict[str, NDArray[np.int64]]
     raise ValueError(f"{path}: '{key}' has {rows:,} rows, and there are {totals}; {remedy}")
 
 
+def _check_indices(
+    path: Path, key: str, indices: NDArray[Any], starts: NDArray[Any], nodes: NDArray[Any]
+) -> None:
+    wrong = np.argwhere((indices < 0) | (indices >= np.repeat(nodes, np.diff(starts))))
+    if len(wrong):
+        graph = np.searchsorted(starts, wrong[0, -1], side="right") - 1
+        raise ValueError(
+            f"{path}: '{key}' holds {indices[tuple(wrong[0])]} in graph {graph}, which has "
+            f"{nodes[graph]} nodes. Each graph numbers its own nodes from 0"
+        )
+
+
 def read_npz_graphs(path: Path, exclude: Collection[str]) -> Iterator[dict[str, Any]]:
     arrays = _load(path, exclude)
     bounds = _bounds(path, arrays)
-    columns = []
+    columns, has_x = [], False
     for key, array in arrays.items():
         axis = -1 if "index" in key or key == "face" else 0
         level = _level(path, key, array.shape[axis] if array.ndim else 0, bounds)
@@ -65,9 +77,12 @@ def read_npz_graphs(path: Path, exclude: Collection[str]) -> Iterator[dict[str, 
             raise ValueError(f"{path}: '{key}' is text, so it must have one entry for each graph")
         if axis == -1 and array.dtype.kind in "iu":
             array = array.astype(np.int64)  # What fits one graph's ids may not fit a batch's.
+        if key in ("edge_index", "face") and array.dtype.kind == "i":
+            _check_indices(path, key, array, bounds[level], np.diff(bounds["node"]))
+        has_x |= key == "x" and level == "node"
         columns.append((key, array, axis, bounds[level].tolist()))
     for graph, nodes in enumerate(np.diff(bounds["node"]).tolist()):
-        item: dict[str, Any] = {} if "x" in arrays else {"num_nodes": nodes}
+        item: dict[str, Any] = {} if has_x else {"num_nodes": nodes}
         for key, array, axis, starts in columns:
             rows = slice(starts[graph], starts[graph + 1])
             is_text = array.dtype.kind in "US"

@@ -72,10 +72,15 @@ class CombinedSteps:
     """A step always takes `count` mini-batches, so that an error costs just that step."""
 
     def __init__(
-        self, batches: Iterator[Any], count: int, fill: Callable[[], Any] | None = None
+        self,
+        batches: Iterator[Any],
+        count: int,
+        fill: Callable[[], Any] | None = None,
+        on_drop: Callable[[int], None] | None = None,
     ) -> None:
         """`fill` makes a mini-batch for a short last step, which is dropped without it."""
         self._batches, self._count, self._fill = batches, count, fill
+        self._on_drop = on_drop
 
     def __iter__(self) -> "CombinedSteps":
         return self
@@ -94,5 +99,7 @@ class CombinedSteps:
         if taken and self._fill is not None:
             taken += [self._fill() for _ in range(self._count - len(taken))]
         if len(taken) < self._count:
+            if taken and self._on_drop is not None:
+                self._on_drop(len(taken))
             raise StopIteration
         return combine(taken)

@@ -231,7 +231,7 @@ class FixedEpochs:
             return batches
         fill = partial(masked_batch, self._surveyor, tally)
         drops = self._schedule.sharding.drops_last
-        return CombinedSteps(batches, self._joined, None if drops else fill)
+        return CombinedSteps(batches, self._joined, None if drops else fill, tally.drop_last)
 
     def _fetch(
         self, loader: DataLoader[Any], survey: Survey, requests: Any, seed: int

@@ -26,6 +26,7 @@ from isobatch._reading.block import (
 from isobatch._reading.conform import fail_on_missing_key
 
 _MAX_RANK = 16
+_ARRAY_KEYS = rules.N_KEYS | rules.E_KEYS | {"y"}
 
 
 def _split(key: Any) -> tuple[StoreKey, str]:
@@ -52,6 +53,12 @@ def _holds_arrays(value: Any) -> bool:
     )
 
 
+def _holds_numbers(value: Any) -> bool:
+    return isinstance(value, list | tuple) and any(
+        isinstance(part, int | float) or _holds_numbers(part) for part in value[:1]
+    )
+
+
 def read_dicts(items: Sequence[Any], ids: Sequence[int], exclude: frozenset[str]) -> Block:
     return _DictReader(items, ids).read(exclude)
 
@@ -61,6 +68,8 @@ class _DictReader:
         self.items = items
         self.block = Block(Structure(PLAIN_CLASSES[False], (), ()), len(items), [], {}, ids)
         self.fields: list[FieldSpec] = []
+        self.excluded_counts: dict[StoreKey, Offsets] = {}
+        """A key that is left out still says how many nodes there are."""
 
     def read(self, exclude: frozenset[str]) -> Block:
         if set(map(type, self.items)) != {dict}:
@@ -73,8 +82,13 @@ class _DictReader:
         columns: dict[StoreKey, dict[str, list[Any]]] = {None: {}}
         for key in dict.fromkeys(chain.from_iterable(self.items)):
             store, name = _split(key)
+            values = [item.get(key) for item in self.items]
             if name not in exclude and name != "ptr":
-                columns.setdefault(store, {})[name] = [item.get(key) for item in self.items]
+                columns.setdefault(store, {})[name] = values
+            elif name in rules.N_KEYS and all(getattr(v, "ndim", 0) for v in values):
+                self.excluded_counts.setdefault(
+                    store, Offsets.from_sizes(np.array([*map(len, values)]))
+                )
         hetero = len(columns) > 1
         stores = [StoreSpec(None, "global" if hetero else "graph")]
         stores += [StoreSpec(key, "node") for key in columns if isinstance(key, str)]
@@ -117,6 +131,8 @@ class _DictReader:
         if has_nodes and key not in counts:
             if (name := rules.node_count_key(arrays)) is not None:
                 counts[key] = arrays[name].offsets
+            elif store.key in self.excluded_counts:
+                counts[key] = self.excluded_counts[store.key]
             elif store.role == "graph":
                 self.block.structure = self.block.structure._replace(fields=tuple(self.fields))
                 guessed = rules.guess_node_counts(self.block)
@@ -147,6 +163,8 @@ class _DictReader:
             column = self._join(spec, arrays, axis, present)
         elif isinstance(model, int | float):
             form, column = "number", self._numbers(spec, given, present)
+        elif _holds_numbers(model) and (name in _ARRAY_KEYS or rules.holds_indices(store, name)):
+            self._fail(present[0], spec, "is a list of numbers. Make it a NumPy array")
         else:
             for position in present:
                 if _is_array(values[position]) or _holds_arrays(values[position]):
@@ -182,6 +200,8 @@ class _DictReader:
                 self._fail(position, spec, f"is {value}, which overflows int64")
         array = np.array(given)
         dtype = {"b": "bool", "f": "float32"}.get(array.dtype.kind, "int64")
+        if integers := [int(v) for v in given if dtype == "float32" and isinstance(v, int)]:
+            dtypes.warn_if_rounded(np.array(integers), dtype, spec.label)
         return dtypes.column_of(array, dtype, 0, self._spread(1, present))
 
     def _as_arrays(
@@ -210,8 +230,11 @@ class _DictReader:
             found = {array.dtype for array in arrays if array.size} or found
         name = reduce(dtypes.promoted, sorted(dtype.name for dtype in found))
         target = dtypes.numpy_dtype(name, spec.label)
+        for array in arrays if len(found) > 1 else ():
+            dtypes.warn_if_rounded(array, name, spec.label)
         try:
-            joined = np.concatenate(arrays, axis, dtype=target, casting="unsafe")
+            with np.errstate(over="ignore"):
+                joined = np.concatenate(arrays, axis, dtype=target, casting="unsafe")
         except ValueError:
             self._fail_on_shapes(spec, arrays, axis, present)
         sizes = self._spread([array.shape[axis] for array in arrays], present)
@@ -251,4 +274,8 @@ def graph_as_dict(block: Block, position: int) -> dict[Any, Any]:
                 value = value[0, ...] if spec.form == "stacked" else value.item()
         key = spec.path[0] if spec.store is None else (spec.store, spec.path[0])
         place(graph, (key, *spec.path[1:]), value)
+    for store in rules.stores_without_counts(block.structure):
+        graph["num_nodes" if store is None else (store, "num_nodes")] = one.counts[
+            "nodes", store
+        ].total
     return graph

@@ -103,7 +103,7 @@ def _convert(block: Block, index: int, wanted: FieldSpec, hollow: bool) -> Any:
         or spec.records_gradients > wanted.records_gradients
     ):
         _fail_on_conflict(block, spec, wanted)
-    return value if hollow or spec.type[0] == dtype else cast_column(value, dtype)
+    return value if hollow or spec.type[0] == dtype else cast_column(value, dtype, spec.label)
 
 
 def _check_for_extras(block: Block, structure: Structure) -> None:

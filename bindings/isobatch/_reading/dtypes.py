@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from isobatch._native import Column, Offsets
+from isobatch._notices import warn
 
 OFFSET_DTYPES = frozenset(
     {"int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "float32", "float64"}
@@ -43,10 +44,31 @@ def promoted(first: str, second: str) -> str:
     return np.promote_types(*names).name
 
 
-def cast(values: NDArray[Any], source: str, target: str) -> NDArray[Any]:
+def warn_if_rounded(values: NDArray[Any], target: str, label: str) -> None:
+    """For values that take the dtype of other graphs'."""
+    if values.dtype.kind not in "iu" or "int" in target:
+        return
+    with np.errstate(all="ignore"):
+        held = _converted(_converted(values, values.dtype.name, target), target, "complex128").real
+        changed = ~np.isfinite(held) | (held.astype(values.dtype) != values)
+    if changed.any():
+        warn(
+            f"'{label}' is {target} in some graphs, which cannot hold the integer "
+            f"{values[changed][0]} of another, so that is rounded. Give it one dtype in all"
+        )
+
+
+def cast(values: NDArray[Any], source: str, target: str, label: str) -> NDArray[Any]:
     """From one carrier to another, where `target` is promoted from `source`."""
     if source == target:
         return values
+    if source != "bfloat16":
+        warn_if_rounded(values, target, label)
+    with np.errstate(over="ignore"):
+        return _converted(values, source, target)
+
+
+def _converted(values: NDArray[Any], source: str, target: str) -> NDArray[Any]:
     if source == "bfloat16":
         values = (values.astype(np.uint32) << 16).view(np.float32)
     if target != "bfloat16":
@@ -62,6 +84,8 @@ def column_of(values: NDArray[Any], dtype: str, axis: int, offsets: Offsets) -> 
     return Column.from_bytes(value_type, offsets, data)
 
 
-def cast_column(column: Column, dtype: str) -> Column:
+def cast_column(column: Column, dtype: str, label: str) -> Column:
     source, before, _ = column.type
-    return column_of(cast(column.to_numpy(), source, dtype), dtype, len(before), column.offsets)
+    return column_of(
+        cast(column.to_numpy(), source, dtype, label), dtype, len(before), column.offsets
+    )

@@ -11,6 +11,7 @@ from isobatch._bridge import BRIDGE
 from isobatch._native import InvalidTableError
 from isobatch._reading.block import TENSOR_FORMS, Block, FieldSpec, Special, Structure, place
 from isobatch._reading.dtypes import carrier
+from isobatch._reading.rules import stores_without_counts
 from isobatch._reading.snapshot import copy_object
 from isobatch._reading.tensors import restore
 
@@ -75,6 +76,8 @@ def restore_graph(block: Block, position: int) -> Any:
         place(
             graph[spec.store] if typed else graph.stores[0], spec.path, _value_of(one, index, spec)
         )
+    for store in stores_without_counts(block.structure):
+        (graph if store is None else graph[store]).num_nodes = one.counts["nodes", store].total
     return graph
 
 

@@ -7,7 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from isobatch._reading.block import Block, CountKey, FieldSpec, StoreSpec, ValueType
+from isobatch._reading.block import (
+    Block,
+    CountKey,
+    FieldSpec,
+    StoreKey,
+    StoreSpec,
+    Structure,
+    ValueType,
+)
 
 # As in torch_geometric.data.storage.
 N_KEYS = frozenset({"x", "feat", "pos", "batch", "node_type", "n_id", "tf"})
@@ -40,6 +48,19 @@ def node_count_key(array_keys: Iterable[str]) -> str | None:
         if fallback is None and "node" in key:
             fallback = key
     return fallback
+
+
+def stores_without_counts(structure: Structure) -> list[StoreKey]:
+    """Those whose nodes were counted by a key that has since been left out."""
+
+    def is_implied(store: StoreKey) -> bool:
+        fields = [spec for spec in structure.fields if spec.store == store]
+        names = [spec.path[0] for spec in fields if spec.form == "rows"]
+        is_stated = any(spec.form in ("count", "foreign") or spec.special for spec in fields)
+        return is_stated or node_count_key(names) is not None
+
+    stores = () if structure.has_hooks else structure.stores
+    return [s.key for s in stores if s.counted and not s.guessed and not is_implied(s.key)]
 
 
 def guess_node_counts(block: Block) -> bool:

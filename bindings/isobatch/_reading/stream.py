@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from isobatch._notices import progress
+from isobatch._notices import progress, warn
 from isobatch._reading.arrays import read_dicts
 from isobatch._reading.block import Block
 
@@ -69,7 +69,10 @@ def _reader_of(item: Any) -> Callable[[Sequence[Any], Sequence[int], frozenset[s
 def _item_blocks(source: Any, exclude: frozenset[str]) -> Iterator[Block]:
     items, read, first, step = _items_of(source), None, 0, 16
     while part := list(islice(items, step)):
-        read = read or _reader_of(part[0])
+        if read is None:
+            read = _reader_of(part[0])
+            if "ptr" in part[0] and "ptr" not in exclude:
+                warn("'ptr' is the key of a batch's own offsets, so it is left out. Rename it")
         block = read(part, range(first, first + len(part)), exclude)
         yield block
         first += len(part)

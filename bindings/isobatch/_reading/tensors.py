@@ -11,7 +11,7 @@ from torch_geometric import EdgeIndex, Index
 from isobatch._bridge import BRIDGE
 from isobatch._native import Column, InvalidGraphError, Offsets
 from isobatch._reading.block import Special
-from isobatch._reading.dtypes import NATIVE_DTYPES
+from isobatch._reading.dtypes import NATIVE_DTYPES, warn_if_rounded
 
 _NATIVE_DTYPES = frozenset(getattr(torch, name) for name in NATIVE_DTYPES)
 # Any other dtype, such as a float8, is copied as integers of its width.
@@ -84,6 +84,9 @@ def read_irregular(
             f"graph {name(position)}: '{label}' is {tensors[position].dtype}, but "
             f"{deciding[0].dtype} in other graphs. Give it one dtype"
         ) from error
+    for tensor in deciding if dtype.is_floating_point else ():
+        if not tensor.is_floating_point() and tensor.device.type == "cpu":
+            warn_if_rounded(tensor.numpy(), str(dtype).removeprefix("torch."), label)
     plain = [_plain(tensors[p], dtype) if p in tensors else None for p in range(len(values))]
     model = deciding[0]
     cls = Tensor if isinstance(model, torch.nn.Parameter) else type(model)

@@ -73,14 +73,14 @@ class ValuesSpool(_Spool):
         self._runs[-1][1].append(column.offsets.total)
         self._append(column.to_numpy())
 
-    def finish(self, value_type: ValueType) -> None:
+    def finish(self, value_type: ValueType, label: str) -> None:
         dtype, before, after = value_type
         total = sum(sum(rows) for _, rows in self._runs)
         if prod(before) > 1 or any(written != dtype for written, _ in self._runs):
-            self._rearrange(dtype, prod(before), total, prod(after))
+            self._rearrange(dtype, prod(before), total, prod(after), label)
         self._seal(dtype, (*before, total, *after))
 
-    def _rearrange(self, dtype: str, planes: int, total: int, row_size: int) -> None:
+    def _rearrange(self, dtype: str, planes: int, total: int, row_size: int, label: str) -> None:
         row_bytes, done = row_size * carrier(dtype).itemsize, 0
         rearranged = self.path.with_suffix(".rearranged")
         with self.path.open("rb") as source, rearranged.open("wb") as target:
@@ -90,8 +90,7 @@ class ValuesSpool(_Spool):
                     for plane in range(planes):
                         data = source.read(rows * row_size * carrier(written).itemsize)
                         target.seek(_HEADER_BYTES + (plane * total + done) * row_bytes)
-                        target.write(
-                            cast(np.frombuffer(data, carrier(written)), written, dtype).data
-                        )
+                        values = np.frombuffer(data, carrier(written))
+                        target.write(cast(values, written, dtype, label).data)
                     done += rows
         rearranged.replace(self.path)

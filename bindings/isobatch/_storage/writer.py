@@ -173,7 +173,7 @@ class _Writer:
     def _keep_values(self, spec: FieldSpec) -> str:
         spool = self._values[spec[:2]]
         size = spool.path.stat().st_size
-        spool.finish(spec.type if spec.form in TENSOR_FORMS else _TEXT)
+        spool.finish(spec.type if spec.form in TENSOR_FORMS else _TEXT, spec.label)
         name = self._keep(spool, spec.label)
         self._bar.update(size >> 20)
         return name

@@ -53,6 +53,8 @@ class Span {
   Row row_;
 };
 
+struct NoNumber {};
+
 template <Access A, typename T>
 class Field : private Span<A, Nesting::Scalar, T, 0> {
   using Base = Span<A, Nesting::Scalar, T, 0>;
@@ -68,6 +70,10 @@ class Field : private Span<A, Nesting::Scalar, T, 0> {
 
   Element<A, T>& operator*() const { return Base::operator[](0); }
   operator Element<A, T>&() const { return **this; }
+  // C++ chains no two conversions, so a half needs its own way to arithmetic.
+  operator typename std::conditional<std::is_same<T, half>::value, float, NoNumber>::type() const {
+    return **this;
+  }
 };
 
 template <Access A, typename T, VectorLayout Layout, unsigned Alignment, bool Interleaved>

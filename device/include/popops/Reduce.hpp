@@ -25,7 +25,7 @@ struct ReduceParams {
   Operation op;
 };
 
-/// Removes the dimensions `dims`. Halves are reduced in float, and other types in `outType`.
+/// Removes the dimensions `dims`. Floats and halves are reduced in float, and others in `outType`.
 /// Reducing nothing gives the operation's identity. The one option, `accumType.interTile`, has no
 /// effect.
 poplar::Tensor reduce(poplar::Graph& graph, const poplar::Tensor& in, const poplar::Type& outType,

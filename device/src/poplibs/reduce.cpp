@@ -137,7 +137,8 @@ Tensor reduce(Graph& graph, const Tensor& in, const Type& outType,
   }
 
   const DebugContext name(debugContext, "reduce");
-  const Type total = wide(outType);
+  const bool is_float = wide(in.elementType()) == poplar::FLOAT && outType != poplar::BOOL;
+  const Type total = is_float ? poplar::FLOAT : wide(outType);
   const Tensor x = around_depth(
       wide(in.elementType()) == total ? in : converted(graph, in, total, prog, name), is_reduced);
   const Tensor result = spread(graph, total, {x.dim(0), x.dim(2)}, name);

@@ -256,21 +256,33 @@ void for_each_block(const VertexSet& set, const PlacedVertex& vertex, bool writt
                           " twice");
 }
 
-void check_conflicts(const GraphState& graph, const std::vector<Codelet>& codelets,
-                     const Step& step) {
+/// Inputs are exchanged before the compute, so a vertex must not see its own writes in them.
+void stage_overwritten_inputs(const VertexSet& set, PlacedVertex& vertex,
+                              const ElementSet& written) {
+  for (Port& port : vertex.ports) {
+    const auto is_written = [&](const Block& block) { return written.intersects(block); };
+    if (port.access != Access::Input || std::ranges::none_of(set.blocks_of(port), is_written))
+      continue;
+    port.is_staged = true;
+    port.stride = port.width;
+  }
+}
+
+void check_conflicts(const GraphState& graph, const std::vector<Codelet>& codelets, Step& step) {
   ElementSet written;
   for (const PlacedVertex& vertex : step.set.vertices) {
     for_each_block(step.set, vertex, true, [&](const Block& block) {
       if (!written.insert(block)) fail_conflict(graph, codelets, step, vertex, block, "writes");
     });
   }
-  for (const PlacedVertex& vertex : step.set.vertices) {
+  for (PlacedVertex& vertex : step.set.vertices) {
     bool is_suspect = false;
     for_each_block(step.set, vertex, false, [&](const Block& block) {
       is_suspect = is_suspect || written.intersects(block);
     });
     if (!is_suspect) continue;
     // A vertex may read what it writes itself.
+    stage_overwritten_inputs(step.set, vertex, written);
     for_each_block(step.set, vertex, true, [&](const Block& block) { written.erase(block); });
     for_each_block(step.set, vertex, false, [&](const Block& block) {
       if (written.intersects(block)) fail_conflict(graph, codelets, step, vertex, block, "reads");

@@ -95,6 +95,26 @@ TEST_F(Codelets, TakeEveryKindOfField) {
             (std::vector<Reals>{{163.5}, {2, 4, 6, 8, 10, 12, 14, 16, 64, 72, 3, 0, 72}}));
 }
 
+TEST_F(Codelets, ComputeWithScalarHalvesAndNeverReadTheirOwnWrites) {
+  Rig rig;
+  rig.graph.addCodelets(source("a.cpp", R"(
+    struct Reverse : Vertex {
+      Input<Vector<half>> in;
+      Input<half> scale;
+      Output<Vector<half>> out;
+      void compute() {
+        const float wide = scale;
+        const half narrow = scale;
+        for (unsigned i = 0; i < 4; ++i) out[i] = in[3 - i] * scale + (wide - narrow);
+      }
+    };)"));
+  const Tensor x = rig.input(HALF, {4}, {1, 2, 3, 4});
+  const ComputeSet set = rig.graph.addComputeSet();
+  rig.vertex(set, 3, "Reverse", {{"in", x}, {"scale", rig.input(HALF, {}, {2})}, {"out", x}});
+  rig.prog.add(Execute(set));
+  EXPECT_EQ(rig.run(x), (Reals{8, 6, 4, 2}));
+}
+
 TEST_F(Codelets, AreCachedUntilAHeaderChanges) {
   const std::string path = source("a.cpp", R"(#include "value.hpp"
     struct Set : Vertex { Output<Vector<float>> out; void compute() { out[0] = kValue; } };)");

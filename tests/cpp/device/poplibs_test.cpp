@@ -155,6 +155,12 @@ TEST(Reduce, MatchesALoopOverAnyDimensions) {
   });
 }
 
+TEST(Reduce, CastsTheSumOfFloatsAndNotEachOfThem) {
+  Rig rig;
+  const Tensor x = rig.input(FLOAT, {4}, {0.5, 0.5, 0.5, 0.5});
+  EXPECT_EQ(rig.run(popops::reduce(rig.graph, x, INT, {0}, {}, rig.prog)), Reals{2});
+}
+
 TEST(Reduce, TakesOtherTypes) {
   Rig rig;
   const Tensor truths = rig.input(BOOL, {2, 2}, {1, 1, 0, 1});
