@@ -356,3 +356,9 @@ def test_samplers_and_datasets_that_cannot_be_planned():
         [2],
     ]
     assert members(packed(dict(zip("abc", graphs, strict=True)), sampler=["c", "a"])) == [[2, 0]]
+
+    class ByPair(Lazy):
+        def __getitem__(self, pair):
+            return self.graphs[sum(pair)]
+
+    assert members(packed(ByPair(graphs), strategy=PAD, sampler=[(1, 1), (0, 1)])) == [[2, 1]]

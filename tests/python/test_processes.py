@@ -164,7 +164,8 @@ def test_no_thread_outlives_its_epoch(make):
 
     def interrupt():
         for _ in loader:
-            signal.raise_signal(signal.SIGINT)
+            # A background job ignores the signal itself.
+            signal.default_int_handler(signal.SIGINT, None)
 
     with pytest.raises(KeyboardInterrupt):
         interrupt()

@@ -12,6 +12,7 @@ from isobatch._epochs.order import UpcomingOrder, can_plan, draw_groups, draw_se
 from isobatch._epochs.randomness import Seeds, draw_seed
 from isobatch._epochs.sharding import EpochNumber, Sharding, sampler_of
 from isobatch._native import Plan
+from isobatch._reading.scan import is_indexed
 from isobatch._resume import Position, Progress
 
 
@@ -72,9 +73,11 @@ class Schedule:
         self._epochs_since_set = (0, 0)
         self._upcoming = None
         with sharding.undivided():
-            self.can_plan = can_plan(sampler)
+            self.can_plan = can_plan(sampler) and is_indexed(loader.dataset)
         if sharding.is_seeded and not self.can_plan:
-            raise ValueError("rank, world_size and seed need a sampler that has a len()")
+            raise ValueError(
+                "rank, world_size and seed need a sampler that has a len(), and integer indices"
+            )
         if self.can_plan and (looks_ahead or sharding.is_seeded):
             self._upcoming = UpcomingOrder(sampler, self.dice, sharding.is_seeded, regroup=regroup)
 
@@ -124,7 +127,8 @@ class Schedule:
     def begin(self, size: int) -> Turn:
         position = self.progress.resumable(self.number.get())
         if position is not None:
-            groups = self._replay(position.order, size) if self.can_plan else None
+            is_planned = self.can_plan and not position.order.get("has_keys")
+            groups = self._replay(position.order, size) if is_planned else None
         else:
             # A sampler that counts epochs itself has another number after the draw.
             drawn_at = self.number.get()
@@ -139,7 +143,12 @@ class Schedule:
             order = {"seed": seed, "seeds": None, "states": self.dice.record(with_globals=True)}
             if not self.can_plan:
                 return None, order
-            return draw_groups(self._sampler, size, regroup=self._regroup), order
+            try:
+                return draw_groups(self._sampler, size, regroup=self._regroup), order
+            except TypeError:
+                # Its keys are not integers, and go to the dataset as they come.
+                self.dice.restore(order["states"])
+                return None, {**order, "has_keys": True}
         shared = self._shared_seeds()
         with self.sharding.undivided():
             groups, order = self._upcoming.take(size, shared)
