@@ -1,14 +1,19 @@
 """Profiles, and budgets that fit the device."""
 
+from types import SimpleNamespace
+
 import pytest
 import simulator
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from ipu_support import Function, small
 from static_support import Model
 from torch.nn import Linear
 
 from isobatch import FixedSizeDataLoader, FixedSizeStrategy, ipu, make_static, nn
 from isobatch.datasets import GeneratedMolecules
+from isobatch.ipu._planning import _largest
 
 
 def two_layers():
@@ -123,6 +128,22 @@ def test_a_plan_stops_at_max_graphs_and_changes_nothing():
     assert torch.equal(torch.get_rng_state(), random)
     twice = ipu.plan(model, dataset, small().replicationFactor(2), max_graphs=12)
     assert twice.best.graphs_per_second == 2 * found.best.graphs_per_second
+
+
+@given(st.integers(1, 10**5), st.integers(1, 10**5), st.integers(1, 10**5), st.floats(0.2, 3))
+def test_the_search_ends_within_two_percent(limit, most, guess, power):
+    tried = []
+
+    def estimate(graphs):
+        tried.append(graphs)
+        size = 1000 * (graphs / limit) ** power
+        profile = SimpleNamespace(fits=graphs <= limit, max_tile_bytes=size, bytes_per_tile=1000)
+        return SimpleNamespace(graphs=graphs, profile=profile)
+
+    found = _largest(estimate, min(guess, most), most).graphs
+    assert found <= min(limit, most) <= found * 1.02
+    assert len(set(tried)) == len(tried) < 40
+    assert max(tried) <= most
 
 
 def test_no_budget_fits():
