@@ -14,6 +14,7 @@ import numpy as np
 import operators
 import packing
 import sampling
+import simulator
 import tables
 import torch
 import torch_geometric
@@ -31,6 +32,7 @@ SUITES = (
     "sampling",
     "operators",
     "training",
+    "simulator",
     "endurance",
 )
 
@@ -88,6 +90,8 @@ def main() -> None:
         operators.run(stored, arguments.data, arguments.rounds, arguments.matching)
     if arguments.only in (None, "training"):
         training.run(stored, arguments.rounds, arguments.matching)
+    if arguments.only in (None, "simulator"):
+        simulator.run(arguments.data, arguments.rounds, arguments.matching)
     if arguments.only in (None, "endurance"):
         endurance.run(stored, arguments.rounds)
 

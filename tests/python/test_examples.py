@@ -22,6 +22,7 @@ QUICK = {
     "heterogeneous": ("--epochs 3", "cora.npz"),
     "link_prediction": ("--epochs 3", "cora.npz"),
     "compile_and_export": ("--epochs 4 --backend aot_eager", None),
+    "simulated_ipu": ("--epochs 4", "tu/MUTAG"),
     "jax_training": ("--epochs 20", "tu/MUTAG"),
 }
 
@@ -49,6 +50,8 @@ def test_an_example_learns(name, run):
         assert between[0] < after - 20
     if name == "compile_and_export":
         assert between == pytest.approx([after], abs=0.5)
+    if name == "simulated_ipu":
+        assert "cycles" in output
     if name == "jax_training":
         assert output.count("Tracing") == 1
 

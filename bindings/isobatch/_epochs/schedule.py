@@ -140,14 +140,15 @@ class Schedule:
     def _draw(self, size: int) -> tuple[Plan | None, dict[str, Any]]:
         if self._upcoming is None:
             seed = draw_seed(self._generator)
-            order = {"seed": seed, "seeds": None, "states": self.dice.record(with_globals=True)}
+            states = self.dice.record(with_globals=True)
+            order = {"seed": seed, "seeds": None, "states": states}
             if not self.can_plan:
                 return None, order
             try:
                 return draw_groups(self._sampler, size, regroup=self._regroup), order
             except TypeError:
                 # Its keys are not integers, and go to the dataset as they come.
-                self.dice.restore(order["states"])
+                self.dice.restore(states)
                 return None, {**order, "has_keys": True}
         shared = self._shared_seeds()
         with self.sharding.undivided():
