@@ -3,6 +3,7 @@
 import copy
 import logging
 import pickle
+import random
 import subprocess
 import sys
 from collections import namedtuple
@@ -197,14 +198,14 @@ def test_compiling_changes_nothing_and_running_has_the_models_effects():
         return self.norm(torch.dropout(x.mul_(2), 0.5, True))
 
     model = Model(call, norm=torch.nn.BatchNorm1d(2), total=torch.zeros(()))
-    reference, x, random = copy.deepcopy(model), torch.randn(5, 2), torch.get_rng_state()
+    reference, x, state = copy.deepcopy(model), torch.randn(5, 2), torch.get_rng_state()
     executor, given = ipu.inferenceModel(model, small()), x.clone()
     executor.compile(given)
     assert not hasattr(model, "cache")
     assert_close((model.state_dict(), given), (reference.state_dict(), x))
-    assert torch.equal(torch.get_rng_state(), random)
+    assert torch.equal(torch.get_rng_state(), state)
     executor(given), executor(given)
-    torch.set_rng_state(random)
+    torch.set_rng_state(state)
     reference(x), reference(x)
     assert_close(
         (model.state_dict(), model.total, given), (reference.state_dict(), reference.total, x)
@@ -318,3 +319,77 @@ def test_float64_is_rounded_with_a_warning():
     x = torch.tensor([1 / 3], dtype=torch.float64)
     with pytest.warns(IsobatchWarning, match=r"rounds args\[0\] to float32"):
         assert torch.equal(on_device(torch.neg)(x), -x.float().double())
+
+
+@pytest.mark.parametrize(("mode", "expected"), [("Final", [3, 2]), ("Sum", [4, 2])])
+def test_masked_mini_batches_are_left_out_of_outputs(mode, expected):
+    options = small().deviceIterations(3).replicationFactor(2).outputMode(ipu.OutputMode[mode])
+    x = torch.arange(1, 7)
+    assert on_device(torch.sum, options=options)(x, graphs_mask=x <= 3).tolist() == expected
+
+
+def test_state_in_dicts_lists_and_tuples():
+    def call(self, x):
+        self.sums["x"] = self.sums["x"] + x
+        self.pair = (self.pair[1], self.pair[0] + self.pair[1])
+        self.seen.append(x)
+        return self.sums["x"] * self.pair[1] * self.scales[0]
+
+    model = Model(call, sums={"x": torch.zeros(1)}, pair=(torch.ones(1), torch.ones(1)), seen=[])
+    reference, executor = copy.deepcopy(model), ipu.inferenceModel(model, small())
+    for x in torch.randn(3, 1):
+        model.scales = reference.scales = [x + 1]
+        assert_close(executor(x), reference(x))
+    assert_close((model.sums, model.pair, model.seen), (reference.sums, reference.pair, []))
+
+
+def test_attributes_that_were_one_tensor_must_stay_equal():
+    def call(self, x):
+        self.state = self.state + self.start + x
+        return self.state
+
+    one = torch.ones(1)
+    executor = ipu.inferenceModel(Model(call, start=one, state=one), small())
+    assert executor(torch.ones(1)) == 3
+    with pytest.raises(ipu.Error, match="start and state were one tensor"):
+        executor(torch.ones(1))
+    executor.destroy()
+    assert executor(torch.ones(1)) == 5
+
+
+def test_a_change_in_place_must_not_reach_another_input():
+    executor, x = on_device(lambda a, b: a.add_(1) + b), torch.zeros(2, 3)
+    assert executor(x[:, 0], x[:, 1]).tolist() == [1, 1]
+    with pytest.raises(ipu.Error, match=r"args\[0\] in place, and args\[1\] shares"):
+        executor(x[:, 0], x[0, :2])
+
+
+def test_changes_that_a_program_cannot_follow_are_reported():
+    model, x = (
+        Model(lambda self, x: self.lin(x) * self.scale, lin=Linear(1, 1), scale=1),
+        torch.ones(1),
+    )
+    executor = ipu.inferenceModel(model, small())
+    executor.compile(x)
+    executor.scale = 2
+    with pytest.warns(IsobatchWarning, match="scale is now 2, but the program keeps 1"):
+        executor(x)
+    model.eval()
+    with pytest.warns(IsobatchWarning, match="training=True"):
+        executor(x)
+    model.lin = Linear(1, 1)
+    with pytest.raises(ipu.Error, match="'lin' was replaced"):
+        executor(x)
+    executor.destroy()
+    assert_close(executor(x), model(x))
+
+
+def test_random_numbers_from_outside_pytorch_give_a_warning():
+    with pytest.warns(IsobatchWarning, match="every run repeats that draw"):
+        on_device(lambda x: x * random.random()).compile(torch.ones(1))
+
+
+def test_conversions_return_the_executor():
+    executor = ipu.inferenceModel(Linear(1, 1), small())
+    assert executor.to("cpu").half() is executor
+    assert executor.weight.dtype == torch.float16

@@ -16,6 +16,7 @@ from isobatch import (
     FixedSizeDataLoader,
     FixedSizeNeighborLoader,
     FixedSizeStrategy,
+    IsobatchWarning,
     ipu,
     make_static,
     nn,
@@ -186,7 +187,7 @@ def test_fully_masked_mini_batches_change_nothing(accumulates):
     ("function", "gradient"),
     [
         (lambda w: (w, (2 * w).sum(), w.detach().sum()), 2),
-        (lambda w: {"term": (a := w.sum()), "total": 3 * a}, 3),
+        (lambda w: {"term": (a := w.sum()), "total": 2 * a + w.sum()}, 3),
         (lambda w: (w.sum(), ipu.identity_loss(4 * w, "sum")), 4),
         (lambda w: ipu.identity_loss(w, reduction="mean"), 0.5),
         (lambda w: (ipu.identity_loss(5 * w, "none"), w)[1], 5),
@@ -205,6 +206,7 @@ def test_which_value_is_the_loss(function, gradient):
         (lambda w: w * 2, ipu.Error, "no loss"),
         (lambda w: w.detach().sum(), ipu.Error, "no loss"),
         (lambda w: (w.sum(), w.mean()), ipu.Error, r"several losses: output\[0\], output\[1\]"),
+        (lambda w: (a := w.sum(), a.sqrt()), ipu.Error, r"from output\[0\] alone"),
         (lambda w: ipu.identity_loss(w, "max"), ValueError, "'sum', 'mean' or 'none'"),
     ],
 )
@@ -245,3 +247,33 @@ def test_training_and_inference_share_the_weights_and_keep_their_modes():
             assert_close(predictor(*args), model(*args))
         trainer(*args)
         assert model.norm.num_batches_tracked == step
+
+
+@pytest.mark.parametrize("given", ["keyword", "entry", "nothing"])
+def test_separate_tensors_of_a_short_step(given):
+    def call(w, x, y, *_):
+        return [functional.cross_entropy(x @ w, y)]
+
+    model = Function(call, torch.randn(3, 2))
+    reference, options = copy.deepcopy(model), small().deviceIterations(2).replicationFactor(2)
+    ours, theirs = (torch.optim.SGD(m.parameters(), 0.1, momentum=0.9) for m in (model, reference))
+    trainer, x, mask = (
+        ipu.trainingModel(model, options, ours),
+        torch.randn(8, 3),
+        torch.arange(8) < 2,
+    )
+    y = torch.where(mask, 1, -100)
+    if given == "keyword":
+        (losses,) = trainer(x, y, graphs_mask=mask)
+    elif given == "entry":
+        (losses,) = trainer(x, y, {"graphs_mask": mask})
+    else:
+        with pytest.warns(IsobatchWarning, match="loss is NaN"):
+            (losses,) = trainer(x, y)
+    assert_close(losses, step_on_cpu(reference, theirs, x[:2], y[:2]).expand(2))
+    assert_close(model.state_dict(), reference.state_dict())
+
+
+def test_a_model_that_has_diverged_returns_its_nan():
+    model = Function(lambda w, x: (w * x).sum(), torch.tensor(torch.nan))
+    assert ipu.trainingModel(model, small().deviceIterations(2))(torch.ones(2)).isnan()

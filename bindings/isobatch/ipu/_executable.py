@@ -11,6 +11,7 @@ from torch import Tensor
 from isobatch import _native
 from isobatch._notices import warn
 from isobatch.ipu._capture.model import capture
+from isobatch.ipu._drift import Snapshot
 from isobatch.ipu._errors import Error
 from isobatch.ipu._inputs import Arguments, Expectation, check_plain, describe
 from isobatch.ipu._lowering.lower import lower
@@ -30,6 +31,7 @@ class Executable:
         self.trace = capture(model, arguments, is_training)
         self._lowered = lower(self.trace, options)
         self._is_training = is_training
+        self.snapshot = Snapshot(model, is_training)
         self.profile = read_profile(self._lowered.engine.profile(), self._lowered.sites)
 
     def warn_of_rounding(self) -> None:
@@ -41,6 +43,7 @@ class Executable:
         lowered = self._lowered
         # Random numbers that nothing reads are drawn too, as on the CPU.
         fetched = {source: self._fetch(source, arguments) for source in self.trace.sources.values()}
+        _check_apart(self.trace.overwritten, fetched)
         inputs = [_for_device(source, fetched[source], type) for source, type in lowered.inputs]
         results = [np.empty(x.shape, x.type) for x in lowered.results.values()]
         checked = [np.empty((), check.tensor.type) for check in lowered.checks]
@@ -77,6 +80,25 @@ class Executable:
             )
         check_plain(source.name, tensor)
         return tensor
+
+
+def _check_apart(overwritten: list[Source], fetched: Mapping[Source, Tensor]) -> None:
+    """Each source has memory of its own on the device, so none would see a change to another."""
+    if not overwritten:
+        return
+    by_storage: dict[int, list[Source]] = {}
+    for source, tensor in fetched.items():
+        by_storage.setdefault(tensor.untyped_storage().data_ptr(), []).append(source)
+    for source in overwritten:
+        tensor = fetched[source]
+        for other in by_storage[tensor.untyped_storage().data_ptr()]:
+            if other is not source and np.shares_memory(
+                tensor.numpy(force=True), fetched[other].numpy(force=True)
+            ):
+                raise Error(
+                    f"the model changes {source.name} in place, and {other.name} shares its "
+                    "memory. Take the view inside forward, or clone one of them"
+                )
 
 
 def _for_device(source: Source, tensor: Tensor, type: str) -> NDArray[Any]:

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -10,16 +10,32 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from isobatch._notices import warn
 from isobatch.ipu._environment import LOGGER
 from isobatch.ipu._errors import Error
 from isobatch.ipu._executable import Executable
+from isobatch.ipu._fillers import Fillers
 from isobatch.ipu._inputs import Arguments, signature_of
 from isobatch.ipu._options import Options, checked_options
 from isobatch.ipu._outputs import Outputs
 from isobatch.ipu._profile import Profile, check_fits
 from isobatch.ipu._structure import map_leaves
 from isobatch.ipu._training import Results, check_optimizer, update
+
+_CHAINING = {
+    "apply",
+    "bfloat16",
+    "cpu",
+    "cuda",
+    "double",
+    "float",
+    "half",
+    "ipu",
+    "requires_grad_",
+    "share_memory",
+    "to",
+    "to_empty",
+    "type",
+}
 
 
 class PoplarExecutor:
@@ -41,7 +57,6 @@ class PoplarExecutor:
         self._signature = signature_of(model)
         self._executable: Executable | None = None
         self._is_attached = False
-        self._compiled_mode = model.training
         self._lock = threading.RLock()
 
     @property
@@ -55,7 +70,23 @@ class PoplarExecutor:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(f"PoplarExecutor has no attribute {name!r}")
-        return getattr(self._model, name)
+        found = getattr(self._model, name)
+        return partial(self._chained, found) if name in _CHAINING else found
+
+    def _chained(self, method: Any, /, *args: Any, **kwargs: Any) -> "PoplarExecutor":
+        """`executor = executor.float()` must not leave the caller with a model on the CPU."""
+        method(*args, **kwargs)
+        return self
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if (
+            not name.startswith("_")
+            and not hasattr(type(self), name)
+            and hasattr(self._model, name)
+        ):
+            setattr(self._model, name, value)
+        else:
+            super().__setattr__(name, value)
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy compiles again."""
@@ -73,9 +104,11 @@ class PoplarExecutor:
         with self._lock:
             executable, arguments = self._prepare(args, kwargs)
             outputs = Outputs(self._options, self._optimizer is not None)
+            fillers = Fillers()
             size = self._options._mini_batches() // self._options.device_iterations
             for first in range(0, self._options._mini_batches(), size):
-                run = partial(self._run, executable, arguments, range(first, first + size), outputs)
+                numbers = range(first, first + size)
+                run = partial(self._run, executable, arguments, numbers, outputs, fillers)
                 if self._optimizer is None:
                     list(run())
                 else:
@@ -98,24 +131,31 @@ class PoplarExecutor:
             )
             check_fits(executable.profile)
             executable.warn_of_rounding()
-            self._executable, self._compiled_mode = executable, self._model.training
+            self._executable = executable
             seconds = time.perf_counter() - start
             LOGGER.info("compiled %s in %.1f s", type(self._model).__name__, seconds)
             LOGGER.debug("%s", executable.profile)
         self._executable.expectation.check(arguments)
+        self._executable.snapshot.check()
         self._is_attached = True
         return self._executable, arguments
 
     def _run(
-        self, executable: Executable, arguments: Arguments, numbers: range, outputs: Outputs
+        self,
+        executable: Executable,
+        arguments: Arguments,
+        numbers: range,
+        outputs: Outputs,
+        fillers: Fillers,
     ) -> Iterator[Results]:
         """Yields for the mini-batches that hold a graph."""
         trace = executable.trace
         for number in numbers:
             tensors = arguments.mini_batch(number)
             results = executable.run(tensors)
-            outputs.add(number, [results[value] for value in trace.outputs])
-            is_real = not _is_filler(tensors)
+            loss = None if trace.loss is None else results[trace.loss]
+            is_real = not fillers.is_filler(tensors, loss)
+            outputs.add(number, [results[value] for value in trace.outputs], is_real)
             keeps_state = is_real and number % self._options.replication_factor == 0
             for change in trace.updates:
                 if keeps_state or not change.is_state:
@@ -134,11 +174,8 @@ class PoplarExecutor:
 
     def train(self, mode: bool = True) -> "PoplarExecutor":
         """Sets the model's mode. The program keeps the mode in which it was compiled."""
-        if self._executable is not None and mode != self._compiled_mode:
-            warn(
-                f"the model was compiled with training={self._compiled_mode}, and this executor "
-                "goes on running it so. Use one executor for each mode"
-            )
+        if self._executable is not None:
+            self._executable.snapshot.check_mode(mode)
         self._model.train(mode)
         return self
 
@@ -176,11 +213,6 @@ class PoplarExecutor:
         """Frees the program and its memory. The next call compiles again."""
         with self._lock:
             self._executable, self._is_attached = None, False
-
-
-def _is_filler(tensors: Mapping[str, Tensor]) -> bool:
-    masks = [x for path, x in tensors.items() if path.rpartition(".")[2] == "graphs_mask"]
-    return bool(masks) and not any(mask.any() for mask in masks)
 
 
 def module_of(model: Any) -> torch.nn.Module:

@@ -9,6 +9,7 @@ from torch_geometric import EdgeIndex, Index
 
 from isobatch._static.model import StaticModel
 from isobatch.ipu._errors import Error
+from isobatch.ipu._fillers import MASK
 from isobatch.ipu._structure import CONSTANTS, Visitor, leaves_of, map_leaves
 
 _REMEDY = "An executor is compiled once: call destroy(), or wrap the model again"
@@ -35,6 +36,10 @@ def check_plain(name: str, tensor: Tensor) -> None:
         )
 
 
+def _takes(signature: inspect.Signature, keyword: str) -> bool:
+    return any(p.name == keyword or p.kind is p.VAR_KEYWORD for p in signature.parameters.values())
+
+
 class Arguments:
     """Each leaf is known by a path that starts with its parameter's name, such as `batch.x`."""
 
@@ -42,11 +47,15 @@ class Arguments:
         self, signature: inspect.Signature, args: Any, kwargs: Any, mini_batches: int
     ) -> None:
         self._signature = signature
+        for_executor = {}
+        if MASK in kwargs and not _takes(signature, MASK):
+            kwargs = dict(kwargs)
+            for_executor[MASK] = kwargs.pop(MASK)
         self._given = signature.bind(*args, **kwargs).arguments
         self._by_keyword = set(kwargs)
         self._count = mini_batches
         self.leaves: dict[str, Any] = {}
-        for name, value in self._given.items():
+        for name, value in (self._given | for_executor).items():
             self.leaves |= leaves_of(value, name)
         for path, leaf in self.leaves.items():
             if not isinstance(leaf, (Tensor, *CONSTANTS)):

@@ -52,15 +52,27 @@ def find_loss(marked: list[Tensor], outputs: Mapping[str, Any]) -> Tensor:
             f"the model has several losses: {', '.join(final)}. Mark the one to minimise, or "
             "their sum, with identity_loss"
         )
-    return next(iter(final.values()))
+    ((name, loss),) = final.items()
+    for other, x in () if marked else distinct:
+        # A root or a multiple of the loss may be either a figure to report or the real objective.
+        if x is not loss and x.grad_fn is not None and not _reaches_a_leaf(loss.grad_fn, x.grad_fn):
+            raise Error(
+                f"{name} is computed from {other} alone, so either may be the loss. Mark the one "
+                "to minimise with identity_loss, or detach the other"
+            )
+    return loss
 
 
-def _nodes_before(nodes: list[Any]) -> set[Any]:
+def _reaches_a_leaf(start: Any, avoiding: Any) -> bool:
+    return any(hasattr(node, "variable") for node in _nodes_before([start], avoiding))
+
+
+def _nodes_before(nodes: list[Any], avoiding: Any = None) -> set[Any]:
     found: set[Any] = set()
     pending = [node for node in nodes if node is not None]
     while pending:
         for node, _ in pending.pop().next_functions:
-            if node is not None and node not in found:
+            if node is not None and node is not avoiding and node not in found:
                 found.add(node)
                 pending.append(node)
     return found

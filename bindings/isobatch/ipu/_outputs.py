@@ -16,14 +16,23 @@ class Outputs:
         self._rounds = options._mini_batches() // self._replicas
         self._period = options.output_return_period
         self._kept: dict[int, list[Tensor]] = {}
+        self._real: dict[int, list[Tensor]] = {}
+        """Each replica's last real outputs."""
+        self._last_real: list[Tensor] | None = None
         self._added = 0
 
-    def add(self, number: int, outputs: list[Tensor]) -> None:
+    def add(self, number: int, outputs: list[Tensor], is_real: bool) -> None:
         """An optimiser may run a mini-batch again, and the first run counts."""
         if number < self._added:
             return
         self._added += 1
         turn, replica = divmod(number, self._replicas)
+        if is_real:
+            self._real[replica] = self._last_real = outputs
+        elif self._mode is OutputMode.Final:
+            outputs = self._real.get(replica) or self._last_real or outputs
+        elif self._mode is OutputMode.Sum:
+            outputs = [torch.zeros_like(x) for x in outputs]
         if self._mode is OutputMode.Sum and replica in self._kept:
             outputs = [x + y for x, y in zip(self._kept[replica], outputs, strict=True)]
         if self._mode in (OutputMode.Final, OutputMode.Sum):

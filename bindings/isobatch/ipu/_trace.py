@@ -90,6 +90,8 @@ class Trace:
     outputs: list[Value] = field(default_factory=list)
     loss: Value | None = None
     gradients: dict[Source, Value] = field(default_factory=dict)
+    overwritten: list[Source] = field(default_factory=list)
+    """The arguments and state that the model changes in place."""
     updates: list[Update] = field(default_factory=list)
 
     def results(self) -> list[Value]:

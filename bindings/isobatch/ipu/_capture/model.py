@@ -1,18 +1,22 @@
 """Captures one call of a model, with its backward pass and its side effects."""
 
+import pickle
+import random
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from operator import itemgetter
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.nn.parameter import is_lazy
 
+from isobatch._notices import warn
 from isobatch.ipu._capture.host_access import HostAccess
-from isobatch.ipu._capture.recorder import Fetch, Recorder
+from isobatch.ipu._capture.recorder import Recorder
+from isobatch.ipu._capture.state import places_of, reassign, restored
 from isobatch.ipu._errors import Error
 from isobatch.ipu._inputs import Arguments
 from isobatch.ipu._loss import find_loss, marked_losses
@@ -22,15 +26,15 @@ from isobatch.ipu._trace import Origin, Source, Trace, Update
 
 def capture(model: torch.nn.Module, arguments: Arguments, is_training: bool) -> Trace:
     """Computes nothing, and leaves the model and the random state as they are."""
-    recorder = Recorder(model, _places_of(model))
-    trace = recorder.trace
+    recorder = Recorder(model, places_of(model))
+    trace, generators = recorder.trace, _other_generators()
     with torch.inference_mode(False), torch.set_grad_enabled(is_training):
         args, kwargs = _fake_arguments(recorder, arguments)
         try:
             with (
                 torch.random.fork_rng(devices=[]),
                 _plain_kernels(),
-                _restored(model) as assigned,
+                restored(model) as assigned,
                 marked_losses() as marked,
                 recorder,
                 HostAccess(recorder),
@@ -48,14 +52,20 @@ def capture(model: torch.nn.Module, arguments: Arguments, is_training: bool) -> 
         trace.structure = map_leaves(returned, partial(_add_output, recorder), "output")
         trace.loss = None if loss is None else recorder.value_of(loss)
         trace.gradients = {source: recorder.value_of(x) for source, x in gradients.items()}
-        trace.updates = [
-            Update(source.value, partial(_overwrite, source), source.origin is Origin.State)
+        trace.overwritten = [
+            source
             for storage, source in trace.sources.items()
             if storage in recorder.written and source.origin in (Origin.Argument, Origin.State)
-        ] + [
-            Update(recorder.value_of(x), partial(_reassign, holder, key))
-            for holder, key, x in assigned
         ]
+        trace.updates = [
+            Update(source.value, partial(_overwrite, source), source.origin is Origin.State)
+            for source in trace.overwritten
+        ] + [Update(recorder.value_of(x), partial(reassign, model, path)) for path, x in assigned]
+    if _other_generators() != generators:
+        warn(
+            "the model drew from Python's or NumPy's random generator while it was compiled, and "
+            "every run repeats that draw. Use torch.rand and its relatives"
+        )
     return trace
 
 
@@ -67,32 +77,6 @@ def _fake_arguments(recorder: Recorder, arguments: Arguments) -> tuple[Any, dict
         for path in dict.fromkeys(originals.values())
     }
     return arguments.mapped(lambda path, leaf: fakes[originals[path]] if path in first else leaf)
-
-
-def _holders_of(module: torch.nn.Module) -> list[dict[str, Any]]:
-    return [module._parameters, module._buffers, vars(module)]
-
-
-def _look_up(holder: dict[str, Any], key: str, _: Mapping[str, Tensor]) -> Any:
-    return holder.get(key)
-
-
-def _places_of(model: torch.nn.Module) -> dict[int, tuple[str, Fetch]]:
-    places: dict[int, tuple[str, Fetch]] = {}
-    for prefix, module in model.named_modules():
-        if isinstance(module, torch.jit.ScriptModule):
-            raise Error(f"{prefix or 'the model'} is TorchScript, which the device cannot run")
-        for holder in _holders_of(module):
-            for key, value in holder.items():
-                name = f"{prefix}.{key}" if prefix else key
-                if is_lazy(value):
-                    raise Error(
-                        f"{name} is not initialised. Call the model once on the CPU, so that its "
-                        "lazy layers learn their sizes"
-                    )
-                if isinstance(value, Tensor):
-                    places.setdefault(id(value), (name, partial(_look_up, holder, key)))
-    return places
 
 
 @contextmanager
@@ -110,25 +94,8 @@ def _plain_kernels() -> Iterator[None]:
         backends.mkldnn.enabled = before[1]
 
 
-@contextmanager
-def _restored(model: torch.nn.Module) -> Iterator[list[tuple[dict[str, Any], str, Tensor]]]:
-    """Undoes assignments to the modules, and then lists those that replaced a tensor."""
-    saved = [(holder, dict(holder)) for module in model.modules() for holder in _holders_of(module)]
-    assigned: list[tuple[dict[str, Any], str, Tensor]] = []
-    for module in model.modules():
-        if isinstance(module, torch.nn.Embedding):
-            module.sparse = False  # The device has only dense gradients.
-    try:
-        yield assigned
-    finally:
-        for holder, before in saved:
-            for key, old in before.items():
-                new = holder.get(key)
-                if new is not old and isinstance(old, Tensor) and isinstance(new, Tensor):
-                    assigned.append((holder, key, new))
-            for key in holder.keys() - before.keys():
-                del holder[key]
-            holder.update(before)
+def _other_generators() -> bytes:
+    return pickle.dumps((random.getstate(), np.random.get_state()))  # noqa: NPY002
 
 
 def _differentiate(loss: Tensor, trace: Trace) -> dict[Source, Tensor]:
@@ -161,7 +128,3 @@ def _add_output(recorder: Recorder, path: str, leaf: Any) -> Any:
 
 def _overwrite(source: Source, arguments: Mapping[str, Tensor], value: Tensor) -> None:
     source.fetch(arguments).detach().copy_(value)
-
-
-def _reassign(holder: dict[str, Any], key: str, _: Mapping[str, Tensor], value: Tensor) -> None:
-    holder[key] = value.clone()

@@ -1,0 +1,61 @@
+"""Changes to a model that its compiled program cannot follow."""
+
+from typing import Any
+
+from torch.nn import Module
+
+from isobatch._notices import warn
+from isobatch.ipu._errors import Error
+
+_REMEDY = "Call destroy(), so that the model is compiled again"
+
+
+class Snapshot:
+    """The model's modules, mode and plain attributes, when it was compiled."""
+
+    def __init__(self, model: Module, is_training: bool) -> None:
+        self._model = model
+        self._is_training = is_training
+        self._mode = model.training
+        self._modules = dict(model.named_modules(remove_duplicate=False))
+        self._settings = [
+            (f"{name}.{key}".lstrip("."), module, key, value)
+            for name, module in model.named_modules()
+            for key, value in vars(module).items()
+            if _is_setting(value) and key != "training" and not key.startswith("_")
+        ]
+        self._warned: set[str] = set()
+
+    def check(self) -> None:
+        modules = dict(self._model.named_modules(remove_duplicate=False))
+        for name in self._modules | modules:
+            if modules.get(name) is not self._modules.get(name):
+                raise Error(f"the module '{name}' was replaced, added or removed. {_REMEDY}")
+        for name, module, key, value in self._settings:
+            now = vars(module).get(key)
+            if not (_is_setting(now) and now == value):
+                self._warn(
+                    name,
+                    f"{name} is now {now!r}, but the program keeps {value!r}. {_REMEDY}, or hold "
+                    "the value in a buffer",
+                )
+        # A trainer and a predictor share their model, so the other one's mode is no mistake.
+        if self._model.training == self._is_training:
+            self.check_mode(self._model.training)
+
+    def check_mode(self, mode: bool) -> None:
+        if mode != self._mode:
+            self._warn(
+                "training",
+                f"the model was compiled with training={self._mode}, and this executor goes on "
+                "running it so. Use one executor for each mode",
+            )
+
+    def _warn(self, topic: str, text: str) -> None:
+        if topic not in self._warned:
+            self._warned.add(topic)
+            warn(text)
+
+
+def _is_setting(value: Any) -> bool:
+    return isinstance(value, int | float | str) and value == value
