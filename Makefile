@@ -69,7 +69,7 @@ tidy: .venv/.linters
 	    xargs -P $(JOBS) -n 1 $(BIN)/clang-tidy --quiet -p build/tidy
 
 sanitize: .venv/.dependencies
-	$(BIN)/cmake -B build/sanitize $(CMAKE_FLAGS) -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS=-O1 \
+	$(BIN)/cmake -B build/sanitize $(CMAKE_FLAGS) -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG="-O1 -g1" \
 	    -DISOBATCH_SANITIZE=address,undefined -DISOBATCH_WERROR=ON
 	$(BIN)/cmake --build build/sanitize
 	$(BIN)/ctest --test-dir build/sanitize --output-on-failure --parallel $(JOBS)

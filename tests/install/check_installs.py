@@ -67,7 +67,7 @@ def check(name, requirement, work):
 def main():
     with tempfile.TemporaryDirectory() as folder:
         work = Path(folder).resolve()
-        check("checkout", ROOT, work)
+        # pip clones it, and then does what `pip install .` does.
         check("repository", f"git+{ROOT.as_uri()}", work)
         # This builds the wheel from the sdist, and so checks both.
         run(sys.executable, "-m", "build", "--quiet", "--outdir", work / "dist", ROOT, cwd=work)

@@ -33,6 +33,7 @@ from isobatch import (
     unpad,
 )
 from isobatch.ipu import Options
+from isobatch.ipu._fillers import is_filler
 
 pytestmark = [allow_sparse_batches, allow_trimming]
 
@@ -155,6 +156,8 @@ def test_samples_of_one_graph():
     steps = list(loader)
     assert len(loader) == len(steps) == 3
     assert_joins(steps[:2], list(plain)[:4], 2)
+    assert is_filler(1, {"x": steps[2].x}, {})
+    assert not is_filler(0, {"x": steps[2].x}, {})
     assert steps[2].seed_mask.tolist() == [True] * 5 + [False] * 5
 
 

@@ -7,16 +7,18 @@ import torch
 from ipu_support import Function, small
 from simulator import Classifier, loader_of
 from static_support import Model
+from support import SOURCES, allow_sparse_batches
 from torch.nn import BatchNorm1d, Embedding, Linear, functional
 from torch.testing import assert_close
 from torch_geometric.data import Data
 from torch_geometric.datasets import TUDataset
 
 from isobatch import (
+    Field,
     FixedSizeDataLoader,
     FixedSizeNeighborLoader,
+    FixedSizeOptions,
     FixedSizeStrategy,
-    IsobatchWarning,
     ipu,
     make_static,
     nn,
@@ -249,7 +251,8 @@ def test_training_and_inference_share_the_weights_and_keep_their_modes():
         assert model.norm.num_batches_tracked == step
 
 
-@pytest.mark.parametrize("given", ["keyword", "entry", "nothing"])
+@allow_sparse_batches
+@pytest.mark.parametrize("given", ["keyword", "entry", "list", "table"])
 def test_separate_tensors_of_a_short_step(given):
     def call(w, x, y, *_):
         return [functional.cross_entropy(x @ w, y)]
@@ -268,8 +271,11 @@ def test_separate_tensors_of_a_short_step(given):
     elif given == "entry":
         (losses,) = trainer(x, y, {"graphs_mask": mask})
     else:
-        with pytest.warns(IsobatchWarning, match="loss is NaN"):
-            (losses,) = trainer(x, y)
+        graphs = [Data(x=x[:2], y=y[:2])]
+        dataset, fields = SOURCES[given](graphs), {"y": Field(level="node", fill=-100)}
+        budget = FixedSizeOptions(3, 0)
+        (step,) = FixedSizeDataLoader(dataset, None, False, budget, fields=fields, options=options)
+        (losses,) = trainer(step.x.clone(), step.y)
     assert_close(losses, step_on_cpu(reference, theirs, x[:2], y[:2]).expand(2))
     assert_close(model.state_dict(), reference.state_dict())
 

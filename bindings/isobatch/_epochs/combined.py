@@ -11,6 +11,7 @@ from torch_geometric.data.data import BaseData
 
 from isobatch._reading.chunk import container_of, holds_tensors, join_parts, parts_of
 from isobatch.ipu import Options
+from isobatch.ipu._fillers import mark_short
 
 _OF_ONE_BATCH = ("_slice_dict", "_inc_dict", "_num_nodes", "_sample_layout", "_hop_sizes")
 
@@ -28,8 +29,13 @@ def mini_batches_of(options: Options | None) -> int:
     return options._mini_batches()
 
 
-def mark_combined(batch: Any, count: int, nodes: Sequence[int | None]) -> Any:
-    """Gives it the counts of one mini-batch, and takes away what would split it wrongly."""
+def mark_combined(batch: Any, count: int, real: int, nodes: Sequence[int | None]) -> Any:
+    """Gives it the counts of one mini-batch, and takes away what would split it wrongly.
+
+    Its first `real` mini-batches hold graphs.
+    """
+    if real < count:
+        mark_short((x for s in batch.stores for x in s.values() if isinstance(x, Tensor)), real)
     for store, size in zip(batch.node_stores, nodes, strict=True):
         store["num_nodes"] = size
     for store in batch.edge_stores:
@@ -58,7 +64,9 @@ def combine(values: Sequence[Any], name: str = "the batch") -> Any:
         for store, *sources in zip(batch.stores, *(v.stores for v in values), strict=True):
             for key in list(store):
                 store[key] = combine([source[key] for source in sources], repr(key))
-        return mark_combined(batch, len(values), [s.num_nodes for s in first.node_stores])
+        counts = [vars(value.stores[0]).get("_num_real_graphs", 1) for value in values]
+        real = max((number + 1 for number, graphs in enumerate(counts) if graphs), default=0)
+        return mark_combined(batch, len(values), real, [s.num_nodes for s in first.node_stores])
     container = container_of(first)
     if container is None:
         return first

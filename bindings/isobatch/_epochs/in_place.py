@@ -93,7 +93,7 @@ class PrefetchedBatches:
             if self._joined == 1:
                 return batch
             nodes = [len(store["batch"]) // self._joined for store in batch.node_stores]
-            return mark_combined(batch, self._joined, nodes)
+            return mark_combined(batch, self._joined, len(self._plan) - step * self._joined, nodes)
         except BaseException:
             self._stop()
             raise

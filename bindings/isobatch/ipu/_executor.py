@@ -13,7 +13,7 @@ from torch.optim import Optimizer
 from isobatch.ipu._environment import LOGGER
 from isobatch.ipu._errors import Error
 from isobatch.ipu._executable import Executable
-from isobatch.ipu._fillers import Fillers
+from isobatch.ipu._fillers import is_filler
 from isobatch.ipu._inputs import Arguments, signature_of
 from isobatch.ipu._options import Options, checked_options
 from isobatch.ipu._outputs import Outputs
@@ -104,11 +104,10 @@ class PoplarExecutor:
         with self._lock:
             executable, arguments = self._prepare(args, kwargs)
             outputs = Outputs(self._options, self._optimizer is not None)
-            fillers = Fillers()
             size = self._options._mini_batches() // self._options.device_iterations
             for first in range(0, self._options._mini_batches(), size):
                 numbers = range(first, first + size)
-                run = partial(self._run, executable, arguments, numbers, outputs, fillers)
+                run = partial(self._run, executable, arguments, numbers, outputs)
                 if self._optimizer is None:
                     list(run())
                 else:
@@ -146,15 +145,13 @@ class PoplarExecutor:
         arguments: Arguments,
         numbers: range,
         outputs: Outputs,
-        fillers: Fillers,
     ) -> Iterator[Results]:
         """Yields for the mini-batches that hold a graph."""
         trace = executable.trace
         for number in numbers:
             tensors = arguments.mini_batch(number)
             results = executable.run(tensors)
-            loss = None if trace.loss is None else results[trace.loss]
-            is_real = not fillers.is_filler(tensors, loss)
+            is_real = not is_filler(number, arguments.tensors, tensors)
             outputs.add(number, [results[value] for value in trace.outputs], is_real)
             keeps_state = is_real and number % self._options.replication_factor == 0
             for change in trace.updates:

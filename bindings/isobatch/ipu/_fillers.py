@@ -1,37 +1,25 @@
 """Tells the fully masked mini-batches, which fill a loader's short last step, from real ones."""
 
-from collections.abc import Mapping
-
-from torch import Tensor
-
-from isobatch._notices import warn
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 MASK = "graphs_mask"
+_REAL = "_isobatch_real_mini_batches"
 
 
-class Fillers:
-    """For the mini-batches of one call, in their order."""
+def mark_short(tensors: Iterable[Any], real: int) -> None:
+    """The tensors of a step then say how many mini-batches are real, even if passed one by one."""
+    for tensor in tensors:
+        setattr(tensor, _REAL, real)
 
-    def __init__(self) -> None:
-        self._has_seen_a_loss = False
 
-    def is_filler(self, tensors: Mapping[str, Tensor], loss: Tensor | None) -> bool:
-        masks = [x for path, x in tensors.items() if _is_mask(path)]
-        if masks:
-            return not any(mask.any() for mask in masks)
-        if loss is None:
-            return False
-        if not loss.isnan().all():
-            self._has_seen_a_loss = True
-            return False
-        # A mean over no labels is NaN. A step never starts with a filler.
-        if self._has_seen_a_loss:
-            warn(
-                "a mini-batch's loss is NaN, so it is taken for the padding of a short last step "
-                f"and left out. Pass {MASK}=batch.{MASK} to the executor, which then knows the "
-                "padding, or give the loader drop_last=True"
-            )
-        return self._has_seen_a_loss
+def is_filler(number: int, step: Mapping[str, Any], mini_batch: Mapping[str, Any]) -> bool:
+    """Takes the tensors of the step and of its mini-batch, by path."""
+    masks = [x for path, x in mini_batch.items() if _is_mask(path)]
+    if masks:
+        return not any(mask.any() for mask in masks)
+    counts = [getattr(tensor, _REAL) for tensor in step.values() if hasattr(tensor, _REAL)]
+    return bool(counts) and number >= max(counts)
 
 
 def _is_mask(path: str) -> bool:
