@@ -243,6 +243,7 @@ def test_rare_items(make):
         "rare dtypes",
     ],
 )
+@pytest.mark.filterwarnings("ignore:'ptr' is the key")
 def test_rare_items_in_storage(name, source):
     graphs = [RARE_ITEMS[name](n) for n in (3, 2, 1, 4, 5)]
     if name == "constructor" and source is Stored:
