@@ -9,6 +9,9 @@ from isobatch import make_static
 
 onnxruntime = pytest.importorskip("onnxruntime")
 pytest.importorskip("onnxscript")
+pytestmark = pytest.mark.skipif(
+    torch.__version__ < "2.8", reason="this exporter cannot translate a stable sort"
+)
 
 
 def exported(model, arguments, **keywords):

@@ -53,9 +53,10 @@ def test_the_average_is_within_five_percent_unless_the_largest_graph_forces_more
     torch.manual_seed(seed)
     dataset = sized(nodes, nodes**power)
     average, fill, _ = run(dataset, FixedSizeOptions.plan(dataset, target))
-    forced = min(nodes.max() / nodes.mean(), (nodes**power).max() / (nodes**power).mean())
-    assert 0.95 * target <= average <= 1.05 * max(target, forced)
-    assert target < 16 or min(fill["nodes"], fill["edges"]) > 0.93
+    largest = nodes.max() / nodes.mean(), (nodes**power).max() / (nodes**power).mean()
+    assert 0.95 * target <= average <= 1.05 * max(target, min(largest))
+    # A dimension that has to hold the largest graph is wider than the average needs.
+    assert target < max(16, *largest) or min(fill["nodes"], fill["edges"]) > 0.93
 
 
 def test_the_largest_graph_forces_more():

@@ -4,6 +4,7 @@ import re
 import subprocess
 import sys
 from importlib import import_module
+from types import ModuleType
 
 import figures
 import operators
@@ -54,9 +55,10 @@ def test_the_operator_benchmarks_run(name, capsys):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_docs_run_and_link_to_files_that_exist(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    text, names = page.read_text(), {"__name__": "docs"}
+    text, module = page.read_text(), ModuleType("a_page")
+    monkeypatch.setitem(sys.modules, module.__name__, module)
     for code in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
-        exec(compile(code, str(page), "exec"), names)
+        exec(compile(code, str(page), "exec"), vars(module))
     for target in re.findall(r"\]\((?!http)([^)#]+)", text):
         assert (page.parent / target).exists(), target
 

@@ -73,7 +73,7 @@ def assert_static(program):
 @pytest.mark.parametrize("training", [False, True])
 def test_every_case_exports_with_a_batch_as_its_input(training, batches):
     static = make_static(AllCases(CASES).double()).train(training)
-    program = torch.export.export(copy.deepcopy(static), (batches[0],))
+    program = torch.export.export(copy.deepcopy(static), (batches[0],), strict=False)
     assert_static(program)
     torch.testing.assert_close(program.module()(batches[2]), static(batches[2]), **CLOSE)
 

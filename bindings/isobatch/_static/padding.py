@@ -72,7 +72,7 @@ class Padding:
         return owners[0] if owners else None
 
     def position_of(self, wanted: Level) -> int:
-        return [level is wanted for level in self.levels].index(True)
+        return [level.mask is wanted.mask for level in self.levels].index(True)
 
     def candidates(self, site: Site, rows: int) -> list[Level]:
         found: list[Level] = []
