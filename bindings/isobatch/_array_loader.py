@@ -116,7 +116,6 @@ class ArrayLoader:
         self.fixed_size_options = slots.options
         sizes = [x.dimension.sizes(block) for x in slots.limits]
         self._problem = slots.problem(sizes, block.size)
-        self._graphs_checksum = _graphs_checksum(block)
         self._collator = ArrayCollator(block, layout, slots, settings.follow_batch, self._int32)
         self._planned: tuple[int, _native.Plan] | None = None
         self._running: ref[_Epoch] | None = None
@@ -135,10 +134,11 @@ class ArrayLoader:
         self._epoch = self._told = _arguments.count("epoch", epoch)
 
     def _identity(self) -> dict[str, Any]:
+        block, _ = self.dataset._blocks_without(self._settings.exclude, for_pyg=False)
         return {
             "kind": "ArrayLoader",
             "number of graphs": len(self.dataset),
-            "checksum of graphs": self._graphs_checksum,
+            "checksum of graphs": _graphs_checksum(block),
             "budget": budget_identity(self.fixed_size_options),
             "fixed_size_strategy": self._packer.strategy.name,
             "over_size_strategy": self._rules.over_size.name,

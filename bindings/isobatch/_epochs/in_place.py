@@ -6,6 +6,7 @@ from typing import Any
 from isobatch._bridge import BRIDGE
 from isobatch._collation.engine import Collated, Engine
 from isobatch._epochs.combined import mark_combined
+from isobatch._epochs.prefetched import PrefetchedSteps
 from isobatch._native import Plan, Prefetcher
 from isobatch._reading.block import Indices
 from isobatch._reading.datasets import Columnar, read_in_place
@@ -45,7 +46,7 @@ class InPlaceReader:
         return self.engine.finish(self.run(graphs), self.source.block, graphs)
 
 
-class PrefetchedBatches:
+class PrefetchedBatches(PrefetchedSteps):
     """The batches of a plan. After an edit to the dataset or an error, each is made on demand."""
 
     def __init__(
@@ -61,47 +62,28 @@ class PrefetchedBatches:
         self._reader = reader
         self._plan = plan
         self._observe = observe
-        self._step = 0
-        self._steps = -(-len(plan) // joined)
-        self._ahead: Prefetcher | None = Prefetcher(
-            reader.engine.collator, BRIDGE, reader.table, plan, depth, joined
-        )
+        ahead = Prefetcher(reader.engine.collator, BRIDGE, reader.table, plan, depth, joined)
+        super().__init__(-(-len(plan) // joined), ahead)
 
-    def __iter__(self) -> "PrefetchedBatches":
-        return self
-
-    def __next__(self) -> Any:
-        step, reader = self._step, self._reader
-        if step == self._steps:
+    def _make(self, step: int) -> Any:
+        reader = self._reader
+        if self._ahead is not None and not reader.is_stale():
+            collated = self._ahead.next()
+        else:
             self._stop()
-            raise StopIteration
-        self._step = step + 1
-        try:
-            if self._ahead is not None and not reader.is_stale():
-                collated = self._ahead.next()
-            else:
-                self._stop()
-                reader.refresh()
-                collated = reader.engine.collator.collate_step(
-                    BRIDGE, reader.table, self._plan, step, self._joined
-                )
-            if self._observe is not None:
-                self._observe(collated)
-            if reader.engine.reads_selection:
-                return reader.engine.finish(collated, reader.source.block, self._plan[step])
-            batch = reader.engine.build(collated[0], collated[1], None)
-            if self._joined == 1:
-                return batch
-            nodes = [len(store["batch"]) // self._joined for store in batch.node_stores]
-            return mark_combined(batch, self._joined, len(self._plan) - step * self._joined, nodes)
-        except BaseException:
-            self._stop()
-            raise
-
-    def _stop(self) -> None:
-        if self._ahead is not None:
-            self._ahead.stop()
-            self._ahead = None
+            reader.refresh()
+            collated = reader.engine.collator.collate_step(
+                BRIDGE, reader.table, self._plan, step, self._joined
+            )
+        if self._observe is not None:
+            self._observe(collated)
+        if reader.engine.reads_selection:
+            return reader.engine.finish(collated, reader.source.block, self._plan[step])
+        batch = reader.engine.build(collated[0], collated[1], None)
+        if self._joined == 1:
+            return batch
+        nodes = [len(store["batch"]) // self._joined for store in batch.node_stores]
+        return mark_combined(batch, self._joined, len(self._plan) - step * self._joined, nodes)
 
 
 def prefetch_depth(loader: Any) -> int | None:

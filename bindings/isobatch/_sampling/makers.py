@@ -7,6 +7,7 @@ from isobatch._bridge import BRIDGE
 from isobatch._collation.slots import warn_of_hubs
 from isobatch._epochs.fetcher import PlannedRequests
 from isobatch._epochs.in_place import prefetch_depth
+from isobatch._epochs.prefetched import PrefetchedSteps
 from isobatch._native import Plan, SamplePrefetcher
 from isobatch._notices import Notices
 from isobatch._reading.block import Indices, StoreKey
@@ -97,7 +98,7 @@ def _default_depth(batch_bytes: int) -> int:
     return max(depth, 4) if batch_bytes < 32 << 20 else depth
 
 
-class _NativeBatches:
+class _NativeBatches(PrefetchedSteps):
     """After an edit to the graph, each batch is made on demand."""
 
     def __init__(
@@ -111,47 +112,32 @@ class _NativeBatches:
         self._gatherer, self._requests, self._tally = gatherer, requests, tally
         self._notices = notices
         self._num_graphs: int = loader.fixed_size_options.num_graphs
-        self._step, self._steps = 0, len(requests.plan)
+        steps = len(requests.plan)
         self._writer, self._columns = gatherer.writer, gatherer.columns
         depth = prefetch_depth(loader) or _default_depth(self._writer.batch_bytes)
-        self._ahead: SamplePrefetcher | None = SamplePrefetcher(
+        ahead = SamplePrefetcher(
             gatherer.source,
             self._writer.native,
             self._columns.native,
             BRIDGE,
             requests.plan,
-            [requests.seed_of(step) for step in range(self._steps)],
-            depth if self._steps > 1 else 0,
+            [requests.seed_of(step) for step in range(steps)],
+            depth if steps > 1 else 0,
             max(loader.num_workers, 1),
         )
+        super().__init__(steps, ahead)
 
-    def __iter__(self) -> "_NativeBatches":
-        return self
-
-    def __next__(self) -> Any:
-        step, gatherer = self._step, self._gatherer
-        if step == self._steps:
+    def _make(self, step: int) -> Any:
+        gatherer = self._gatherer
+        if self._ahead and gatherer.columns is self._columns and not gatherer.is_stale():
+            written = self._ahead.next()
+        else:
             self._stop()
-            raise StopIteration
-        self._step = step + 1
-        try:
-            if self._ahead and gatherer.columns is self._columns and not gatherer.is_stale():
-                written = self._ahead.next()
-            else:
-                self._stop()
-                written = gatherer.write(self._requests.plan[step], self._requests.seed_of(step))
-            count_batch(gatherer.writer, written, self._num_graphs, self._tally, self._notices)
-            if skipped := written[-1]:
-                self._tally.add_skipped(self._requests.plan[step][skipped].tolist())
-            return gatherer.writer.build(written, gatherer.columns)
-        except BaseException:
-            self._stop()
-            raise
-
-    def _stop(self) -> None:
-        if self._ahead is not None:
-            self._ahead.stop()
-            self._ahead = None
+            written = gatherer.write(self._requests.plan[step], self._requests.seed_of(step))
+        count_batch(gatherer.writer, written, self._num_graphs, self._tally, self._notices)
+        if skipped := written[-1]:
+            self._tally.add_skipped(self._requests.plan[step][skipped].tolist())
+        return gatherer.writer.build(written, gatherer.columns)
 
 
 class NativeMaker:
