@@ -27,8 +27,10 @@ add_executable(
   quantile_test.cpp
   reduce_test.cpp
   samplers_test.cpp
+  sampling_adjacency_test.cpp
   sampling_neighbors_test.cpp
   sampling_sources_test.cpp
+  sampling_trim_test.cpp
   sampling_writer_test.cpp
   spline_test.cpp
   stored_table_test.cpp

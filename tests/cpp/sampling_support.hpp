@@ -1,9 +1,12 @@
 #pragma once
 
 #include <cmath>
+#include <limits>
 #include <map>
 #include <optional>
+#include <set>
 #include <span>
+#include <utility>
 
 #include "isobatch/loaders/sampling/neighbor_sampler.hpp"
 #include "support.hpp"
@@ -124,6 +127,75 @@ void expect_frequencies(const std::map<Outcome, double>& chances, const Trial& t
     EXPECT_NEAR(counts[outcome], kTrials * chance, (5 * deviation) + 0.5)
         << ::testing::PrintToString(outcome);
   }
+}
+
+enum class Times : std::uint8_t { None, OfEdges, OfNodes };
+
+inline void add_times(std::mt19937_64& random, LargeGraph& graph, Times times) {
+  if (times == Times::OfEdges) {
+    for (EdgeType& edges : graph.edges) {
+      edges.times = draw_many(random, std::ssize(edges.sources), -4, 4);
+    }
+  } else if (times == Times::OfNodes) {
+    for (const std::int64_t count : graph.num_nodes) {
+      graph.node_times.push_back(draw_many(random, count, -4, 4));
+    }
+  }
+}
+
+inline void add_weights(std::mt19937_64& random, LargeGraph& graph) {
+  for (EdgeType& edges : graph.edges) {
+    const Integers weights = draw_many(random, std::ssize(edges.sources), 0, 3);
+    edges.weights.assign(weights.begin(), weights.end());
+  }
+}
+
+/// By time and then by id.
+inline Integers incoming(const LargeGraph& graph, std::size_t type, std::int64_t node,
+                         std::int64_t latest = std::numeric_limits<std::int64_t>::max()) {
+  std::multimap<std::int64_t, std::int64_t> by_time;
+  const Integers& targets = graph.edges[type].targets;
+  for (std::int64_t edge = 0; edge < std::ssize(targets); ++edge) {
+    if (targets[edge] != node) continue;
+    const std::int64_t time = graph.time_of(type, edge).value_or(latest);
+    if (time <= latest) by_time.emplace(time, edge);
+  }
+  Integers ids;
+  for (const auto& [time, edge] : by_time) ids.push_back(edge);
+  return ids;
+}
+
+inline std::optional<std::int64_t> reverse_of(const EdgeType& edges, std::int64_t edge,
+                                              const EdgeType& opposite) {
+  const bool timed = !edges.times.empty() && !opposite.times.empty();
+  std::set<std::pair<std::int64_t, std::int64_t>> found;
+  for (std::int64_t other = 0; other < std::ssize(opposite.sources); ++other) {
+    if (opposite.sources[other] == edges.targets[edge] &&
+        opposite.targets[other] == edges.sources[edge] &&
+        (!timed || opposite.times[other] <= edges.times[edge])) {
+      found.emplace(timed ? opposite.times[other] : 0, other);
+    }
+  }
+  return found.empty() ? std::nullopt : std::optional(found.rbegin()->second);
+}
+
+/// Rows have their own numbers as ids, so that ids show what trimming has kept.
+inline Sample make_sample(std::int64_t nodes, std::int64_t seeds, const Integers& sources,
+                          const Integers& targets) {
+  Sample sample{{{{range(nodes)}, seeds}}, {{{range(std::ssize(sources))}}}};
+  sample.edges[0].sources = sources;
+  sample.edges[0].targets = targets;
+  return sample;
+}
+
+/// Node i has `degrees[i]` neighbours of its own.
+inline Sample forest(std::int64_t seeds, const Integers& degrees) {
+  Integers targets;
+  for (const std::int64_t node : range(std::ssize(degrees))) {
+    targets.insert(targets.end(), degrees[node], node);
+  }
+  const std::int64_t nodes = seeds + std::ssize(targets);
+  return make_sample(nodes, seeds, slice(range(nodes), seeds, nodes), targets);
 }
 
 }  // namespace isobatch::testing

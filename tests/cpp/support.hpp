@@ -12,6 +12,7 @@
 #include "isobatch/core/options.hpp"
 #include "isobatch/core/table.hpp"
 #include "isobatch/loaders/batch.hpp"
+#include "throws.hpp"
 
 namespace isobatch::testing {
 
@@ -98,18 +99,6 @@ template <typename T = std::int64_t>
 Integers integers(const Array& array) {
   const auto values = array.values<T>();
   return {values.begin(), values.end()};
-}
-
-template <typename Error, typename Call>
-::testing::AssertionResult throws(const Call& call, const std::string& text) {
-  try {
-    static_cast<void>(call());
-  } catch (const Error& error) {
-    if (std::string(error.what()).find(text) != std::string::npos)
-      return ::testing::AssertionSuccess();
-    return ::testing::AssertionFailure() << "the message is: " << error.what();
-  }
-  return ::testing::AssertionFailure() << "nothing was thrown";
 }
 
 }  // namespace isobatch::testing

@@ -9,6 +9,7 @@
 #include <random>
 #include <vector>
 
+#include "../throws.hpp"
 #include "poplar/Engine.hpp"
 #include "poputil/exceptions.hpp"
 
@@ -71,21 +72,9 @@ struct TemporaryFolder {
   std::filesystem::path path;
 };
 
-template <typename Error>
-::testing::AssertionResult refuses(const std::function<void()>& call, const std::string& text) {
-  try {
-    call();
-  } catch (const Error& error) {
-    if (std::string(error.what()).find(text) != std::string::npos)
-      return ::testing::AssertionSuccess();
-    return ::testing::AssertionFailure() << "the message is: " << error.what();
-  }
-  return ::testing::AssertionFailure() << "nothing was thrown";
-}
-
 }  // namespace isobatch::testing
 
 /// `call` must throw an `Error` whose message holds `text`.
 #define EXPECT_REFUSED(Error, call, text) \
-  EXPECT_TRUE(::isobatch::testing::refuses<Error>([&] { static_cast<void>(call); }, text))
+  EXPECT_TRUE(::isobatch::testing::throws<Error>([&] { static_cast<void>(call); }, text))
 #define EXPECT_BAD_ARGUMENT(call, text) EXPECT_REFUSED(poputil::poplibs_error, call, text)
