@@ -53,8 +53,8 @@ test-install: .venv/.dependencies
 bench: setup
 	$(BIN)/cmake -B build/bench $(CMAKE_FLAGS) -DBUILD_TESTING=OFF -DISOBATCH_BUILD_BENCHMARKS=ON
 	$(BIN)/cmake --build build/bench
-	$(BIN)/python benchmarks/run.py --native build/bench/benchmarks/cpp/isobatch_benchmarks \
-	    $(if $(DATA),--data "$(DATA)")
+	$(BIN)/python benchmarks/run.py --native build/bench/benchmarks/cpp \
+	    $(if $(DATA),--data "$(DATA)") $(if $(ONLY),--only $(ONLY))
 
 lint: setup .venv/.linters
 	$(BIN)/clang-format --dry-run --Werror $(CXX_SOURCES)

@@ -4,7 +4,6 @@ The errors are those of the profile as it is compiled now. To adopt the printed 
 device/src/poplibs/library.cpp, rebuild, and run this again.
 """
 
-import argparse
 import subprocess
 from pathlib import Path
 
@@ -32,19 +31,12 @@ def fit(work: np.ndarray, fixed: np.ndarray, measured: np.ndarray) -> np.ndarray
     return linprog(costs, A_eq=np.hstack([scaled, slack, -slack]), b_eq=wanted).x[:kinds]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="a folder with gather.csv and scatter_add.csv")
-    parser.add_argument("program", type=Path, help="the built isobatch_device_cycles")
-    arguments = parser.parse_args()
-    for path in (arguments.program, *(arguments.data / name for name, _ in FILES.values())):
-        if not path.is_file():
-            parser.error(f"{path} is not a file")
-
+def run(folder: Path, program: Path) -> None:
+    """`folder` has the two CSV files, and `program` is isobatch_device_cycles."""
     for op, (name, columns) in FILES.items():
-        table = np.loadtxt(arguments.data / name, delimiter=",", skiprows=1, dtype=np.int64)
+        table = np.loadtxt(folder / name, delimiter=",", skiprows=1, dtype=np.int64)
         widths, measured = table[:, 1], table[:, 3]
-        simulated = simulate(arguments.program.resolve(), op, table[:, columns])
+        simulated = simulate(program.resolve(), op, table[:, columns])
         cycles, compute, work = simulated[:, 0], simulated[:, 1], simulated[:, 2:]
         is_fitted = np.isin(widths, FITTED_WIDTHS)
         rates = fit(work[is_fitted], (cycles - compute)[is_fitted], measured[is_fitted])
@@ -56,7 +48,3 @@ def main() -> None:
         for label, rows in groups.items():
             errors = np.quantile(np.abs(cycles / measured - 1)[rows], [0.5, 0.9, 1])
             print(f"| {label} | {rows.sum()} |", *(f"{error:.1%} |" for error in errors))
-
-
-if __name__ == "__main__":
-    main()

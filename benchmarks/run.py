@@ -8,7 +8,9 @@ import tempfile
 import warnings
 from pathlib import Path
 
+import calibrate
 import endurance
+import huge_table
 import loading
 import numpy as np
 import operators
@@ -28,11 +30,13 @@ SUITES = (
     "native",
     "loading",
     "tables",
+    "huge-table",
     "packing",
     "sampling",
     "operators",
     "training",
     "simulator",
+    "calibration",
     "endurance",
 )
 
@@ -56,8 +60,8 @@ def main() -> None:
         type=Path,
         help="a folder with the data that docs/benchmarks.md lists; by default, generated graphs",
     )
-    parser.add_argument("--native", type=Path, help="the C++ benchmark program")
-    parser.add_argument("--only", choices=SUITES)
+    parser.add_argument("--native", type=Path, help="the folder of the C++ benchmark programs")
+    parser.add_argument("--only", choices=SUITES, nargs="+")
     parser.add_argument(
         "--matching",
         default="",
@@ -76,24 +80,30 @@ def main() -> None:
         f"{len(stored):,} {kind} molecules; {platform.machine()}, {torch.get_num_threads()} threads"
     )
     print(*(f"{m.__name__} {m.__version__}" for m in (isobatch, torch, torch_geometric)), sep=", ")
-    if arguments.native and arguments.only in (None, "native"):
-        run_native(arguments.native, stored)
-    if arguments.only in (None, "loading"):
-        loading.run(stored, arguments.rounds)
-    if arguments.only in (None, "tables"):
-        tables.run(stored, arguments.rounds)
-    if arguments.only in (None, "packing"):
-        packing.run(stored, arguments.data, arguments.rounds)
-    if arguments.only in (None, "sampling"):
-        sampling.run(arguments.data, len(stored), arguments.rounds, arguments.matching)
-    if arguments.only in (None, "operators"):
-        operators.run(stored, arguments.data, arguments.rounds, arguments.matching)
-    if arguments.only in (None, "training"):
-        training.run(stored, arguments.rounds, arguments.matching)
-    if arguments.only in (None, "simulator"):
-        simulator.run(arguments.data, arguments.rounds, arguments.matching)
-    if arguments.only in (None, "endurance"):
-        endurance.run(stored, arguments.rounds)
+    data, native, rounds, matching = (
+        arguments.data, arguments.native, arguments.rounds, arguments.matching
+    )
+    # Fewer molecules ask for a quick run.
+    huge = huge_table.GRAPHS if len(stored) >= MOLHIV_GRAPHS else len(stored)
+    parts = {
+        "native": lambda: run_native(native / "isobatch_benchmarks", stored),
+        "loading": lambda: loading.run(stored, rounds),
+        "tables": lambda: tables.run(stored, rounds),
+        "huge-table": lambda: huge_table.run(huge),
+        "packing": lambda: packing.run(stored, data, rounds),
+        "sampling": lambda: sampling.run(data, len(stored), rounds, matching),
+        "operators": lambda: operators.run(stored, data, rounds, matching),
+        "training": lambda: training.run(stored, rounds, matching),
+        "simulator": lambda: simulator.run(data, rounds, matching),
+        "calibration": lambda: calibrate.run(data / "bow", native / "isobatch_device_cycles"),
+        "endurance": lambda: endurance.run(stored, rounds),
+    }
+    needs = {"native": ["native"], "calibration": ["native", "data"]}
+    for name in arguments.only or SUITES:
+        if missing := [f"--{x}" for x in needs.get(name, []) if getattr(arguments, x) is None]:
+            print(f"\nThe part {name!r} is left out: it needs {' and '.join(missing)}.")
+        else:
+            parts[name]()
 
 
 if __name__ == "__main__":

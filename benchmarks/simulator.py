@@ -1,6 +1,5 @@
 """Training on the simulated Mk2: the time to compile, and a step beside the CPU's."""
 
-import argparse
 import copy
 import shutil
 import statistics
@@ -92,11 +91,3 @@ def run(data: Path | None, rounds: int, matching: str = "") -> None:
     header = ["Model", "Compiling", "A step on the CPU", "On the simulator", "Ratio", "Cycles"]
     source = "generated molecules" if data is None else "MUTAG"
     print_table(f"The simulated Mk2, on {source}", header, rows(data, rounds, matching))
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, help="a folder with tu/MUTAG; by default, generated")
-    parser.add_argument("--rounds", type=int, default=5)
-    arguments = parser.parse_args()
-    run(arguments.data, arguments.rounds)

@@ -165,17 +165,3 @@ def test_info(run):
     GraphTable.write("out", [{"\x1b[2J": np.ones((1, 3), "f4")}])
     assert "'\\x1b[2J'   float32 [*, 3]" in run("info", "out")
     assert "No such file" in run("info", "absent")
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="it reads Linux's /proc")
-def test_the_benchmark_of_a_huge_table_runs(tmp_path):
-    for step in ("write", "ArrayLoader"):
-        command = [
-            sys.executable,
-            ROOT / "benchmarks/tables.py",
-            tmp_path,
-            "--graphs=900",
-            "--step",
-            step,
-        ]
-        assert " MB |" in subprocess.check_output(command, text=True)
