@@ -57,7 +57,7 @@ bench: setup
 	    $(if $(DATA),--data "$(DATA)") $(if $(ONLY),--only $(ONLY))
 
 lint: setup .venv/.linters
-	$(BIN)/clang-format --dry-run --Werror $(CXX_SOURCES)
+	@$(BIN)/clang-format --dry-run --Werror $(CXX_SOURCES)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -81,7 +81,7 @@ race: .venv/.dependencies
 	build/race/tests/cpp/isobatch_thread_tests --gtest_filter='-*Fork*'
 
 format: .venv/.linters
-	$(BIN)/clang-format -i $(CXX_SOURCES)
+	@$(BIN)/clang-format -i $(CXX_SOURCES)
 	$(BIN)/ruff check --fix --quiet --select I .
 	$(BIN)/ruff format .
 

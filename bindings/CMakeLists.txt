@@ -7,7 +7,7 @@ pybind11_add_module(
   src/bind_columns.cpp
   src/bind_device.cpp
   src/bind_ops.cpp
-  src/bind_samplers.cpp
+  src/bind_packing.cpp
   src/bind_sampling.cpp
   src/bind_storage.cpp
   src/bind_tables.cpp

@@ -34,7 +34,11 @@ if(NOT TBB_FOUND)
   FetchContent_MakeAvailable(onetbb)
 endif()
 
-find_package(Eigen3 QUIET CONFIG)
+# Eigen 3.3 has no bfloat16, and each version file accepts only its own major version.
+find_package(Eigen3 3.4 QUIET CONFIG)
+if(NOT Eigen3_FOUND)
+  find_package(Eigen3 5 QUIET CONFIG)
+endif()
 if(NOT Eigen3_FOUND)
   # Only the headers are needed, so Eigen's own build is left out.
   FetchContent_Declare(
@@ -45,7 +49,7 @@ if(NOT Eigen3_FOUND)
   target_include_directories(Eigen3::Eigen INTERFACE ${eigen_SOURCE_DIR})
 endif()
 
-# Only headers are needed, by one source file. The package on PyPI has no CMake files. The result
+# Only headers are needed. The package on PyPI has no CMake files. The result
 # is not cached, because an isolated build's packages are gone by the next one.
 list(TRANSFORM python_prefixes APPEND /.. OUTPUT_VARIABLE python_includes)
 find_path(json_include_dir nlohmann/json.hpp HINTS ${python_includes} NO_CACHE)

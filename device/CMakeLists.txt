@@ -32,20 +32,20 @@ isobatch_add_library(
   src/poplibs/matmul.cpp
   src/poplibs/reduce.cpp
   src/poplibs/scatter.cpp
+  src/poplibs/tile_mapping.cpp
   src/simulator/compile.cpp
   src/simulator/costs.cpp
   src/simulator/machine.cpp
   src/simulator/memory.cpp
   src/simulator/profile.cpp
   src/simulator/report.cpp
+  src/simulator/report_json.cpp
   src/simulator/vertices.cpp)
 isobatch_add_kernels(isobatch_poplar src/poplibs/scan_kernels.cpp)
-foreach(isa IN LISTS ISOBATCH_ISAS)
-  target_include_directories(isobatch_poplar_${isa} PRIVATE ${PROJECT_SOURCE_DIR}/ops/src)
-endforeach()
 # Programs written for Poplar keep their own language level.
 set_target_properties(isobatch_poplar PROPERTIES INTERFACE_COMPILE_FEATURES cxx_std_11)
 target_include_directories(isobatch_poplar PRIVATE src ${PROJECT_SOURCE_DIR}/ops/src)
+target_include_directories(isobatch_poplar SYSTEM PRIVATE ${json_include_dir})
 target_link_libraries(isobatch_poplar PRIVATE isobatch::ops ${CMAKE_DL_LIBS})
 target_compile_options(isobatch_poplar PRIVATE ${ISOBATCH_FLOAT_FLAGS})
 

@@ -9,7 +9,7 @@ isobatch_add_library(
   src/plan.cpp
   src/planner.cpp
   src/prefetcher.cpp
-  src/samplers.cpp
+  src/packing.cpp
   src/sampling/adjacency.cpp
   src/sampling/neighbor_sampler.cpp
   src/sampling/sample.cpp

@@ -6,8 +6,8 @@
 #include <cstring>
 
 #include "isobatch/core/parallel.hpp"
+#include "isobatch/loaders/packing.hpp"
 #include "isobatch/loaders/prefetcher.hpp"
-#include "isobatch/loaders/samplers.hpp"
 #include "workload.hpp"
 
 namespace isobatch::benchmarks {
@@ -50,13 +50,13 @@ void packed_epoch(benchmark::State& state) {
   const GraphTable& table = molecules();
   const FixedSizeOptions options = mean_budget(table, state.range(0));
   run_epochs(state, Collator(table.schema(), Padding{options}),
-             stream_pack(PackingProblem::of(table, options), shuffled(table.num_graphs())));
+             stream_pack(PackingProblem::from_table(table, options), shuffled(table.num_graphs())));
 }
 
 template <bool Tight>
 void packing(benchmark::State& state) {
   const GraphTable& table = molecules();
-  const auto problem = PackingProblem::of(table, mean_budget(table, state.range(0)));
+  const auto problem = PackingProblem::from_table(table, mean_budget(table, state.range(0)));
   const auto order = shuffled(table.num_graphs());
   for ([[maybe_unused]] const auto iteration : state) {
     benchmark::DoNotOptimize(Tight ? tight_pack(problem, order) : stream_pack(problem, order));

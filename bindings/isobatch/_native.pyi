@@ -186,7 +186,7 @@ class Constraint:
 class PackingProblem:
     def __init__(
         self,
-        num_graphs: int,
+        dataset_size: int,
         constraints: Sequence[Constraint],
         max_graphs: int,
         over_size: OverSize,
@@ -209,7 +209,7 @@ class Demand:
 class BudgetRequest:
     def __init__(
         self,
-        num_graphs: int,
+        dataset_size: int,
         demands: Sequence[Demand],
         bytes_per_graph: int,
         bytes_per_batch: int,

@@ -16,22 +16,10 @@ namespace {
 
 using namespace py::literals;
 
-py::list wrap(const TensorBridge& bridge, std::vector<Array> arrays) {
-  const py::list tensors(arrays.size());
-  for (std::size_t i = 0; i < arrays.size(); ++i) {
-    PyList_SET_ITEM(tensors.ptr(), i, bridge.wrap(std::move(arrays[i])).release().ptr());
-  }
-  return tensors;
-}
-
-py::list wrap(const NumpyBridge& bridge, std::vector<Array> arrays) {
-  return bridge.wrap(std::move(arrays));
-}
-
 /// (tensors, real graphs, padding degree, None or (graphs trimmed, rows trimmed by dimension))
 template <typename Bridge>
 py::tuple to_python(const Bridge& bridge, Batch batch) {
-  const py::list tensors = wrap(bridge, std::move(batch.arrays));
+  const py::list tensors = bridge.wrap(std::move(batch.arrays));
   py::object trimmed = py::none();
   if (batch.trimmed.graphs > 0) trimmed = py::make_tuple(batch.trimmed.graphs, batch.trimmed.rows);
   return py::make_tuple(tensors, batch.num_real_graphs, batch.padding_degree, trimmed);
@@ -91,11 +79,8 @@ void bind_collation(py::module_& module) {
 
   py::class_<Collator>(module, "Collator")
       .def(py::init([](std::shared_ptr<Schema> schema, const std::optional<Padding>& padding,
-                       const std::vector<std::pair<Output::Kind, int>>& wanted) {
-        std::vector<Output> outputs;
-        outputs.reserve(wanted.size());
-        for (const auto& [kind, index] : wanted) outputs.push_back({kind, index});
-        return std::make_unique<Collator>(std::move(schema), padding, std::move(outputs));
+                       const WantedOutputs& wanted) {
+        return std::make_unique<Collator>(std::move(schema), padding, outputs_of(wanted));
       }))
       .def("fits", [](const Collator& self, const GraphTable& table,
                       const IndexArray& graphs) { return self.fits(table, as_span(graphs)); })

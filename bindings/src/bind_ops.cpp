@@ -48,14 +48,14 @@ void bind_reductions(Class& cls) {
     return call.tensor(call(ops::gather_reduce, call.view(x), edges(call, source, target, size),
                             call.view_or_none(weight), ops::reduction_named(reduce)));
   });
-  cls.def("gather_reduce_backward",
-          [](Call call, Tensor grad, Tensor x, Tensor weight, Tensor source, Tensor target,
-             Int size, Text reduce, Wanted<2> wanted) {
-            auto result = call(ops::gather_reduce_backward, call.view(grad), call.view(x),
-                               edges(call, source, target, size), call.view_or_none(weight),
-                               ops::reduction_named(reduce), wanted[0], wanted[1]);
-            return tensors(call, std::move(result.x), std::move(result.weight));
-          });
+  cls.def(
+      "gather_reduce_backward", [](Call call, Tensor grad, Tensor x, Tensor weight, Tensor source,
+                                   Tensor target, Int size, Text reduce, Wanted<2> wanted) {
+        auto result = call(ops::gather_reduce_backward, call.view(grad), call.view(x),
+                           edges(call, source, target, size), call.view_or_none(weight),
+                           ops::reduction_named(reduce), ops::GatherWanted{wanted[0], wanted[1]});
+        return tensors(call, std::move(result.x), std::move(result.weight));
+      });
   cls.def("power_mean", [](Call call, Tensor x, Tensor p, Tensor index, Tensor ptr, Int size,
                            double min, double max) {
     return call.tensor(call(ops::power_mean, call.view(x), call.segments(index, ptr, size),

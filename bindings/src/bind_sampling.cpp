@@ -158,10 +158,7 @@ void bind_sample(py::module_& module) {
 
 /// (tensors, real graphs, padding degree, rows, hop sizes, rows trimmed, clusters skipped)
 py::tuple to_python(const TensorBridge& bridge, Batch batch) {
-  const py::list tensors(batch.arrays.size());
-  for (std::size_t i = 0; i < batch.arrays.size(); ++i) {
-    PyList_SET_ITEM(tensors.ptr(), i, bridge.wrap(std::move(batch.arrays[i])).release().ptr());
-  }
+  const py::list tensors = bridge.wrap(std::move(batch.arrays));
   return py::make_tuple(tensors, batch.num_real_graphs, batch.padding_degree,
                         batch.sample.real_rows, batch.sample.hop_sizes, batch.trimmed.rows,
                         batch.sample.skipped);
@@ -202,11 +199,8 @@ class SamplePrefetcher {
 void bind_writer(py::module_& module) {
   py::class_<SampleWriter, std::shared_ptr<SampleWriter>>(module, "SampleWriter")
       .def(py::init([](std::shared_ptr<Schema> schema, const std::optional<Padding>& padding,
-                       const std::vector<std::pair<Output::Kind, int>>& wanted) {
-        std::vector<Output> outputs;
-        outputs.reserve(wanted.size());
-        for (const auto& [kind, index] : wanted) outputs.push_back({kind, index});
-        return std::make_shared<SampleWriter>(std::move(schema), padding, std::move(outputs));
+                       const WantedOutputs& wanted) {
+        return std::make_shared<SampleWriter>(std::move(schema), padding, outputs_of(wanted));
       }))
       .def("write", [](const SampleWriter& self, const TensorBridge& bridge, const Sample& sample,
                        const GraphColumns& columns) {

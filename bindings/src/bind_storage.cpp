@@ -1,11 +1,10 @@
-#include "bind_storage.hpp"
-
 #include <pybind11/stl/filesystem.h>
 
 #include <exception>
 #include <filesystem>
 
 #include "isobatch/core/stored_table.hpp"
+#include "python_support.hpp"
 
 namespace isobatch::python {
 namespace {

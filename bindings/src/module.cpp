@@ -1,6 +1,5 @@
 #include <string_view>
 
-#include "bind_storage.hpp"
 #include "isobatch/core/machine.hpp"
 #include "isobatch/core/parallel.hpp"
 #include "python_support.hpp"
@@ -42,7 +41,7 @@ PYBIND11_MODULE(_native, module) {
   bind_columns(module);
   bind_tables(module);
   bind_storage(module);
-  bind_samplers(module);
+  bind_packing(module);
   bind_collation(module);
   bind_sampling(module);
   bind_ops(module);

@@ -16,8 +16,7 @@ OpCaller::OpCaller(TensorBridge bridge, py::object count_threads, const std::str
 
 ArrayView OpCaller::view(py::handle tensor) const {
   TensorView memory;
-  if (!bridge_.view_memory(tensor.ptr(), memory) ||
-      bridge_.is_negated(tensor.ptr(), memory.dtype)) {
+  if (!bridge_.view_memory(tensor.ptr(), memory) || bridge_.is_lazy(tensor.ptr(), memory.dtype)) {
     fail<py::buffer_error>(
         "isobatch's kernels take dense CPU tensors of ordinary dtypes, not ",
         std::string(py::str(py::getattr(tensor, "dtype", py::type::of(tensor)))));
@@ -38,7 +37,10 @@ ops::Segments OpCaller::segments(py::handle index, py::handle ptr, std::int64_t 
   if (!index.is_none()) return ops::Segments::by_index(view(index), count);
   if (ptr.is_none()) fail("either index or ptr must be given");
   ops::Segments result = ops::Segments::by_ptr(view(ptr));
-  if (result.count != count) fail("ptr has ", result.count, " segments, but dim_size is ", count);
+  // The operator reports an empty ptr.
+  if (result.count >= 0 && result.count != count) {
+    fail("ptr has ", result.count, " segments, but dim_size is ", count);
+  }
   return result;
 }
 

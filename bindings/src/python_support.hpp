@@ -7,9 +7,11 @@
 #include <cstdint>
 #include <span>
 #include <utility>
+#include <vector>
 
 #include "isobatch/core/error.hpp"
 #include "isobatch/core/offsets.hpp"
+#include "isobatch/loaders/batch.hpp"
 
 namespace isobatch::python {
 
@@ -39,6 +41,15 @@ inline Owner own(py::object object) {
           }};
 }
 
+using WantedOutputs = std::vector<std::pair<Output::Kind, int>>;
+
+inline std::vector<Output> outputs_of(const WantedOutputs& wanted) {
+  std::vector<Output> outputs;
+  outputs.reserve(wanted.size());
+  for (const auto& [kind, index] : wanted) outputs.push_back({kind, index});
+  return outputs;
+}
+
 template <typename Work>
 auto without_gil(const Work& work) {
   const py::gil_scoped_release released;
@@ -47,7 +58,8 @@ auto without_gil(const Work& work) {
 
 void bind_columns(py::module_& module);
 void bind_tables(py::module_& module);
-void bind_samplers(py::module_& module);
+void bind_storage(py::module_& module);
+void bind_packing(py::module_& module);
 void bind_collation(py::module_& module);
 void bind_sampling(py::module_& module);
 void bind_ops(py::module_& module);

@@ -151,13 +151,12 @@ bool TensorBridge::view_memory(PyObject* object, TensorView& view) const {
 bool TensorBridge::has_hidden_state(PyObject* object, DType dtype) const {
   if (dtype < DType::Float16) return false;
   const descrgetfunc get = Py_TYPE(requires_grad_.ptr())->tp_descr_get;
-  return is_true(get(requires_grad_.ptr(), object, tensor_type_.ptr())) ||
-         is_negated(object, dtype) ||
-         (dtype >= DType::Complex64 && is_true(PyObject_CallOneArg(is_conj_.ptr(), object)));
+  return is_true(get(requires_grad_.ptr(), object, tensor_type_.ptr())) || is_lazy(object, dtype);
 }
 
-bool TensorBridge::is_negated(PyObject* object, DType dtype) const {
-  return dtype >= DType::Float16 && is_true(PyObject_CallOneArg(is_neg_.ptr(), object));
+bool TensorBridge::is_lazy(PyObject* object, DType dtype) const {
+  return (dtype >= DType::Float16 && is_true(PyObject_CallOneArg(is_neg_.ptr(), object))) ||
+         (dtype >= DType::Complex64 && is_true(PyObject_CallOneArg(is_conj_.ptr(), object)));
 }
 
 py::object TensorBridge::wrap(Array array) const {
@@ -170,6 +169,14 @@ py::object TensorBridge::wrap(Array array) const {
   void* object = nullptr;
   if (api_->managed_to_object(managed, &object) != 0) throw py::error_already_set();
   return py::reinterpret_steal<py::object>(static_cast<PyObject*>(object));
+}
+
+py::list TensorBridge::wrap(std::vector<Array> arrays) const {
+  const py::list tensors(arrays.size());
+  for (std::size_t i = 0; i < arrays.size(); ++i) {
+    PyList_SET_ITEM(tensors.ptr(), i, wrap(std::move(arrays[i])).release().ptr());
+  }
+  return tensors;
 }
 
 }  // namespace isobatch::python

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 #include "dlpack.hpp"
 #include "isobatch/core/array.hpp"
@@ -37,8 +38,10 @@ class TensorBridge {
   [[nodiscard]] bool view(PyObject* object, TensorView& view) const;
   /// As `view`, but it takes subclasses, and does not look at gradients or lazy operations.
   [[nodiscard]] bool view_memory(PyObject* object, TensorView& view) const;
-  [[nodiscard]] bool is_negated(PyObject* object, DType dtype) const;
+  /// Whether a negation or a conjugation is still to be applied to its memory.
+  [[nodiscard]] bool is_lazy(PyObject* object, DType dtype) const;
   [[nodiscard]] py::object wrap(Array array) const;
+  [[nodiscard]] py::list wrap(std::vector<Array> arrays) const;
   [[nodiscard]] const TensorPrefetcher& prefetcher() const { return prefetcher_; }
 
  private:

@@ -1,6 +1,7 @@
 #include "isobatch/core/dtype.hpp"
 
 #include <Eigen/Core>
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <utility>
@@ -97,6 +98,22 @@ std::optional<ElementBytes> encode(const Scalar& value, DType dtype) {
     case DType::Complex128: return encode_real<double>(value);
   }
   return std::nullopt;
+}
+
+void fill_with(std::byte* out, std::int64_t bytes, const ElementBytes& element, std::int64_t size) {
+  if (bytes == 0) return;
+  if (element == ElementBytes{}) {
+    std::memset(out, 0, bytes);
+    return;
+  }
+  // Copies from a prefix that doubles in length, up to a size that stays in the cache.
+  constexpr std::int64_t kLongestPrefix = 4096;
+  std::memcpy(out, element.data(), size);
+  for (std::int64_t done = size; done < bytes;) {
+    const std::int64_t step = std::min({done, bytes - done, kLongestPrefix});
+    std::memcpy(out + done, out, step);
+    done += step;
+  }
 }
 
 std::string to_string(const Scalar& value) {

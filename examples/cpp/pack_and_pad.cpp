@@ -1,8 +1,8 @@
 // Packs three small graphs into batches of 8 nodes, 8 edges and 4 graphs.
 #include <cstdint>
 #include <iostream>
+#include <isobatch/loaders/packing.hpp>
 #include <isobatch/loaders/prefetcher.hpp>
-#include <isobatch/loaders/samplers.hpp>
 #include <memory>
 #include <vector>
 
@@ -35,7 +35,7 @@ GraphTable make_table() {
 int main() try {
   const GraphTable table = make_table();
   const FixedSizeOptions options{.slots = {{"nodes", 8}, {"edges", 8}}, .num_graphs = 4};
-  const Plan plan = stream_pack(PackingProblem::of(table, options), Integers{0, 1, 2});
+  const Plan plan = stream_pack(PackingProblem::from_table(table, options), Integers{0, 1, 2});
   const Collator collator(table.schema(), Padding{options});
 
   Prefetcher epoch(collator, table, plan);

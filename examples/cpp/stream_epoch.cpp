@@ -5,8 +5,8 @@
 #include <iostream>
 #include <isobatch/device/profile.hpp>
 #include <isobatch/device/reduce.hpp>
+#include <isobatch/loaders/packing.hpp>
 #include <isobatch/loaders/prefetcher.hpp>
-#include <isobatch/loaders/samplers.hpp>
 #include <numeric>
 #include <poplar/IPUModel.hpp>
 #include <poplin/MatMul.hpp>
@@ -121,7 +121,7 @@ int main() try {
                                  .num_graphs = kGraphs};
   Integers order(kDatasetSize);
   std::iota(order.begin(), order.end(), 0);
-  const Plan plan = stream_pack(PackingProblem::of(table, options), order);
+  const Plan plan = stream_pack(PackingProblem::from_table(table, options), order);
   const Collator collator(table.schema(), Padding{options});
   Prefetcher epoch(collator, table, plan);
   std::int64_t agreeing = 0;

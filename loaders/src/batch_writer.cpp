@@ -7,20 +7,12 @@
 #include <utility>
 
 #include "index_values.hpp"
-#include "isobatch/core/machine.hpp"
 #include "padding.hpp"
 
 namespace isobatch {
 namespace {
 
 using Kind = Output::Kind;
-
-const CollateKernels& active_kernels() {
-#ifdef ISOBATCH_WITH_AVX2
-  if (active_isa() == Isa::Avx2) return avx2::kCollateKernels;
-#endif
-  return baseline::kCollateKernels;
-}
 
 template <typename T>
 bool overflows(T value, std::int64_t base) {
@@ -48,7 +40,7 @@ BatchWriter::BatchWriter(const GraphTable& table, std::span<const std::int64_t> 
       graphs_(graphs),
       layout_(layout),
       budget_(budget),
-      kernels_(active_kernels()) {}
+      kernels_(kernels<CollateKernels>()) {}
 
 Array BatchWriter::describe(const Output& output) const {
   const std::int64_t slots = layout_.num_slots();
@@ -238,8 +230,8 @@ void BatchWriter::pad_field(int field, std::byte* out) const {
   const std::int64_t planes = spec.type.planes();
   for (std::int64_t plane = 0; plane < planes; ++plane) {
     const std::int64_t row = (plane * layout_.rows(spec.level)) + layout_.real_rows(spec.level);
-    fill(out + (row * row_bytes), spare * row_bytes, budget_->fill(field),
-         item_size(spec.type.dtype));
+    fill_with(out + (row * row_bytes), spare * row_bytes, budget_->fill(field),
+              item_size(spec.type.dtype));
   }
 }
 

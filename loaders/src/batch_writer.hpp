@@ -45,7 +45,7 @@ class BatchWriter {
   std::span<const std::int64_t> graphs_;
   const BatchLayout& layout_;
   const Budget* budget_;
-  const CollateKernels& kernels_;
+  CollateKernels kernels_;
 };
 
 }  // namespace isobatch

@@ -1,10 +1,9 @@
-// Compiled once for each instruction set. Call no inline function or template from outside this
-// file: the linker could pick that copy for a CPU that cannot run it.
 #include "collate_kernels.hpp"
 
 #include <cstring>
 
-namespace isobatch::ISOBATCH_ISA {
+namespace isobatch {
+namespace ISOBATCH_ISA {
 namespace {
 
 constexpr std::int64_t kCacheLine = 64;
@@ -99,8 +98,14 @@ void number_rows(const std::int64_t* starts, std::int64_t begin, std::int64_t en
 }
 
 }  // namespace
+}  // namespace ISOBATCH_ISA
 
-const CollateKernels kCollateKernels{copy, offset<std::uint32_t>, offset<std::uint64_t>,
-                                     number_rows};
+template <Isa>
+CollateKernels CollateKernels::compiled_for() {
+  namespace own = ISOBATCH_ISA;
+  return {own::copy, own::offset<std::uint32_t>, own::offset<std::uint64_t>, own::number_rows};
+}
 
-}  // namespace isobatch::ISOBATCH_ISA
+template CollateKernels CollateKernels::compiled_for<kIsa>();
+
+}  // namespace isobatch

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "isobatch/core/column.hpp"
+#include "isobatch/core/dispatch.hpp"
 
 namespace isobatch {
 
@@ -21,6 +22,9 @@ struct PlaneRun {
 
 /// The inner loops of collation. One source is compiled once for each instruction set.
 struct CollateKernels {
+  template <Isa>
+  static CollateKernels compiled_for();
+
   void (*copy)(const PlaneRun& run);
   /// Adds `bases[i]` to the values of graph i. False if one was not below the graph's size,
   /// `bases[i + 1] - bases[i]`, or was negative. The sums must fit the dtype.
@@ -30,12 +34,5 @@ struct CollateKernels {
   void (*number_rows)(const std::int64_t* starts, std::int64_t begin, std::int64_t end,
                       std::int64_t* out);
 };
-
-namespace baseline {
-extern const CollateKernels kCollateKernels;
-}
-namespace avx2 {
-extern const CollateKernels kCollateKernels;
-}
 
 }  // namespace isobatch

@@ -87,7 +87,7 @@ Collator::Collator(std::shared_ptr<const Schema> schema, const std::optional<Pad
   check_outputs(checked(schema_), *outputs_);
   if (!padding) return;
   budget_.emplace(*schema_, padding->options);
-  if (padding->over_size != OverSizeStrategy::Skip) over_size_ = padding->over_size;
+  over_size_ = padding->over_size;
   allow_exact_fit_ = padding->allow_exact_fit;
 }
 

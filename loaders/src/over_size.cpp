@@ -19,18 +19,25 @@ std::string describe_graphs(const Excess& excess, std::int64_t total) {
 
 }  // namespace
 
+std::string describe_excess(std::int64_t size, std::int64_t capacity, std::int64_t slots,
+                            OverSizeStrategy strategy) {
+  const std::int64_t spare = slots - capacity;
+  return message(", but the budget is ", slots,
+                 spare > 0 ? message(", of which ", spare, " is kept for padding") : "",
+                 trims(strategy) ? ", and the over-size strategy cannot trim that far" : "",
+                 ". Give FixedSizeOptions a budget of at least ", size + spare);
+}
+
 void fail_over_size(const Excess& excess, OverSizeStrategy strategy) {
   const auto total = std::reduce(excess.sizes.begin(), excess.sizes.end());
-  const std::int64_t spare = excess.slots - excess.capacity;
-  const bool packing_helps = std::ranges::max(excess.sizes) <= excess.capacity;
-  fail<OverSizeError>(describe_graphs(excess, total), ", but the budget is ", excess.slots,
-                      spare > 0 ? message(", of which ", spare, " is kept for padding") : "",
-                      strategy == OverSizeStrategy::Error
-                          ? ""
-                          : ", and the over-size strategy cannot trim that far",
-                      ". Give FixedSizeOptions a budget of at least ", total + spare, ", ",
-                      packing_helps ? "pack with FixedSizeStrategy.StreamPack, " : "",
-                      "or choose another OverSizeStrategy, such as Skip");
+  const char* remedy = ", or choose another OverSizeStrategy, such as Skip";
+  if (std::ranges::max(excess.sizes) <= excess.capacity) {
+    remedy = ", or pack the graphs, with FixedSizeStrategy.TightPack";
+  } else if (strategy == OverSizeStrategy::Skip) {
+    remedy = ", or collate the batches of a plan, which is what skips graphs";
+  }
+  fail<OverSizeError>(describe_graphs(excess, total),
+                      describe_excess(total, excess.capacity, excess.slots, strategy), remedy);
 }
 
 void fail_too_many_graphs(std::int64_t count, std::int64_t max_graphs) {

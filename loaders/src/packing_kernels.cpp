@@ -1,9 +1,9 @@
-// Compiled once for each instruction set; see collate_kernels.cpp.
 #include "packing_kernels.hpp"
 
 #include <cstring>
 
-namespace isobatch::ISOBATCH_ISA {
+namespace isobatch {
+namespace ISOBATCH_ISA {
 namespace {
 
 using Goal = WindowSearch::Goal;
@@ -63,12 +63,20 @@ int best_slot(const WindowSearch& search) {
   return search.dimensions == 2 ? best_slot<Wanted, 2>(search) : best_slot<Wanted, 0>(search);
 }
 
-}  // namespace
-
 int search_window(const WindowSearch& search) {
   if (search.goal == Goal::Fill) return best_slot<Goal::Fill>(search);
   return search.goal == Goal::Balance ? best_slot<Goal::Balance>(search)
                                       : best_slot<Goal::Largest>(search);
 }
 
-}  // namespace isobatch::ISOBATCH_ISA
+}  // namespace
+}  // namespace ISOBATCH_ISA
+
+template <Isa>
+PackingKernels PackingKernels::compiled_for() {
+  return {ISOBATCH_ISA::search_window};
+}
+
+template PackingKernels PackingKernels::compiled_for<kIsa>();
+
+}  // namespace isobatch

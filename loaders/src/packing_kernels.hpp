@@ -2,6 +2,8 @@
 
 #include <cstdint>
 
+#include "isobatch/core/dispatch.hpp"
+
 namespace isobatch {
 
 /// The graphs that the packer chooses among at any time.
@@ -30,12 +32,12 @@ struct WindowSearch {
   float room;
 };
 
-/// Each returns the best slot whose graph fits, or -1. All instruction sets give the same answer.
-namespace baseline {
-int search_window(const WindowSearch& search);
-}
-namespace avx2 {
-int search_window(const WindowSearch& search);
-}
+struct PackingKernels {
+  template <Isa>
+  static PackingKernels compiled_for();
+
+  /// The best slot whose graph fits, or -1. All instruction sets give the same answer.
+  int (*search_window)(const WindowSearch& search);
+};
 
 }  // namespace isobatch

@@ -31,12 +31,12 @@ void validate(const PackingProblem& problem, std::span<const std::int64_t> graph
   if (problem.max_graphs < 1) {
     fail("a batch needs room for at least 1 graph, not ", problem.max_graphs);
   }
-  if (!problem.ids.empty() && std::ssize(problem.ids) != problem.num_graphs) {
-    fail(problem.ids.size(), " ids cannot name ", problem.num_graphs, " graphs");
+  if (!problem.ids.empty() && std::ssize(problem.ids) != problem.dataset_size) {
+    fail(problem.ids.size(), " ids cannot name ", problem.dataset_size, " graphs");
   }
   for (const Constraint& constraint : problem.constraints) {
-    if (constraint.sizes.num_graphs() != problem.num_graphs) {
-      fail("there are ", problem.num_graphs, " graphs, but ", constraint.sizes.num_graphs(),
+    if (constraint.sizes.num_graphs() != problem.dataset_size) {
+      fail("there are ", problem.dataset_size, " graphs, but ", constraint.sizes.num_graphs(),
            " counts of ", constraint.name);
     }
     if (constraint.capacity < 0 || constraint.capacity > kMaxRows) {
@@ -44,7 +44,7 @@ void validate(const PackingProblem& problem, std::span<const std::int64_t> graph
            constraint.capacity);
     }
   }
-  check_graph_indices(graphs, problem.num_graphs);
+  check_graph_indices(graphs, problem.dataset_size);
 }
 
 void require_fit_or_trim(const PackingProblem& problem, std::span<const std::int64_t> batch) {

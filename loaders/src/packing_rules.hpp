@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "isobatch/loaders/samplers.hpp"
+#include "isobatch/loaders/packing.hpp"
 
 namespace isobatch {
 

@@ -1,30 +1,10 @@
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
 
-#include "isobatch/core/dtype.hpp"
-
 namespace isobatch {
-
-inline void fill(std::byte* out, std::int64_t bytes, const ElementBytes& element,
-                 std::int64_t size) {
-  if (bytes == 0) return;
-  if (element == ElementBytes{}) {
-    std::memset(out, 0, bytes);
-    return;
-  }
-  // Copies from a prefix that doubles in length, up to a size that stays in the cache.
-  constexpr std::int64_t kLongestPrefix = 4096;
-  std::memcpy(out, element.data(), size);
-  for (std::int64_t done = size; done < bytes;) {
-    const std::int64_t step = std::min({done, bytes - done, kLongestPrefix});
-    std::memcpy(out + done, out, step);
-    done += step;
-  }
-}
 
 inline void write_mask(std::byte* out, std::int64_t real, std::int64_t total) {
   std::memset(out, 1, real);

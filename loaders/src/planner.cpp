@@ -6,7 +6,7 @@
 #include <numeric>
 #include <utility>
 
-#include "isobatch/loaders/samplers.hpp"
+#include "isobatch/loaders/packing.hpp"
 #include "random.hpp"
 
 namespace isobatch {
@@ -48,12 +48,12 @@ class Trials {
       : request_(request),
         packing_(packing),
         multiple_of_(multiple_of),
-        order_(request.num_graphs) {
-    if (request.num_graphs < 1) fail("there are no graphs to plan a budget for");
+        order_(request.dataset_size) {
+    if (request.dataset_size < 1) fail("there are no graphs to plan a budget for");
     if (multiple_of < 1) fail("multiple_of must be at least 1, not ", multiple_of);
     for (const Demand& demand : request.demands) {
-      if (demand.sizes.num_graphs() != request.num_graphs) {
-        fail("there are ", request.num_graphs, " graphs, but ", demand.sizes.num_graphs(),
+      if (demand.sizes.num_graphs() != request.dataset_size) {
+        fail("there are ", request.dataset_size, " graphs, but ", demand.sizes.num_graphs(),
              " counts of ", demand.name);
       }
       largest_.push_back(static_cast<double>(demand.sizes.largest()));
@@ -62,7 +62,7 @@ class Trials {
     Random(0).shuffle(order_);
   }
 
-  [[nodiscard]] double count() const { return static_cast<double>(request_.num_graphs); }
+  [[nodiscard]] double count() const { return static_cast<double>(request_.dataset_size); }
 
   /// Room for `graphs` mean graphs and for the largest one. There are `headroom` times as many
   /// graph slots as that leaves graphs in a batch.
@@ -111,14 +111,14 @@ class Trials {
   // With few batches one more is a large share, so a budget is judged by its worst of several
   // packings.
   [[nodiscard]] double pack(const Slots& slots) const {
-    PackingProblem problem{request_.num_graphs, {}, slots.back() - 1};
+    PackingProblem problem{request_.dataset_size, {}, slots.back() - 1};
     for (std::size_t d = 0; d < largest_.size(); ++d) {
       const Demand& demand = request_.demands[d];
       problem.constraints.push_back(
           {demand.name, DimensionKind::Own, demand.sizes, slots[d] - demand.spare});
     }
     const std::int64_t size =
-        std::min(request_.num_graphs, std::max(kTrialGraphs, kTrialBatches * slots.back()));
+        std::min(request_.dataset_size, std::max(kTrialGraphs, kTrialBatches * slots.back()));
     const auto sample = std::span(order_).first(size);
     if (packing_ == Packing::Stream) {
       return static_cast<double>(size) /
@@ -201,13 +201,13 @@ double affordable_graphs(const BudgetRequest& request, const Trials& trials, con
 
 }  // namespace
 
-BudgetRequest BudgetRequest::of(const GraphTable& table) {
+BudgetRequest BudgetRequest::from_table(const GraphTable& table) {
   constexpr std::int64_t kIndex = sizeof(std::int64_t);
   const Schema& schema = *table.schema();
   Integers bytes(schema.num_dimensions());
   for (const Field& field : schema.fields())
     bytes[field.level] += field.type.planes() * field.type.row_bytes();
-  BudgetRequest request{.num_graphs = table.num_graphs(), .demands = {}, .bytes_per_graph = 1};
+  BudgetRequest request{.dataset_size = table.num_graphs(), .demands = {}, .bytes_per_graph = 1};
   for (int d = 0; d < schema.num_dimensions(); ++d) {
     const Dimension& dimension = schema.dimensions()[d];
     const std::int64_t index = dimension.kind == DimensionKind::Nodes ? kIndex : 0;

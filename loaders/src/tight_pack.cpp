@@ -4,7 +4,8 @@
 #include <utility>
 #include <vector>
 
-#include "isobatch/loaders/samplers.hpp"
+#include "isobatch/core/rounding.hpp"
+#include "isobatch/loaders/packing.hpp"
 #include "packing_rules.hpp"
 #include "random.hpp"
 #include "sorted_packer.hpp"
@@ -32,10 +33,6 @@ struct Packable {
   [[nodiscard]] std::int64_t width() const { return 1 + std::ssize(capacity); }
   [[nodiscard]] std::int64_t count() const { return std::ssize(rows) / width(); }
 };
-
-std::int64_t divide_up(std::int64_t total, std::int64_t share) {
-  return (total + share - 1) / share;
-}
 
 void gather(const PackingProblem& problem, std::span<const std::int64_t> order,
             Packable& packable) {

@@ -66,7 +66,7 @@ class Trimmer {
     }
     for (int d = 0; d < schema_.num_dimensions(); ++d) {
       if (kind(d) == DimensionKind::Nodes || !schema_.dimensions()[d].has_budget()) continue;
-      if (is_over(d) && strategy_ == OverSizeStrategy::Error) fail_on(d);
+      if (is_over(d) && !trims(strategy_)) fail_on(d);
       drop_dangling(d);
       if (is_over(d)) thin_out(d);
     }

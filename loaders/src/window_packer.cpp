@@ -5,7 +5,6 @@
 #include <cmath>
 #include <vector>
 
-#include "isobatch/core/machine.hpp"
 #include "packing_window.hpp"
 
 namespace isobatch {
@@ -24,13 +23,6 @@ constexpr float kClosingGraphs = 2;
 constexpr float kSplitGain = 0.05F;
 // The searches spent on a batch that still wastes too much.
 constexpr int kExchanges = 48;
-
-auto active_search() {
-#ifdef ISOBATCH_WITH_AVX2
-  if (active_isa() == Isa::Avx2) return avx2::search_window;
-#endif
-  return baseline::search_window;
-}
 
 /// See `WindowSearch`.
 struct Fit {
@@ -219,7 +211,7 @@ class WindowPacker {
   int dimensions_;
   PackingWindow window_;
   Random& random_;
-  int (*search_)(const WindowSearch&) = active_search();
+  int (*search_)(const WindowSearch&) = kernels<PackingKernels>().search_window;
   std::int64_t graphs_left_ = 0;
   // By dimension.
   std::vector<std::int64_t> capacity_;

@@ -73,18 +73,6 @@ Array with_sort_keys(const ArrayView& x, Runs runs, std::int64_t k, const Body& 
   });
 }
 
-void fill_items(const ElementBytes& item, std::int64_t size, std::byte* out, std::int64_t bytes) {
-  if (bytes == 0) return;
-  if (item == ElementBytes{}) {
-    std::memset(out, 0, bytes);
-    return;
-  }
-  std::memcpy(out, item.data(), size);
-  for (std::int64_t done = size; done < bytes; done *= 2) {
-    std::memcpy(out + done, out, std::min(done, bytes - done));
-  }
-}
-
 template <typename Picker>
 Array place_rows(const ArrayView& x, Runs runs, std::int64_t slots, const Picker& picker,
                  const ElementBytes& fill) {
@@ -103,7 +91,7 @@ Array place_rows(const ArrayView& x, Runs runs, std::int64_t slots, const Picker
       const std::int64_t used = pick(s, [=](std::int64_t slot, std::int64_t row) {
         std::memcpy(first + (slot * bytes), rows + (row * bytes), bytes);
       });
-      fill_items(fill, size, first + (used * bytes), (slots - used) * bytes);
+      fill_with(first + (used * bytes), (slots - used) * bytes, fill, size);
     }
   });
   return out;
@@ -186,9 +174,15 @@ DenseBatch dense_batch(const ArrayView& x, const Segments& segments, std::int64_
 Array dense_batch_backward(const ArrayView& grad, const ArrayView& x, const Segments& segments,
                            std::int64_t slots) {
   const Check check("dense_batch_backward");
-  check.values("x", x, {kAny, kAny});
   Partition partition = checked_dense(check, x, segments, slots);
-  check.values("grad", grad, {partition.count(), slots, x.shape[1]});
+  const Shape shape{partition.count(), slots, x.shape[1]};
+  // Complex rows are only copied.
+  if (x.dtype >= DType::Complex64 && grad.dtype == x.dtype) {
+    check.shape("grad", grad, shape);
+  } else {
+    check.values("x", x, {kAny, kAny});
+    check.values("grad", grad, shape);
+  }
   return return_rows(grad, x, partition.runs(), InOrder(partition.runs(), slots));
 }
 

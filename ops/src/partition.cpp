@@ -6,8 +6,9 @@
 namespace isobatch::ops {
 namespace {
 
-std::int64_t length_of(const ArrayView& array) {
-  return array.shape.size() == 1 ? array.shape.front() : 0;
+std::int64_t length_of(const Check& check, std::string_view name, const ArrayView& indices) {
+  check.indices(name, indices, {kAny});
+  return indices.shape.front();
 }
 
 }  // namespace
@@ -37,9 +38,8 @@ Partition::Partition(const Check& check, const Segments& segments, std::int64_t 
                      std::string_view index_name)
     : rows_(rows), count_(segments.count), is_ptr_(segments.is_ptr) {
   if (is_ptr_) {
-    check.indices("ptr", segments.values, {kAny});
-    check.at_least("the length of ptr", length_of(segments.values), 1);
-    count_ = length_of(segments.values) - 1;
+    count_ = length_of(check, "ptr", segments.values) - 1;
+    check.at_least("the length of ptr", count_ + 1, 1);
     given_ = Input<std::int64_t>(segments.values);
     if (check_range(check, "ptr", given_.data(), count_ + 1, rows + 1)) return;
     const auto* drop = std::is_sorted_until(given_.data(), given_.data() + count_ + 1);
@@ -103,7 +103,8 @@ Runs Partition::runs() {
 }
 
 Incidence::Incidence(const Check& check, const Edges& edges, std::int64_t num_sources)
-    : by_source(check, Segments::by_index(edges.source, num_sources), length_of(edges.source),
+    : by_source(check, Segments::by_index(edges.source, num_sources),
+                length_of(check, "the edges' source index", edges.source),
                 "the edges' source index"),
       by_target(check, Segments::by_index(edges.target, edges.num_targets), by_source.rows(),
                 "the edges' target index") {}

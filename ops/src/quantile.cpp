@@ -6,6 +6,7 @@
 
 #include "kernels/quantile_kernels.hpp"
 #include "partition.hpp"
+#include "quantile_rules.hpp"
 #include "tasks.hpp"
 
 namespace isobatch::ops {
@@ -51,10 +52,7 @@ Partition checked(const Check& check, const ArrayView& x, const Segments& segmen
   if (x.shape[0] > std::numeric_limits<std::int32_t>::max()) {
     check.fail("x has ", x.shape[0], " rows, but the limit is 2^31 - 1");
   }
-  if (quantiles.q.empty()) check.fail("q must hold at least one quantile");
-  for (const double q : quantiles.q) {
-    if (std::isnan(q) || q < 0 || q > 1) check.fail("q must be in [0, 1], not ", q);
-  }
+  check_quantiles(check, quantiles, x.dtype);
   Partition partition(check, segments, x.shape[0]);
   check.fits({partition.count(), std::ssize(quantiles.q), x.shape[1]}, x.dtype);
   return partition;

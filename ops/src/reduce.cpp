@@ -1,6 +1,7 @@
 #include "isobatch/ops/reduce.hpp"
 
 #include "rows.hpp"
+#include "scatter.hpp"
 #include "tasks.hpp"
 
 namespace isobatch::ops {
@@ -36,6 +37,10 @@ class Extremes {
         share_(targets.count() * messages.channels),
         winners_{best_.data(), share_.data(), targets.index()} {
     reduce_rows(messages, targets, reduction, best_.data());
+    if (is_narrow(messages, targets)) {
+      share_among_narrow_ties(messages, targets, best_.data(), grad, share_.data());
+      return;
+    }
     const Runs runs = targets.runs();
     for_each_segment_range(runs.offsets, runs.count, messages.channels, [&](auto begin, auto end) {
       const std::int64_t at = begin * messages.channels;
@@ -156,22 +161,22 @@ Array gather_reduce(const ArrayView& x, const Edges& edges, const std::optional<
 
 GatherGradients gather_reduce_backward(const ArrayView& grad, const ArrayView& x,
                                        const Edges& edges, const std::optional<ArrayView>& weight,
-                                       Reduction reduction, bool for_x, bool for_weight) {
+                                       Reduction reduction, GatherWanted wanted) {
   const Check check("gather_reduce_backward");
   Incidence incidence = checked_edges(check, x, edges, weight);
   check.values("grad", grad, {edges.num_targets, x.shape[1]});
-  for_weight = for_weight && weight;
+  const bool for_weight = wanted.weight && weight;
   return with_precision(x.dtype, [&]<typename T>(T) {
     const Input<T> values = for_weight || !is_linear(reduction) ? Input<T>(x) : Input<T>();
     const Input<T> weights = weight ? Input<T>(*weight) : Input<T>();
-    Output<T> grad_x(for_x ? x.shape : Shape{0});
+    Output<T> grad_x(wanted.x ? x.shape : Shape{0});
     Output<T> grad_weight({for_weight ? incidence.by_source.rows() : 0});
     gather_gradients<T>(Input<T>(grad).data(),
                         {values.data(), x.shape[1], incidence.by_source.index(), weights.data()},
-                        incidence, reduction, for_x ? grad_x.data() : nullptr,
+                        incidence, reduction, wanted.x ? grad_x.data() : nullptr,
                         for_weight ? grad_weight.data() : nullptr);
     GatherGradients gradients;
-    if (for_x) gradients.x = grad_x.finish(x.dtype);
+    if (wanted.x) gradients.x = grad_x.finish(x.dtype);
     if (for_weight && weight) gradients.weight = grad_weight.finish(weight->dtype);
     return gradients;
   });

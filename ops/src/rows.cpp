@@ -82,7 +82,7 @@ template <typename T>
 void reduce_rows(const Messages<T>& messages, Partition& segments, Reduction reduction, T* out) {
   const std::int64_t channels = messages.channels;
   if (channels == 0) return;
-  if (channels <= kMostScatteredChannels && !segments.is_ptr()) {
+  if (is_narrow(messages, segments)) {
     scatter_narrow(messages, segments, reduction, out);
     return;
   }

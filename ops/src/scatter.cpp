@@ -21,6 +21,13 @@ constexpr std::int64_t kMostWindowTasks = 8;
 // Beyond this, the rows of a window would leave the cache between two messages.
 constexpr std::int64_t kMostWindowChannels = 256;
 
+template <int Channels, typename T>
+T value_of(const Messages<T>& messages, std::int64_t e, int c) {
+  const T value =
+      messages.x[((messages.source != nullptr ? messages.source[e] : e) * Channels) + c];
+  return messages.weight != nullptr ? value * messages.weight[e] : value;
+}
+
 /// The running result of one segment.
 template <typename T, Reduction R, int Channels>
 class Totals {
@@ -32,10 +39,8 @@ class Totals {
   }
 
   void add(const Messages<T>& messages, std::int64_t e) {
-    const T* row = messages.x + ((messages.source != nullptr ? messages.source[e] : e) * Channels);
     for (int c = 0; c < Channels; ++c) {
-      values_[c] =
-          combined(values_[c], messages.weight != nullptr ? row[c] * messages.weight[e] : row[c]);
+      values_[c] = combined(values_[c], value_of<Channels>(messages, e, c));
     }
     if constexpr (kCounts) values_[Channels] = kAdds ? values_[Channels] + 1 : 0;
   }
@@ -65,42 +70,59 @@ class Totals {
   std::array<Total, Channels + (kCounts ? 1 : 0)> values_;
 };
 
-template <typename T, Reduction R, int Channels>
-void scatter(const Messages<T>& shared, Partition& segments, T* out) {
-  const Messages<T> messages = shared;  // Stores to the totals cannot alias a local copy.
-  const Scratch<Totals<T, R, Channels>> state(segments.count());
-  auto* const totals = state.data();
-  std::uninitialized_default_construct_n(totals, segments.count());
+/// How many of a segment's messages equal its extreme. A NaN wins, since it makes the result NaN.
+template <typename T, int Channels>
+struct Ties {
+  void add(const Messages<T>& messages, std::int64_t e) {
+    for (int c = 0; c < Channels; ++c) {
+      const T value = value_of<Channels>(messages, e, c);
+      counts[c] += static_cast<int>(value == best[c]) | static_cast<int>(std::isnan(value));
+    }
+  }
+
+  std::array<T, Channels> best;
+  std::array<std::int64_t, Channels> counts;
+};
+
+/// Adds each message to the state of its segment.
+template <typename T, typename State>
+void accumulate(const Messages<T>& shared, Partition& segments, State* states) {
+  const Messages<T> messages = shared;  // Stores to the states cannot alias a local copy.
   const std::int64_t* const index = segments.index();
   for (std::int64_t e = 0, count = segments.rows(); e < count;) {
     const std::int64_t segment = index[e];
     const std::int64_t stop = std::min(e + kScatterStep, count);
     if (index[stop - 1] != segment) {
-      for (; e < stop; ++e) totals[index[e]].add(messages, e);
+      for (; e < stop; ++e) states[index[e]].add(messages, e);
       continue;
     }
-    // Probably a long run, whose totals are better kept in registers.
-    auto total = totals[segment];
-    for (; e < count && index[e] == segment; ++e) total.add(messages, e);
-    totals[segment] = total;
+    // Probably a long run, whose state is better kept in registers.
+    State state = states[segment];
+    for (; e < count && index[e] == segment; ++e) state.add(messages, e);
+    states[segment] = state;
   }
+}
+
+template <typename T, Reduction R, int Channels>
+void scatter(const Messages<T>& messages, Partition& segments, T* out) {
+  const Scratch<Totals<T, R, Channels>> totals(segments.count());
+  std::uninitialized_default_construct_n(totals.data(), segments.count());
+  accumulate(messages, segments, totals.data());
   for (std::int64_t s = 0; s < segments.count(); ++s) {
     for (int c = 0; c < Channels; ++c) out[(s * Channels) + c] = totals[s].result(c);
   }
 }
 
-template <typename T, int Channels>
-void scatter_from(const Messages<T>& messages, Partition& segments, Reduction reduction, T* out) {
-  using enum Reduction;
+/// Calls `body` with the number of channels as a constant.
+template <int Channels = 1, typename Body>
+void with_channels(std::int64_t channels, const Body& body) {
   if constexpr (Channels < kMostScatteredChannels) {
-    if (messages.channels > Channels) {
-      scatter_from<T, Channels + 1>(messages, segments, reduction, out);
+    if (channels > Channels) {
+      with_channels<Channels + 1>(channels, body);
       return;
     }
   }
-  const std::array forms{scatter<T, Sum, Channels>, scatter<T, Mean, Channels>,
-                         scatter<T, Min, Channels>, scatter<T, Max, Channels>};
-  forms[static_cast<int>(reduction)](messages, segments, out);
+  body(std::integral_constant<int, Channels>{});
 }
 
 // Nothing if the index is too disordered, or a window too large.
@@ -140,7 +162,27 @@ std::vector<Window> plan_windows(Partition& segments, std::int64_t channels) {
 
 template <typename T>
 void scatter_narrow(const Messages<T>& messages, Partition& segments, Reduction reduction, T* out) {
-  scatter_from<T, 1>(messages, segments, reduction, out);
+  with_channels(messages.channels, [&]<int C>(std::integral_constant<int, C>) {
+    using enum Reduction;
+    const std::array forms{scatter<T, Sum, C>, scatter<T, Mean, C>, scatter<T, Min, C>,
+                           scatter<T, Max, C>};
+    forms[static_cast<int>(reduction)](messages, segments, out);
+  });
+}
+
+template <typename T>
+void share_among_narrow_ties(const Messages<T>& messages, Partition& segments, const T* best,
+                             const T* grad, T* share) {
+  with_channels(messages.channels, [&]<int C>(std::integral_constant<int, C>) {
+    const Scratch<Ties<T, C>> ties(segments.count());
+    for (std::int64_t s = 0; s < segments.count(); ++s) {
+      std::copy_n(best + (s * C), C, std::construct_at(&ties[s])->best.begin());
+    }
+    accumulate(messages, segments, ties.data());
+    for (std::int64_t i = 0; i < segments.count() * C; ++i) {
+      share[i] = grad[i] / static_cast<T>(ties[i / C].counts[i % C]);
+    }
+  });
 }
 
 template <typename T>
@@ -174,6 +216,10 @@ std::optional<std::int64_t> sum_in_windows(const Messages<T>& messages, Partitio
 
 template void scatter_narrow(const Messages<float>&, Partition&, Reduction, float*);
 template void scatter_narrow(const Messages<double>&, Partition&, Reduction, double*);
+template void share_among_narrow_ties(const Messages<float>&, Partition&, const float*,
+                                      const float*, float*);
+template void share_among_narrow_ties(const Messages<double>&, Partition&, const double*,
+                                      const double*, double*);
 template std::optional<std::int64_t> sum_in_windows(const Messages<float>&, Partition&, Reduction,
                                                     float*);
 template std::optional<std::int64_t> sum_in_windows(const Messages<double>&, Partition&, Reduction,

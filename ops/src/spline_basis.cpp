@@ -9,8 +9,9 @@ namespace {
 
 Input<std::int64_t> integers(const Check& check, std::string_view name, const ArrayView& array,
                              std::int64_t count) {
-  if (array.dtype > DType::UInt8)
-    check.fail(name, " must hold integers, not ", name_of(array.dtype));
+  if (array.dtype > DType::UInt8) {
+    check.fail(name, " must hold bool, uint8 or signed integers, not ", name_of(array.dtype));
+  }
   check.shape(name, array, {count});
   return Input<std::int64_t>(array);
 }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "isobatch/core/parallel.hpp"
+#include "isobatch/core/rounding.hpp"
 
 /// Cuts work into tasks by its size alone, never by the number of threads. A cost counts values
 /// that are touched once.
@@ -14,10 +15,6 @@ namespace isobatch::ops {
 inline constexpr std::int64_t kTaskCost = 32768;
 /// What a row or a segment costs beyond its values.
 inline constexpr std::int64_t kRowCost = 16;
-
-[[nodiscard]] constexpr std::int64_t divide_up(std::int64_t count, std::int64_t step) {
-  return (count + step - 1) / step;
-}
 
 /// Calls `body(begin, end)` on ranges that cover [0, count).
 template <typename Body>

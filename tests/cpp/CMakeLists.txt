@@ -26,7 +26,7 @@ add_executable(
   prefetcher_test.cpp
   quantile_test.cpp
   reduce_test.cpp
-  samplers_test.cpp
+  packing_test.cpp
   sampling_adjacency_test.cpp
   sampling_neighbors_test.cpp
   sampling_sources_test.cpp
@@ -59,20 +59,18 @@ if(NOT ISOBATCH_SANITIZE)
   set_tests_properties(
     InstalledPackage.BuildsAndRunsTheExample
     PROPERTIES PASS_REGULAR_EXPRESSION "batch 0 0 0 1 1 2 3 3.*means 25 20 15 50 40\nmedians 20 40\n")
-  foreach(isa IN LISTS ISOBATCH_ISAS)
-    add_test(NAME Kernels.ShareNoWeakSymbols.${isa}
-             COMMAND ${CMAKE_NM} --defined-only $<TARGET_OBJECTS:isobatch_loaders_${isa}>
-             COMMAND_EXPAND_LISTS)
-    set_tests_properties(Kernels.ShareNoWeakSymbols.${isa} PROPERTIES FAIL_REGULAR_EXPRESSION " W ")
-    if(CMAKE_BUILD_TYPE STREQUAL Debug)
-      continue() # Without inlining, the accessors of std::array are left as symbols.
-    endif()
-    list(FIND ISOBATCH_ISAS ${isa} isa_number)
-    add_test(
-      NAME Kernels.ShareNoWeakSymbols.ops.${isa}
-      COMMAND
-        ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DISA=${isa} -DISA_NUMBER=${isa_number}
-        "-DOBJECTS=$<TARGET_OBJECTS:isobatch_ops_${isa}>" -P
-        ${CMAKE_CURRENT_SOURCE_DIR}/weak_symbols.cmake)
-  endforeach()
+  # Without inlining, the accessors of std::array are left as symbols.
+  if(NOT CMAKE_BUILD_TYPE STREQUAL Debug)
+    foreach(isa IN LISTS ISOBATCH_ISAS)
+      list(FIND ISOBATCH_ISAS ${isa} isa_number)
+      foreach(library loaders ops poplar)
+        add_test(
+          NAME Kernels.ShareNoWeakSymbols.${library}.${isa}
+          COMMAND
+            ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DISA=${isa} -DISA_NUMBER=${isa_number}
+            "-DOBJECTS=$<TARGET_OBJECTS:isobatch_${library}_${isa}>" -P
+            ${CMAKE_CURRENT_SOURCE_DIR}/weak_symbols.cmake)
+      endforeach()
+    endforeach()
+  endif()
 endif()

@@ -1,7 +1,7 @@
 #include "isobatch/loaders/planner.hpp"
 
 #include "isobatch/loaders/collator.hpp"
-#include "isobatch/loaders/samplers.hpp"
+#include "isobatch/loaders/packing.hpp"
 #include "support.hpp"
 
 namespace isobatch::testing {
@@ -14,9 +14,9 @@ GraphTable some_graphs() {
 
 TEST(Planner, MeetsTheAverageAndFillsTheSlots) {
   const GraphTable table = some_graphs();
-  const FixedSizeOptions options = plan_budget(BudgetRequest::of(table), 20);
+  const FixedSizeOptions options = plan_budget(BudgetRequest::from_table(table), 20);
   const auto batches =
-      tight_pack(PackingProblem::of(table, options), range(2000), 99).num_batches();
+      tight_pack(PackingProblem::from_table(table, options), range(2000), 99).num_batches();
   EXPECT_NEAR(2000.0 / static_cast<double>(batches), 20, 1);
   EXPECT_GT(100 * table.sizes(kNodes).total(), 97 * batches * options.slots.at("nodes"));
   EXPECT_GT(100 * table.sizes(kEdges).total(), 97 * batches * options.slots.at("edges"));
@@ -24,7 +24,7 @@ TEST(Planner, MeetsTheAverageAndFillsTheSlots) {
 
 TEST(Planner, CountsTheBytesOfARealBatchAndStaysBelowALimit) {
   const GraphTable table = some_graphs();
-  BudgetRequest request = BudgetRequest::of(table);
+  BudgetRequest request = BudgetRequest::from_table(table);
   request.max_bytes = 20'000;
   request.multiple_of = 8;
   const FixedSizeOptions options = plan_budget(request, 500);
@@ -42,14 +42,15 @@ TEST(Planner, CountsTheBytesOfARealBatchAndStaysBelowALimit) {
 TEST(Planner, KeepsAGivenGraphBudget) {
   const GraphTable table = some_graphs();
   for (const Packing packing : {Packing::Stream, Packing::Tight}) {
-    const FixedSizeOptions options = plan_budget_within(BudgetRequest::of(table), 33, packing);
+    const FixedSizeOptions options =
+        plan_budget_within(BudgetRequest::from_table(table), 33, packing);
     EXPECT_EQ(options.num_graphs, 33);
     EXPECT_NEAR(static_cast<double>(options.slots.at("nodes")), 20 * 29, 20 * 4);
   }
 }
 
 TEST(Planner, RefusesWhatCannotBePlanned) {
-  BudgetRequest request = BudgetRequest::of(some_graphs());
+  BudgetRequest request = BudgetRequest::from_table(some_graphs());
   EXPECT_TRUE(
       throws<std::invalid_argument>([&] { return plan_budget(request, 0.5); }, "at least 1"));
   EXPECT_TRUE(throws<std::invalid_argument>([] { return plan_budget({}, 4); }, "no graphs"));

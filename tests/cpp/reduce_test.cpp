@@ -152,8 +152,10 @@ TEST(GatherReduce, GivesOnlyTheWantedGradients) {
   const Integers ends{0, 1};
   const ArrayView x(values, {2, 1});
   for (const Reduction reduction : kReductions) {
-    auto for_x = gather_reduce_backward(x, x, {ends, ends, 2}, values, reduction, true, false);
-    auto for_weight = gather_reduce_backward(x, x, {ends, ends, 2}, values, reduction, false, true);
+    auto for_x =
+        gather_reduce_backward(x, x, {ends, ends, 2}, values, reduction, {.weight = false});
+    auto for_weight =
+        gather_reduce_backward(x, x, {ends, ends, 2}, values, reduction, {.x = false});
     EXPECT_FALSE(for_x.weight || for_weight.x);
     for (const Array& found : results(std::move(for_x.x), std::move(for_weight.weight))) {
       EXPECT_EQ(Tensor(found).values, (Reals{4, 9}));

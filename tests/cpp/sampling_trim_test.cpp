@@ -42,6 +42,8 @@ TEST(CheckSample, RejectsEachInconsistency) {
       {[](Sample& s) { s.lists = s.edges; }, "source seed 1"},
       {[](Sample& s) { s.cluster_sizes = {3}; }, "only seeds"}};
   EXPECT_NO_THROW(check_sample(forest(1, {2})));
+  const Sample empty{{SampledNodes{}}, {}, {}, -1};
+  EXPECT_TRUE(throws<InvalidGraphError>([&] { check_sample(empty); }, "has -1 graphs"));
   for (const auto& [edit, text] : cases) {
     Sample sample = forest(1, {2});
     edit(sample);

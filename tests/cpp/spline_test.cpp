@@ -269,7 +269,7 @@ TEST(SplineBasis, RefusesBadArguments) {
   EXPECT_INVALID(call({{5, 5}, {1}, 1}), "kernel_size must have the shape [1], not [2]");
   EXPECT_INVALID(call({{1 << 30, 1 << 30}, {1, 1}, 1}), "more than 2^40 control points");
   EXPECT_INVALID(call({Integers(21, 1), Integers(21), 1}), "more than 2^20 basis functions");
-  EXPECT_INVALID(spline_basis(pseudo, {Reals{5}, Integers{1}}), "must hold integers, not float64");
+  EXPECT_INVALID(spline_basis(pseudo, {Reals{5}, Integers{1}}), "signed integers, not float64");
   EXPECT_INVALID(spline_basis_backward(pseudo, pseudo, {Integers{5}, Integers{1}}),
                  "grad must have the shape [2, 2], not [2, 1]");
 }

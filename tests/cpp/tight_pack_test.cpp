@@ -1,14 +1,14 @@
 #include <algorithm>
 
 #include "isobatch/core/machine.hpp"
-#include "isobatch/loaders/samplers.hpp"
+#include "isobatch/loaders/packing.hpp"
 #include "support.hpp"
 
 namespace isobatch::testing {
 namespace {
 
 void add_dimension(PackingProblem& problem, const Integers& sizes, std::int64_t capacity) {
-  problem.num_graphs = std::ssize(sizes);
+  problem.dataset_size = std::ssize(sizes);
   problem.constraints.push_back(
       {"nodes", DimensionKind::Nodes, Offsets::from_sizes(sizes), capacity});
 }
@@ -19,7 +19,7 @@ PackingProblem random_problem(std::mt19937_64& random) {
   for (std::int64_t left = draw(random, 0, 4); left > 0; --left) {
     const std::int64_t largest = draw(random, 0, std::int64_t{1} << draw(random, 0, 36));
     const std::int64_t least = draw(random, 0, 1) * draw(random, 0, largest);
-    Integers sizes(problem.num_graphs);
+    Integers sizes(problem.dataset_size);
     for (std::int64_t& size : sizes) size = draw(random, least, largest);
     add_dimension(problem, sizes,
                   draw(random, largest - (largest / 8), largest << draw(random, 0, 4)));
@@ -48,8 +48,8 @@ TEST(TightPack, PacksEachDrawOnceWithinCapacityInNoMoreBatchesThanStreaming) {
     SCOPED_TRACE(seed);
     std::mt19937_64 random(seed);
     const PackingProblem problem = random_problem(random);
-    Integers order(problem.num_graphs);
-    for (std::int64_t& graph : order) graph = draw(random, 0, problem.num_graphs - 1);
+    Integers order(problem.dataset_size);
+    for (std::int64_t& graph : order) graph = draw(random, 0, problem.dataset_size - 1);
     const Plan plan = tight_pack(problem, order, seed);
     const Plan streamed = stream_pack(problem, order);
     check_capacities(problem, plan);
@@ -63,10 +63,10 @@ TEST(TightPack, GivesOnePlanForASeedOnEveryInstructionSet) {
   for (std::uint64_t seed = 0; seed < 60; ++seed) {
     std::mt19937_64 random(seed);
     const PackingProblem problem = random_problem(random);
-    const Plan expected = tight_pack(problem, range(problem.num_graphs), seed);
+    const Plan expected = tight_pack(problem, range(problem.dataset_size), seed);
     for (const Isa isa : supported_isas()) {
       set_active_isa(isa);
-      const Plan plan = tight_pack(problem, range(problem.num_graphs), seed);
+      const Plan plan = tight_pack(problem, range(problem.dataset_size), seed);
       ASSERT_EQ(plan.graphs, expected.graphs);
       ASSERT_EQ(plan.starts, expected.starts);
     }

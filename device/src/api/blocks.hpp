@@ -47,8 +47,6 @@ class ElementSet {
   void erase(const Block& block);
   [[nodiscard]] bool intersects(const Block& block) const;
   [[nodiscard]] bool contains(const Block& block) const;
-  /// Whether anything was ever inserted from this variable.
-  [[nodiscard]] bool touches(std::uint32_t variable) const { return bits_.contains(variable); }
 
  private:
   std::unordered_map<std::uint32_t, std::vector<std::uint64_t>> bits_;

@@ -42,6 +42,13 @@ struct Builder {
     return source;
   }
 
+  /// The edges' targets, without those whose source, from `sources_of`, is no row.
+  [[nodiscard]] Segments targets_of(const Edges& edges, const Tensor& source) const {
+    return {
+        edges.target, edges.num_targets,
+        popops::map(graph, popops::expr::BinaryOpType::NOT_EQUAL, source, no_row(), prog, name)};
+  }
+
   void check_mask(const Tensor& mask, std::size_t rows) const {
     check.shape("the mask", mask, {rows});
     check.type("the mask", mask.elementType(), {poplar::BOOL});

@@ -91,7 +91,7 @@ struct Search : poplar::SupervisorVertex {
   }
 
   void compute() const {
-    const auto measure = ops::kernels<ops::SearchKernels<T>>().squared_distances;
+    const auto measure = isobatch::kernels<ops::SearchKernels<T>>().squared_distances;
     const std::size_t dimensions = queries.size() / found.size();
     std::array<std::int32_t, kBatch> ids{};
     std::array<double, kBatch> squares{};

@@ -6,6 +6,7 @@
 #include "isobatch/device/sort.hpp"
 #include "popops/Cast.hpp"
 #include "popops/Reduce.hpp"
+#include "quantile_rules.hpp"
 #include "segment_vertex.hpp"
 
 namespace isobatch::device {
@@ -170,10 +171,8 @@ DenseBatch fill_slots(const Builder& op, const Tensor& x, const Tensor& keys,
 
 void prepare_quantiles(const Builder& op, const Tensor& x, const ops::Quantiles& quantiles) {
   op.check.values("x", x, {kAny, kAny});
-  if (quantiles.q.empty()) op.check.fail("q must hold at least one quantile");
-  for (const double q : quantiles.q) {
-    if (std::isnan(q) || q < 0 || q > 1) op.check.fail("q must be in [0, 1], not ", q);
-  }
+  const DType dtype = x.elementType() == poplar::HALF ? DType::Float16 : DType::Float32;
+  Builder::with_host_checks([&] { check_quantiles(ops::Check("quantile"), quantiles, dtype); });
   op.graph.addCodelets(describe_ordering);
 }
 

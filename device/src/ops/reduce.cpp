@@ -50,7 +50,7 @@ Tensor gather_reduce(Graph& graph, const Tensor& x, const Edges& edges, const Te
     popops::mapInPlace(graph, popops::expr::BinaryOpType::MULTIPLY, messages,
                        op.as(poplar::FLOAT, weight).expand({1}), prog, op.name);
   }
-  const Segments targets{edges.target, edges.num_targets, edges.mask};
+  const Segments targets = op.targets_of(edges, source);
   return op.as(x.elementType(), scatter(graph, messages, targets, reduction, prog, op.name));
 }
 

@@ -273,7 +273,7 @@ Tensor spline_conv(Graph& graph, const Tensor& x, const Edges& edges, const Spli
   op.check.values("x", x, {kAny, kAny});
   const Tensor source = op.sources_of(edges);
   const Tensor messages = weigh(op, gather(graph, x, source, prog, op.name), filter);
-  const Segments targets{edges.target, edges.num_targets, edges.mask};
+  const Segments targets = op.targets_of(edges, source);
   return op.as(x.elementType(), scatter(graph, messages, targets, reduction, prog, op.name));
 }
 

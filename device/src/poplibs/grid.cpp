@@ -2,14 +2,14 @@
 
 #include <tuple>
 
+#include "isobatch/core/rounding.hpp"
+
 namespace isobatch::tiles {
 namespace {
 
 // What planning charges for a second step, and for each tile, so that small work stays on few.
 constexpr double kStepCycles = 400;
 constexpr double kCyclesPerTile = 0.1;
-
-std::size_t divide_up(std::size_t a, std::size_t b) { return (a + b - 1) / b; }
 
 struct Division {
   std::size_t parts;

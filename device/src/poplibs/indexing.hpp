@@ -73,7 +73,7 @@ void validate_indices(Graph& graph, const Tensor& indices, std::size_t rows, Ind
 template <typename Visit>
 void for_each_hit(const In<unsigned>& indices, unsigned first, unsigned count, const Visit& visit) {
   const auto skip_misses =
-      indices.size() < ScanKernels::kGroup ? nullptr : ops::kernels<ScanKernels>().skip_misses;
+      indices.size() < ScanKernels::kGroup ? nullptr : kernels<ScanKernels>().skip_misses;
   const unsigned* const begin = indices.begin();
   const unsigned* const end = indices.end();
   for (const unsigned* next = begin; next != end;) {

@@ -4,7 +4,6 @@
 
 #include "cycles.hpp"
 #include "popops/Cast.hpp"
-#include "poputil/TileMapping.hpp"
 
 namespace isobatch::tiles {
 
@@ -81,28 +80,4 @@ void popops::addCodelets(poplar::Graph& graph) {
        {describe_elementwise, describe_reduce, describe_gather, describe_scatter}) {
     graph.addCodelets(add);
   }
-}
-
-void poputil::mapTensorLinearly(poplar::Graph& graph, const poplar::Tensor& t,
-                                unsigned minElementsPerTile, unsigned grainSize) {
-  if (grainSize == 0) isobatch::tiles::Check("mapTensorLinearly").fail("grainSize cannot be 0");
-  const poplar::Tensor flat = t.flatten();
-  const std::size_t size = flat.numElements();
-  const std::size_t grains = (size + grainSize - 1) / grainSize;
-  const std::size_t least =
-      (std::max<std::size_t>(minElementsPerTile, 1) + grainSize - 1) / grainSize;
-  const auto tiles = std::clamp<std::size_t>(grains / least, 1, graph.getTarget().getNumTiles());
-  const auto start = [&](std::size_t tile) {
-    return std::min(size, (((tile * grains) + tiles - 1) / tiles) * grainSize);
-  };
-  for (unsigned tile = 0; tile < tiles; ++tile) {
-    graph.setTileMapping(flat.slice(start(tile), start(tile + 1)), tile);
-  }
-}
-
-void poputil::mapTensorLinearly(poplar::Graph& graph, const poplar::Tensor& t) {
-  constexpr std::size_t kLeastBytes = 128;
-  const poplar::Target& target = graph.getTarget();
-  mapTensorLinearly(graph, t, kLeastBytes / target.getTypeSize(t.elementType()),
-                    target.getVectorWidth(t.elementType()));
 }

@@ -19,8 +19,8 @@ enum class Transposed : std::uint8_t { Neither, A, B };
 const float* as_floats(const In<float>& values, std::vector<float>&) { return values.data(); }
 const float* as_floats(const In<half>& values, std::vector<float>& room) {
   room.resize(values.size());
-  ops::kernels<ops::HalfKernels>().widen(values.data(), isobatch::DType::Float16, std::ssize(room),
-                                         room.data());
+  isobatch::kernels<ops::HalfKernels>().widen(values.data(), isobatch::DType::Float16,
+                                              std::ssize(room), room.data());
   return room.data();
 }
 
@@ -47,7 +47,7 @@ struct Product : poplar::SupervisorVertex {
     const float* right = as_floats(b, room_b);
     const std::int64_t rows = out.size() / columns;
     const std::int64_t depth = a.size() / rows;
-    const auto products = ops::kernels<ops::ProductKernels<float>>();
+    const auto products = isobatch::kernels<ops::ProductKernels<float>>();
     if (transposed == Transposed::A || depth == 0) {
       std::ranges::fill(out, 0);
       if (depth > 0) products.add_transposed_product(left, right, rows, depth, columns, out.data());

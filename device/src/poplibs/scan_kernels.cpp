@@ -28,6 +28,6 @@ ScanKernels ScanKernels::compiled_for() {
   return {skip_group_misses};
 }
 
-template ScanKernels ScanKernels::compiled_for<ops::kIsa>();
+template ScanKernels ScanKernels::compiled_for<kIsa>();
 
 }  // namespace isobatch::tiles

@@ -2,11 +2,11 @@
 
 #include <cstddef>
 
-#include "kernels/dispatch.hpp"
+#include "isobatch/core/dispatch.hpp"
 
 namespace isobatch::tiles {
 
-/// Compiled once for each instruction set, under the rules of `ops`' kernels.
+/// Compiled once for each instruction set, under the rules of `dispatch.hpp`.
 struct ScanKernels {
   template <Isa>
   static ScanKernels compiled_for();

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "isobatch/core/rounding.hpp"
 #include "passes.hpp"
 
 namespace poplar::detail {
@@ -16,7 +17,7 @@ constexpr std::uint64_t kPortBytes = 8;
 
 using PerTile = std::vector<std::uint64_t>;
 
-std::uint64_t divide_up(std::uint64_t a, std::uint64_t b) { return (a + b - 1) / b; }
+using isobatch::divide_up;
 
 TileAmounts nonzero(const PerTile& amounts) {
   TileAmounts sparse;

@@ -56,6 +56,7 @@ void check_edges(const Sample& sample, const SampledEdges& edges) {
 }  // namespace
 
 void check_sample(const Sample& sample) {
+  if (sample.num_graphs < 0) fail<InvalidGraphError>("a sample has ", sample.num_graphs, " graphs");
   for (const SampledNodes& nodes : sample.nodes) {
     if (nodes.num_seeds < 0 || nodes.num_seeds > nodes.size()) {
       fail<InvalidGraphError>("a sample has ", nodes.size(), " nodes, so it cannot have ",

@@ -149,7 +149,7 @@ void SampleArrays::gather(int field, std::int64_t part, std::int64_t parts, std:
         fail<InvalidGraphError>("'", spec.name, "' has ", count, " rows, but the sample needs row ",
                                 ids[i]);
       }
-      fill(first + (i * row_bytes), row_bytes, blank, item_size(spec.type.dtype));
+      fill_with(first + (i * row_bytes), row_bytes, blank, item_size(spec.type.dtype));
     };
     with_copy(row_bytes, real(spec.level), [&](const auto& copy) {
       copy_chosen({piece.row(plane, 0), piece.row_stride, count}, ids, row_bytes, first, copy,
@@ -217,8 +217,8 @@ void SampleArrays::pad(int field, std::byte* out) const {
   const Field& spec = schema_.fields()[field];
   const std::int64_t row_bytes = spec.type.row_bytes();
   for (std::int64_t plane = 0; plane < spec.type.planes(); ++plane) {
-    fill(out + (((plane * slots(spec.level)) + real(spec.level)) * row_bytes),
-         spare(spec.level) * row_bytes, fill_of(field), item_size(spec.type.dtype));
+    fill_with(out + (((plane * slots(spec.level)) + real(spec.level)) * row_bytes),
+              spare(spec.level) * row_bytes, fill_of(field), item_size(spec.type.dtype));
   }
 }
 

@@ -79,6 +79,7 @@ SampleWriter::SampleWriter(std::shared_ptr<const Schema> schema,
     }
   }
   if (!padding) return;
+  if (padding->allow_exact_fit) fail("a sample always keeps a node for padding: no exact fit");
   budget_.emplace(*schema_, padding->options);
   over_size_ = padding->over_size;
 }
@@ -149,8 +150,7 @@ void SampleWriter::fit(Sample& sample, Batch& batch) const {
   }
   if (!first_excess(sample)) return;
   const std::vector<std::int64_t> before = sizes_of(sample);
-  const bool trims = trims_nodes(over_size_) || trims_edges(over_size_);
-  if (trims) {
+  if (trims(over_size_)) {
     trim_sample(sample, capacity_for(sample));
     batch.trimmed = {1, before};
     std::ranges::transform(before, sizes_of(sample), batch.trimmed.rows.begin(), std::minus());
@@ -160,15 +160,12 @@ void SampleWriter::fit(Sample& sample, Batch& batch) const {
   const std::optional<int> excess = first_excess(sample);
   if (!excess) return;
   const int d = *excess;
-  const std::int64_t spare = budget_->slots(d) - budget_->capacity(d);
-  fail<OverSizeError>("a sample has ", before[d], " ", schema_->dimensions()[d].name,
-                      ", but the budget is ", budget_->slots(d),
-                      spare > 0 ? ", of which 1 is kept for padding" : "",
-                      trims ? ", and the over-size strategy cannot trim that far" : "",
-                      ". Give FixedSizeOptions a budget of at least ", before[d] + spare,
-                      over_size_ == OverSizeStrategy::TrimNodesAndEdges
-                          ? ""
-                          : ", or choose OverSizeStrategy.TrimNodesAndEdges");
+  fail<OverSizeError>(
+      "a sample has ", before[d], " ", schema_->dimensions()[d].name,
+      describe_excess(before[d], budget_->capacity(d), budget_->slots(d), over_size_),
+      over_size_ == OverSizeStrategy::TrimNodesAndEdges
+          ? ""
+          : ", or choose OverSizeStrategy.TrimNodesAndEdges");
 }
 
 }  // namespace isobatch

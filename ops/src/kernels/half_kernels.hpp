@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "dispatch.hpp"
+#include "isobatch/core/dispatch.hpp"
 #include "isobatch/core/dtype.hpp"
 
 namespace isobatch::ops {

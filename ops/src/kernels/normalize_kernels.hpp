@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "dispatch.hpp"
+#include "isobatch/core/dispatch.hpp"
 
 namespace isobatch::ops {
 

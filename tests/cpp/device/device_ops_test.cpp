@@ -233,6 +233,20 @@ TEST(DeviceOps, LeaveOutMaskedRows) {
             expected);
 }
 
+TEST(DeviceOps, LeaveOutEdgesWithoutASource) {
+  Rig rig;
+  const Tensor x = rig.input(FLOAT, {1, 1}, {5});
+  const device::Edges edges{rig.input(INT, {2}, {0, device::kNoRow}), rig.input(INT, {2}, {0, 0}),
+                            1};
+  const device::SplineFilter filter{rig.input(FLOAT, {1, 1, 1}, {1}),
+                                    rig.input(FLOAT, {2, 1}, {1, 1}),
+                                    rig.input(INT, {2, 1}, {0, 0})};
+  EXPECT_EQ(rig.run({device::gather_reduce(rig.graph, x, edges, {}, Reduction::Min, rig.prog),
+                     device::gather_reduce(rig.graph, x, edges, {}, Reduction::Mean, rig.prog),
+                     device::spline_conv(rig.graph, x, edges, filter, Reduction::Mean, rig.prog)}),
+            (std::vector<Reals>{{5}, {5}, {5}}));
+}
+
 TEST(DeviceOps, RefuseBadInput) {
   using Op = std::function<Tensor(Rig&, const Tensor&, const Tensor&)>;
   const auto run = [](const Reals& index, const Op& op) {

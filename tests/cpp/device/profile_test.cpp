@@ -92,15 +92,14 @@ TEST(Profile, DescribesAProgramThatDoesNotFit) {
                               {"autoReport.directory", folder.path}});
   std::ostringstream json;
   json << std::ifstream(folder.path / "profile.json").rdbuf();
-  EXPECT_EQ(
-      json.str(),
-      R"({"target": {"name": "custom", "simulated": true, "tiles": 2, "bytes_per_tile": 100, )"
-      R"("clock_hz": 1330000000}, "cycles": {"compute": 0, "exchange": 0, "sync": 0, )"
-      R"("on_chip": 0, "host": 0}, "calibrated": false, "tile_balance": 0, "fits": false, )"
-      R"("max_tile_bytes": 104, "fullest_tile": 1, "fullest_tile_contents": [{"name": )"
-      "\"a\\u0022\\u005c\\u000a\xC3\xA9\\ufffd\""
-      R"(, "bytes": 104}], "tile_bytes": [0, 104], "tile_compute_cycles": [0, 0], "steps": []})"
-      "\n");
+  EXPECT_EQ(json.str(),
+            R"({"target":{"name":"custom","simulated":true,"tiles":2,"bytes_per_tile":100,)"
+            R"("clock_hz":1330000000.0},"cycles":{"compute":0,"exchange":0,"sync":0,)"
+            R"("on_chip":0,"host":0},"calibrated":false,"tile_balance":0.0,"fits":false,)"
+            R"("max_tile_bytes":104,"fullest_tile":1,"fullest_tile_contents":[{"name":"a\"\\\n)"
+            "\xC3\xA9\xEF\xBF\xBD"
+            R"(","bytes":104}],"tile_bytes":[0,104],"tile_compute_cycles":[0,0],"steps":[]})"
+            "\n");
   EXPECT_NE(to_text(estimate_profile(engine)).find("104  a\"\\\\x0a"), std::string::npos);
   EXPECT_REFUSED(graph_memory_allocation_error, engine.load(rig.device), "tile 1 needs 104");
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <limits>
 #include <sstream>
 #include <stdexcept>
 #include <string>
@@ -27,6 +28,7 @@ class InvalidTableError : public std::invalid_argument {
 template <typename... Parts>
 std::string message(const Parts&... parts) {
   std::ostringstream text;
+  text.precision(std::numeric_limits<double>::digits10);
   (text << ... << parts);
   return text.str();
 }

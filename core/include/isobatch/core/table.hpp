@@ -22,6 +22,8 @@ class GraphTable {
   [[nodiscard]] std::int64_t num_graphs() const { return num_graphs_; }
   [[nodiscard]] const Offsets& sizes(int dimension) const { return sizes_[dimension]; }
   [[nodiscard]] const Column& column(int field) const { return columns_[field]; }
+  /// Empty if the graphs are named by their positions.
+  [[nodiscard]] const std::vector<std::int64_t>& ids() const { return ids_; }
   [[nodiscard]] std::int64_t id(std::int64_t graph) const {
     return ids_.empty() ? graph : ids_[graph];
   }

@@ -9,7 +9,7 @@ namespace isobatch::device {
 struct Points {
   /// [points, dimensions].
   poplar::Tensor coordinates;
-  /// If given, each point's graph, in ascending order.
+  /// If given, each point's graph, in ascending order. It cannot be `kNoRow`: use the mask.
   poplar::Tensor batch{};
   /// If given, `BOOL`, and true for the points that count.
   poplar::Tensor mask{};

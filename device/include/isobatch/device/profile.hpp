@@ -82,6 +82,8 @@ Profile executed_profile(const poplar::Engine& engine);
 std::string to_text(const Profile& profile, bool with_steps = true);
 /// Bytes of a name that are not UTF-8 become U+FFFD.
 std::string to_json(const Profile& profile);
+/// As the reports spell it.
+const char* name_of(StepKind kind);
 
 }  // namespace device
 }  // namespace isobatch

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <span>
+#include <string>
 #include <string_view>
 
 namespace isobatch {
@@ -17,6 +18,10 @@ enum class OverSizeStrategy : std::uint8_t { Error, Skip, TrimNodes, TrimEdges, 
   return strategy == OverSizeStrategy::TrimEdges || strategy == OverSizeStrategy::TrimNodesAndEdges;
 }
 
+[[nodiscard]] constexpr bool trims(OverSizeStrategy strategy) {
+  return trims_nodes(strategy) || trims_edges(strategy);
+}
+
 /// A batch that is over budget in one dimension.
 struct Excess {
   std::string_view dimension;
@@ -27,6 +32,9 @@ struct Excess {
   std::int64_t slots = 0;
 };
 
+/// How a message goes on after a size that is over the budget.
+[[nodiscard]] std::string describe_excess(std::int64_t size, std::int64_t capacity,
+                                          std::int64_t slots, OverSizeStrategy strategy);
 /// Throws an `OverSizeError` that names the graphs, their size, the budget and the remedy.
 [[noreturn]] void fail_over_size(const Excess& excess, OverSizeStrategy strategy);
 /// The same for a batch of more than `max_graphs` graphs.

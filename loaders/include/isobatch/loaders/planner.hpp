@@ -22,7 +22,7 @@ struct Demand {
 };
 
 struct BudgetRequest {
-  std::int64_t num_graphs = 0;
+  std::int64_t dataset_size = 0;
   std::vector<Demand> demands;
   /// The bytes of a batch are those of its slots, these for each graph slot, and a constant.
   std::int64_t bytes_per_graph = 0;
@@ -32,7 +32,7 @@ struct BudgetRequest {
   std::optional<std::int64_t> max_bytes{};
 
   /// Counts the bytes of `default_outputs`.
-  static BudgetRequest of(const GraphTable& table);
+  static BudgetRequest from_table(const GraphTable& table);
 };
 
 /// The budget that wastes least while `tight_pack` averages `graphs_per_batch` real graphs a batch.

@@ -26,6 +26,11 @@ enum class Reduction : std::uint8_t { Sum, Mean, Min, Max };
 [[nodiscard]] Array gather_reduce(const ArrayView& x, const Edges& edges,
                                   const std::optional<ArrayView>& weight, Reduction reduction);
 
+struct GatherWanted {
+  bool x = true;
+  bool weight = true;
+};
+
 struct GatherGradients {
   std::optional<Array> x;
   std::optional<Array> weight;
@@ -35,7 +40,6 @@ struct GatherGradients {
 [[nodiscard]] GatherGradients gather_reduce_backward(const ArrayView& grad, const ArrayView& x,
                                                      const Edges& edges,
                                                      const std::optional<ArrayView>& weight,
-                                                     Reduction reduction, bool for_x = true,
-                                                     bool for_weight = true);
+                                                     Reduction reduction, GatherWanted wanted = {});
 
 }  // namespace isobatch::ops

@@ -33,7 +33,7 @@ struct NeighborOptions {
   bool replace = false;
   /// Each seed gets a graph of its own. Edges with times need this.
   bool disjoint = false;
-  /// Of edges with times, take the latest instead of drawing.
+  /// Of edges with times, take the latest. With `replace`, draw among those.
   bool latest = false;
 };
 

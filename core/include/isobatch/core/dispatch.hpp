@@ -2,10 +2,10 @@
 
 #include "isobatch/core/machine.hpp"
 
-// The sources in this folder are compiled once for each instruction set. They may use no inline
-// function or template from elsewhere that is left as a symbol without the set's name: the linker
-// could pick that copy for a CPU that cannot run it. A test checks this.
-namespace isobatch::ops {
+// For the library's own kernels, whose sources are compiled once for each instruction set. They may
+// use no inline function or template from elsewhere that is left as a symbol without the set's
+// name: the linker could pick that copy for a CPU that cannot run it. A test checks this.
+namespace isobatch {
 
 /// A table of function pointers, for the active instruction set.
 template <typename Table>
@@ -17,7 +17,6 @@ Table kernels() {
 }
 
 #ifdef ISOBATCH_ISA
-namespace ISOBATCH_ISA {}
 namespace isa_names {
 inline constexpr Isa baseline = Isa::Baseline;
 inline constexpr Isa avx2 = Isa::Avx2;
@@ -26,4 +25,4 @@ inline constexpr Isa avx2 = Isa::Avx2;
 constexpr Isa kIsa = isa_names::ISOBATCH_ISA;
 #endif
 
-}  // namespace isobatch::ops
+}  // namespace isobatch

@@ -1,14 +1,14 @@
-#include "isobatch/loaders/samplers.hpp"
+#include "isobatch/loaders/packing.hpp"
 
 #include "packing_rules.hpp"
 
 namespace isobatch {
 
-PackingProblem PackingProblem::of(const GraphTable& table, const FixedSizeOptions& options,
-                                  OverSizeStrategy over_size) {
+PackingProblem PackingProblem::from_table(const GraphTable& table, const FixedSizeOptions& options,
+                                          OverSizeStrategy over_size) {
   const Schema& schema = *table.schema();
   const Budget budget(schema, options);
-  PackingProblem problem{table.num_graphs(), {}, budget.num_graphs() - 1, over_size};
+  PackingProblem problem{table.num_graphs(), {}, budget.num_graphs() - 1, over_size, table.ids()};
   for (int d = 0; d < schema.num_dimensions(); ++d) {
     const Dimension& dimension = schema.dimensions()[d];
     if (!dimension.has_budget()) continue;

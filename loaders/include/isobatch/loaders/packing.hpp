@@ -23,9 +23,9 @@ struct Constraint {
   std::int64_t spare = 0;
 };
 
-/// All that a sampler needs to know: sizes and limits, but no data.
+/// All that a packer needs to know: sizes and limits, but no data.
 struct PackingProblem {
-  std::int64_t num_graphs = 0;
+  std::int64_t dataset_size = 0;
   std::vector<Constraint> constraints;
   /// The most real graphs in a batch.
   std::int64_t max_graphs = 1;
@@ -33,11 +33,11 @@ struct PackingProblem {
   /// The numbers by which errors name the graphs; the default is their positions.
   std::vector<std::int64_t> ids{};
 
-  static PackingProblem of(const GraphTable& table, const FixedSizeOptions& options,
-                           OverSizeStrategy over_size = OverSizeStrategy::Error);
+  static PackingProblem from_table(const GraphTable& table, const FixedSizeOptions& options,
+                                   OverSizeStrategy over_size = OverSizeStrategy::Error);
 };
 
-// Under `Error`, the samplers throw `OverSizeError` at the first graph or batch that does not fit.
+// Under `Error`, the packers throw `OverSizeError` at the first graph or batch that does not fit.
 // Under a trimming strategy they leave such a batch for the collator to trim.
 
 /// Keeps the batches of `groups`. `Skip` drops from each the graphs that no longer fit, in order.

@@ -1,4 +1,4 @@
-#include "isobatch/loaders/samplers.hpp"
+#include "isobatch/loaders/packing.hpp"
 
 #include <algorithm>
 
@@ -57,6 +57,14 @@ TEST(StreamPack, NamesAnOversizedGraph) {
       [] { return stream_pack(nodes_problem({2}, 5), Integers{-1}); }, "index -1"));
 }
 
+TEST(StreamPack, NamesGraphsByTheTablesIds) {
+  const auto schema = std::make_shared<Schema>();
+  schema->add(Dimension{"nodes", DimensionKind::Nodes});
+  const GraphTable table(schema, 2, {Offsets::from_sizes(Integers{2, 9})}, {}, {100, 101});
+  const auto problem = PackingProblem::from_table(table, {{{"nodes", 6}}, 3});
+  EXPECT_TRUE(throws<OverSizeError>([&] { return stream_pack(problem, range(2)); }, "graph 101 "));
+}
+
 TEST(StreamPack, MatchesAPlainLoop) {
   for (std::uint64_t seed = 0; seed < 100; ++seed) {
     std::mt19937_64 random(seed);
@@ -78,8 +86,9 @@ TEST(StreamPack, MatchesAPlainLoop) {
       }
       expected.back().push_back(index);
     }
-    ASSERT_EQ(batches_of(stream_pack(PackingProblem::of(make_table(graphs), options), order)),
-              expected);
+    ASSERT_EQ(
+        batches_of(stream_pack(PackingProblem::from_table(make_table(graphs), options), order)),
+        expected);
   }
 }
 

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "isobatch/loaders/packing.hpp"
 #include "isobatch/loaders/planner.hpp"
-#include "isobatch/loaders/samplers.hpp"
 #include "python_support.hpp"
 
 namespace isobatch::python {
@@ -72,7 +72,7 @@ void bind_planner(py::module_& module) {
   py::class_<BudgetRequest>(module, "BudgetRequest")
       .def(py::init<std::int64_t, std::vector<Demand>, std::int64_t, std::int64_t, std::int64_t,
                     std::optional<std::int64_t>>(),
-           "num_graphs"_a, "demands"_a, "bytes_per_graph"_a, "bytes_per_batch"_a, "multiple_of"_a,
+           "dataset_size"_a, "demands"_a, "bytes_per_graph"_a, "bytes_per_batch"_a, "multiple_of"_a,
            "max_bytes"_a)
       .def("plan", plan_budget, released)
       .def("plan_within", plan_budget_within, released)
@@ -93,7 +93,7 @@ IndexArray permutation(std::uint32_t count, std::uint32_t seed) {
 
 }  // namespace
 
-void bind_samplers(py::module_& module) {
+void bind_packing(py::module_& module) {
   module.def("permutation", permutation);
   py::native_enum<OverSizeStrategy>(module, "OverSize", "enum.Enum")
       .value("Error", OverSizeStrategy::Error)
@@ -110,7 +110,7 @@ void bind_samplers(py::module_& module) {
   py::class_<PackingProblem>(module, "PackingProblem")
       .def(py::init<std::int64_t, std::vector<Constraint>, std::int64_t, OverSizeStrategy,
                     std::vector<std::int64_t>>(),
-           "num_graphs"_a, "constraints"_a, "max_graphs"_a, "over_size"_a, "ids"_a)
+           "dataset_size"_a, "constraints"_a, "max_graphs"_a, "over_size"_a, "ids"_a)
       .def("totals", totals)
       .def("pad_to_max", pad_to_max, py::call_guard<py::gil_scoped_release>())
       .def("tight_pack",
