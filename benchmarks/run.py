@@ -81,7 +81,10 @@ def main() -> None:
     )
     print(*(f"{m.__name__} {m.__version__}" for m in (isobatch, torch, torch_geometric)), sep=", ")
     data, native, rounds, matching = (
-        arguments.data, arguments.native, arguments.rounds, arguments.matching
+        arguments.data,
+        arguments.native,
+        arguments.rounds,
+        arguments.matching,
     )
     # Fewer molecules ask for a quick run.
     huge = huge_table.GRAPHS if len(stored) >= MOLHIV_GRAPHS else len(stored)

@@ -42,10 +42,8 @@ arguments = flags(__doc__, "a TU folder", epochs=30).parse_args()
 table = molecules(arguments.data)
 splits = table[: len(table) * 4 // 5], table[len(table) * 4 // 5 :]
 budget = FixedSizeOptions.plan(list(splits), graphs_per_batch=32)
-train, test = (
-    ArrayLoader(split, None, True, budget, FixedSizeStrategy.TightPack, index_dtype="int32")
-    for split in splits
-)
+packing = {"fixed_size_options": budget, "fixed_size_strategy": FixedSizeStrategy.TightPack}
+train, test = (ArrayLoader(split, shuffle=True, index_dtype="int32", **packing) for split in splits)
 
 features, classes = table.num_features, table.num_classes
 shapes = {"source": (features, 64), "target": (features, 64), "head": (64, classes)}

@@ -98,7 +98,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("ipu", "nn"):
+    if name in ("datasets", "ipu", "nn"):
         return import_module(f"isobatch.{name}")
     if name not in _MODULES:
         raise AttributeError(f"module 'isobatch' has no attribute {name!r}")

@@ -13,7 +13,7 @@ def _fits_int64(value: int) -> bool:
     return -(2**63) <= value < 2**63
 
 
-def count(name: str, value: Any, least: int = 0) -> int:
+def _at_least(name: str, value: Any, least: int) -> int:
     try:
         if isinstance(value, bool):
             raise TypeError
@@ -22,6 +22,16 @@ def count(name: str, value: Any, least: int = 0) -> int:
         raise TypeError(f"{name} must be an integer, not {value!r}") from None
     if result < least:
         raise ValueError(f"{name} must be at least {least}, not {result}")
+    return result
+
+
+def seed(name: str, value: Any) -> int:
+    """Any size will do, such as that of `torch.initial_seed()`. The result fits int64."""
+    return _at_least(name, value, 0) % 2**63
+
+
+def count(name: str, value: Any, least: int = 0) -> int:
+    result = _at_least(name, value, least)
     if not _fits_int64(result):
         raise ValueError(f"{name} is {result}, which is too large to allocate")
     return result

@@ -15,9 +15,9 @@ from isobatch._collation.levels import padded_layout
 from isobatch._collation.planning import default_options
 from isobatch._collation.settings import Settings
 from isobatch._collation.slots import PaddingRules, Slots
-from isobatch._epochs.packing import Packer, record, warn_if_mostly_padding
+from isobatch._epochs.packing import Packer, record, too_few_steps, warn_if_mostly_padding
 from isobatch._field import Fields
-from isobatch._options import FixedSizeOptions, graph_slots
+from isobatch._options import FixedSizeOptions, graph_slots, own_options
 from isobatch._packing import make_plan
 from isobatch._ranks import Rank, batches_at
 from isobatch._reading.block import Block
@@ -84,7 +84,7 @@ class ArrayLoader:
             steps_per_epoch = _arguments.count("steps_per_epoch", steps_per_epoch, 1)
         self.batch_size = graph_slots(batch_size, fixed_size_options)
         self._shuffle = bool(shuffle)
-        self._seed = _arguments.count("seed", seed, -(2**63))
+        self._seed = _arguments.seed("seed", seed)
         self._steps = steps_per_epoch
         self._int32 = _is_int32(index_dtype)
         self._packer = Packer(fixed_size_strategy, bool(drop_last))
@@ -95,8 +95,10 @@ class ArrayLoader:
         self._epoch = 0
         self._told: int | None = None
         self._progress = Progress()
-        self.dataset = dataset if type(dataset) is GraphTable else GraphTable.from_dataset(dataset)
-        self._prepare(fixed_size_options)
+        if type(dataset) is not GraphTable:
+            dataset = GraphTable.from_dataset(dataset, exclude_keys=self._settings.exclude)
+        self.dataset: GraphTable = dataset
+        self._prepare(fixed_size_options and own_options(fixed_size_options))
         len(self)  # Raises now for a graph that fits no batch.
 
     def _prepare(self, options: FixedSizeOptions | None) -> None:
@@ -192,10 +194,7 @@ class ArrayLoader:
             self._skipped = whole.skipped.tolist()
             self._plan_checksum = checksum(whole.graphs, whole.starts)
             if self._steps is not None and len(plan) > self._steps:
-                raise _native.OverSizeError(
-                    f"steps_per_epoch is {self._steps}, but epoch {epoch} needs {len(plan)} "
-                    "batches. Raise it: it adds fully masked batches, and never drops graphs"
-                )
+                raise too_few_steps(self._steps, len(plan))
             self._planned = epoch, plan if self._steps is None else plan.resized(self._steps)
         return self._planned[1]
 

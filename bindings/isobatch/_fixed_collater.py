@@ -11,7 +11,7 @@ from isobatch._epochs.iterator import follow_torch_threads
 from isobatch._epochs.packing import record
 from isobatch._epochs.survey import Surveyor
 from isobatch._field import Fields
-from isobatch._options import FixedSizeOptions, check_options
+from isobatch._options import FixedSizeOptions, own_options
 from isobatch._reading.chunk import Chunk, read_chunk
 from isobatch._stats import LoaderStats, Tally
 from isobatch._strategies import OverSizeStrategy
@@ -54,7 +54,7 @@ class FixedSizeCollater:
         over_size = _TRIMMING[bool(trim_nodes), bool(trim_edges)]
         rules = PaddingRules(over_size, add_masks_to_batch, allow_exact_fit=True)
         settings = Settings.of(follow_batch, exclude_keys, fields)
-        options = check_options(fixed_size_options)
+        options = own_options(fixed_size_options)
         self._use(Surveyor(None, options, rules, settings, needs_sizes=False))
 
     @classmethod

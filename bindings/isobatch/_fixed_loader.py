@@ -20,7 +20,7 @@ from isobatch._epochs.sharding import Sharding
 from isobatch._epochs.survey import Surveyor
 from isobatch._field import Fields
 from isobatch._fixed_collater import FixedSizeCollater
-from isobatch._options import FixedSizeOptions, graph_slots
+from isobatch._options import FixedSizeOptions, graph_slots, own_options
 from isobatch._resume import budget_identity
 from isobatch._stats import LoaderStats
 from isobatch._strategies import FixedSizeStrategy, OverSizeStrategy
@@ -100,8 +100,9 @@ class FixedSizeDataLoader(ResumableLoader):
         skips = over_size_strategy is OverSizeStrategy.Skip
         self._surveyor = Surveyor(
             self.dataset,
-            fixed_size_options
-            or partial(default_options, num_graphs=num_graphs, strategy=fixed_size_strategy),
+            partial(default_options, num_graphs=num_graphs, strategy=fixed_size_strategy)
+            if fixed_size_options is None
+            else own_options(fixed_size_options),
             PaddingRules(over_size_strategy, add_pad_masks),
             Settings.of(follow_batch, exclude_keys, fields),
             needs_sizes=packer.regroups or skips,

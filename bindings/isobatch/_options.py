@@ -1,3 +1,4 @@
+import inspect
 import json
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
@@ -8,7 +9,7 @@ NodeType: TypeAlias = str
 EdgeType: TypeAlias = tuple[str, str, str]
 
 
-def _budget(name: str, value: Any, least: int) -> Any:
+def checked_budget(name: str, value: Any, least: int) -> Any:
     if isinstance(value, Mapping):
         return {key: _arguments.count(f"{name}[{key!r}]", n, least) for key, n in value.items()}
     return _arguments.count(name, value, least)
@@ -58,16 +59,16 @@ class FixedSizeOptions:
         def pad(name: str, value: float | None) -> float:
             return 0 if value is None else _arguments.pad_value(name, value)
 
-        self.num_nodes: int | dict[NodeType, int] = _budget("num_nodes", num_nodes, 1)
+        self.num_nodes: int | dict[NodeType, int] = checked_budget("num_nodes", num_nodes, 1)
         if num_edges is None:
             num_edges = self.total_num_nodes * (self.total_num_nodes - 1)
-        self.num_edges: int | dict[EdgeType, int] = _budget("num_edges", num_edges, 0)
+        self.num_edges: int | dict[EdgeType, int] = checked_budget("num_edges", num_edges, 0)
         self.num_graphs = _arguments.graph_budget("num_graphs", num_graphs)
         self.node_pad_value = pad("node_pad_value", node_pad_value)
         self.edge_pad_value = pad("edge_pad_value", edge_pad_value)
         self.graph_pad_value = pad("graph_pad_value", graph_pad_value)
         self.pad_graph_defaults = _by_key("pad_graph_defaults", pad_graph_defaults)
-        self.field_budgets: dict[Any, int] = _budget(
+        self.field_budgets: dict[Any, int] = checked_budget(
             "field_budgets", _by_key("field_budgets", field_budgets), 0
         )
 
@@ -184,15 +185,17 @@ class FixedSizeOptions:
         return f"FixedSizeOptions({', '.join(f'{k}={v!r}' for k, v in shown.items())})"
 
 
-def check_options(options: Any) -> FixedSizeOptions:
+def own_options(options: Any) -> FixedSizeOptions:
+    """A checked copy, which the caller's later changes do not reach."""
     if not isinstance(options, FixedSizeOptions):
         raise TypeError(f"fixed_size_options must be a FixedSizeOptions, not {options!r}")
-    return options
+    names = inspect.signature(FixedSizeOptions).parameters
+    return FixedSizeOptions(**{name: getattr(options, name) for name in names})
 
 
 def graph_slots(batch_size: Any, options: Any) -> int:
     if options is not None:
-        check_options(options)
+        options = own_options(options)
     if batch_size is None:
         return 2 if options is None else int(options.num_graphs)
     slots = _arguments.graph_budget("batch_size", batch_size)

@@ -1,6 +1,5 @@
 """Packing and planning from sizes alone. Nothing here needs PyTorch."""
 
-import operator
 from itertools import pairwise
 from typing import Any
 
@@ -10,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from isobatch import _arguments, _native
 from isobatch._strategies import FixedSizeStrategy
 
-_MAX_CAPACITY = 2**48
+MAX_CAPACITY = 2**48
 
 
 def make_plan(
@@ -35,7 +34,7 @@ def _integers(name: str, values: ArrayLike) -> NDArray[Any]:
 
 
 def _constraint(table: NDArray[Any], column: int, limit: int) -> _native.Constraint:
-    capacity = min(_arguments.count(f"capacity[{column}]", limit), _MAX_CAPACITY)
+    capacity = min(_arguments.count(f"capacity[{column}]", limit), MAX_CAPACITY)
     sizes = _native.Offsets.from_sizes(np.ascontiguousarray(table[:, column], dtype=np.int64))
     if sizes.largest > capacity:
         graph = int(table[:, column].argmax())
@@ -73,7 +72,7 @@ def pack(
     """
     _arguments.member("strategy", strategy, FixedSizeStrategy)
     max_graphs = _arguments.count("max_graphs", max_graphs, 1)
-    seed = operator.index(seed) % 2**63 if shuffle else 0
+    seed = _arguments.seed("seed", seed) if shuffle else 0
     table, limits = _integers("sizes", sizes), np.atleast_1d(_integers("capacity", capacity))
     if table.ndim == 1 and (len(limits) == 1 or table.size == 0):
         table = table.reshape(len(table), len(limits))

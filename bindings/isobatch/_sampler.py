@@ -14,23 +14,25 @@ from isobatch._epochs.order import UpcomingOrder, can_plan
 from isobatch._measure import survey
 from isobatch._native import DimensionKind
 from isobatch._notices import warn
-from isobatch._reading.datasets import as_indices, holds_its_items, read_in_place
+from isobatch._options import checked_budget
+from isobatch._packing import MAX_CAPACITY
+from isobatch._reading.datasets import as_indices, holds_its_items, read_in_place, transforms_of
 from isobatch._stats import Tally
 
 _Capacity = int | Mapping[Any, int] | None
+_Sizes = list[tuple[Any, _native.Offsets]]
 _STREAMED_INDICES = 4096
 
 
 def _capacity(name: str, value: _Capacity) -> _Capacity:
-    if isinstance(value, Mapping):
-        return {key: _arguments.count(f"{name}[{key!r}]", n) for key, n in value.items()}
-    return None if value is None else _arguments.count(name, value)
+    return None if value is None else checked_budget(name, value, 0)
 
 
 class StreamPackingSampler(Sampler[list[int]]):
     """A batch sampler that adds graphs in order, and closes a batch when the next does not fit.
 
-    The limits are real capacities: no slot is held back for padding.
+    The limits are real capacities: no slot is held back for padding. A lazy dataset's sizes are
+    read again only if its length or its transform changes, so they must not be random.
 
     Args:
         data_source: A dataset of graphs.
@@ -39,6 +41,7 @@ class StreamPackingSampler(Sampler[list[int]]):
         max_num_edges: The same for edges.
         base_sampler: The order of the graphs; sequential by default.
         allow_skip_data: Whether a graph that fits no batch is skipped, or an error.
+        exclude_keys: Keys that are not looked at.
     """
 
     def __init__(
@@ -49,6 +52,8 @@ class StreamPackingSampler(Sampler[list[int]]):
         max_num_edges: _Capacity = None,
         base_sampler: Iterable[int] | None = None,
         allow_skip_data: bool = False,
+        *,
+        exclude_keys: Iterable[str] | None = None,
     ) -> None:
         self.data_source = data_source
         self.max_num_graphs = _arguments.count("max_num_graphs", max_num_graphs, 1)
@@ -58,13 +63,14 @@ class StreamPackingSampler(Sampler[list[int]]):
         self.allow_skip_data = allow_skip_data
         self.skipped: tuple[int, ...] = ()
         """The graphs left out of the running or last epoch."""
-        self._settings = Settings.of()
+        self._settings = Settings.of(exclude_keys=exclude_keys)
         self._groups = BatchSampler(self.base_sampler, _STREAMED_INDICES, drop_last=False)
         self._dice = Dice(self._groups)
         self._upcoming = None
         if can_plan(self._groups):
             self._upcoming = UpcomingOrder(self._groups, self._dice, False, regroup=True)
-        self._lazy_sizes: list[tuple[Any, _native.Offsets]] | None = None
+        self._lazy_sizes: tuple[Any, _Sizes] | None = None
+        """With the length and the transforms that they were read under."""
         self._running: ref[Epoch] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -80,10 +86,13 @@ class StreamPackingSampler(Sampler[list[int]]):
             self._dice.restore(saved["states"])
             self._upcoming.load(saved)
 
-    def _sizes(self) -> list[tuple[Any, _native.Offsets]]:
+    def _sizes(self) -> _Sizes:
         dataset = self.data_source
-        if self._lazy_sizes is not None or len(dataset) == 0:
-            return self._lazy_sizes or []
+        if len(dataset) == 0 or (self.max_num_nodes is None and self.max_num_edges is None):
+            return []
+        state = len(dataset), transforms_of(dataset)
+        if self._lazy_sizes is not None and self._lazy_sizes[0] == state:
+            return self._lazy_sizes[1]
         outline, layouts = survey([dataset], self._settings)
         sizes = [
             ((part, dimension), dimension.sizes(block))
@@ -91,27 +100,27 @@ class StreamPackingSampler(Sampler[list[int]]):
             for dimension in layout.dimensions
         ]
         if not holds_its_items(dataset) and read_in_place(dataset, frozenset()) is None:
-            self._lazy_sizes = sizes
+            self._lazy_sizes = state, sizes
         return sizes
 
     def _problem(self) -> _native.PackingProblem:
-        constraints = []
+        constraints, sizes = [], self._sizes()
         for kind, capacity in (
             (DimensionKind.Nodes, self.max_num_nodes),
             (DimensionKind.Edges, self.max_num_edges),
         ):
             if capacity is not None:
-                constraints += self._constraints(kind, capacity)
+                constraints += self._constraints(sizes, kind, capacity)
         over_size = _native.OverSize.Skip if self.allow_skip_data else _native.OverSize.Error
         return _native.PackingProblem(
             len(self.data_source), constraints, self.max_num_graphs, over_size, ()
         )
 
     def _constraints(
-        self, kind: DimensionKind, capacity: int | Mapping[Any, int]
+        self, measured: _Sizes, kind: DimensionKind, capacity: int | Mapping[Any, int]
     ) -> list[_native.Constraint]:
         noun = kind.name.lower()
-        typed = [(part, d, sizes) for (part, d), sizes in self._sizes() if d.kind == kind]
+        typed = [(part, d, sizes) for (part, d), sizes in measured if d.kind == kind]
         if isinstance(capacity, Mapping):
             limits = [
                 (d.name, s, typed_budget(capacity, f"max_num_{noun}", d.store)) for _, d, s in typed
@@ -122,7 +131,8 @@ class StreamPackingSampler(Sampler[list[int]]):
                 totals[part] = totals.get(part, 0) + sizes.sizes()
             limits = [(noun, _native.Offsets.from_sizes(t), capacity) for t in totals.values()]
         return [
-            _native.Constraint(name, kind, sizes, min(n, 2**48), 0) for name, sizes, n in limits
+            _native.Constraint(name, kind, sizes, min(n, MAX_CAPACITY), 0)
+            for name, sizes, n in limits
         ]
 
     def _note_skipped(self, tally: Tally, plan: _native.Plan) -> None:
@@ -141,7 +151,7 @@ class StreamPackingSampler(Sampler[list[int]]):
             yield waiting.tolist()
 
     def __iter__(self) -> Iterator[list[int]]:
-        problem, tally = self._problem(), Tally(self._settings.notices)
+        problem, tally = self._problem(), Tally(self._settings.notices, listed_in="sampler.skipped")
         if self._upcoming is None:
             return self._pack_stream(problem, tally)
         upcoming, size = self._upcoming, len(self.data_source)

@@ -29,18 +29,21 @@ class LoaderStats:
     trimmed: Mapping[str, int]
     """By dimension: how much they lost."""
 
-    @property
-    def num_skipped(self) -> int:
-        return len(self.skipped)
-
 
 class Tally:
     """Adds up an epoch as it is planned and collated, and warns of losses."""
 
-    def __init__(self, notices: Notices, *, trims: str = "graph", skips: str = "graph") -> None:
+    def __init__(
+        self,
+        notices: Notices,
+        *,
+        trims: str = "graph",
+        skips: str = "graph",
+        listed_in: str = "loader.stats",
+    ) -> None:
         """`trims` and `skips` are what warnings call the things that are trimmed and skipped."""
         self._notices = notices
-        self._trims, self._skips = trims, skips
+        self._trims, self._skips, self._list = trims, skips, listed_in
         self.planned_order: NDArray[np.int64] | None = None
         """None unless the epoch follows a plan."""
         self._delivered: array[int] | None = array("q")
@@ -89,7 +92,7 @@ class Tally:
             self._notices.give(
                 "skipped",
                 f"{len(self._skipped)} {self._skips}(s) did not fit the budget and were skipped, "
-                f"starting with {self._skips} {self._skipped[0]}. loader.stats lists all. "
+                f"starting with {self._skips} {self._skipped[0]}. {self._list} lists all. "
                 "Raise the budget to keep them",
             )
 

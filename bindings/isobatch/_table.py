@@ -50,14 +50,21 @@ class GraphTable:
         return table
 
     @classmethod
-    def from_dataset(cls, dataset: Iterable[Any], progress_bar: bool | None = None) -> "GraphTable":
+    def from_dataset(
+        cls,
+        dataset: Iterable[Any],
+        *,
+        exclude_keys: Iterable[str] | None = None,
+        progress_bar: bool | None = None,
+    ) -> "GraphTable":
         """Reads every graph once, into memory. A transform runs now, and not again.
 
         Args:
             dataset: Any dataset or iterable of `Data`, of `HeteroData` or of dicts of arrays.
+            exclude_keys: Keys to leave out.
             progress_bar: By default a bar appears on a terminal, if the pass is long.
         """
-        block = snapshot(dataset, progress_bar)
+        block = snapshot(dataset, _arguments.keys("exclude_keys", exclude_keys), progress_bar)
         return cls._of(block, block, dataset._data_class if type(dataset) is cls else None)
 
     @classmethod

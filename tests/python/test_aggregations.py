@@ -353,3 +353,9 @@ X, INDEX = torch.ones(3, 2), torch.tensor([0, 1, 1])
 def test_bad_arguments_are_named(call, error, text):
     with pytest.raises(error, match=text):
         call()
+
+
+def test_a_quantile_refuses_a_fill_value_that_its_dtype_cannot_hold():
+    x, index = torch.ones(1, 1, dtype=torch.float16), torch.tensor([0])
+    with pytest.raises(ValueError, match=r"float16 cannot hold the fill_value 1234567\.5"):
+        nn.QuantileAggregation(0.5, fill_value=1234567.5)(x, index, dim_size=2)

@@ -368,3 +368,9 @@ def test_a_state_outranks_an_epoch_number_that_has_been_used():
     state, sixth = loader.state_dict(), labels(loader)
     loader.load_state_dict(state)
     assert labels(loader) == sixth
+
+
+def test_excluded_keys_are_never_read():
+    graphs = [Data(x=torch.ones(2, 1), note=torch.ones(1)), Data(x=torch.ones(3, 1))]
+    assert "note" not in next(iter(ArrayLoader(graphs, 3, exclude_keys=["note"])))
+    assert GraphTable.from_dataset(graphs, exclude_keys=["note"])[0].keys() == ["x"]

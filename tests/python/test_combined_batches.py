@@ -32,8 +32,8 @@ from isobatch import (
     OverSizeStrategy,
     unpad,
 )
+from isobatch._fillers import is_filler
 from isobatch.ipu import Options
-from isobatch.ipu._fillers import is_filler
 
 pytestmark = [allow_sparse_batches, allow_trimming]
 

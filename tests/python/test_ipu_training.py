@@ -283,3 +283,18 @@ def test_separate_tensors_of_a_short_step(given):
 def test_a_model_that_has_diverged_returns_its_nan():
     model = Function(lambda w, x: (w * x).sum(), torch.tensor(torch.nan))
     assert ipu.trainingModel(model, small().deviceIterations(2))(torch.ones(2)).isnan()
+
+
+def test_a_parameter_may_be_returned_beside_the_loss():
+    model = Model(lambda m, x: ((x / m.t).sum(), m.t))
+    model.t = torch.nn.Parameter(torch.tensor(2.0))
+    ipu.trainingModel(model, small(), torch.optim.SGD(model.parameters(), 1.0))(torch.ones(4))
+    assert model.t.item() == 3.0
+
+
+def test_replicas_start_a_turn_from_the_same_state():
+    model = Model(lambda m, x: x + m.count.add_(1))
+    model.register_buffer("count", torch.zeros(1))
+    options = small().replicationFactor(2).deviceIterations(2)
+    assert ipu.inferenceModel(model, options)(torch.zeros(4)).tolist() == [1, 1, 2, 2]
+    assert model.count.item() == 2

@@ -1,4 +1,5 @@
 import copy
+import gc
 import inspect
 import pickle
 import threading
@@ -28,6 +29,11 @@ W = WIDTH
 @pytest.fixture
 def batches():
     return padded_batches(random_graphs())
+
+
+@pytest.fixture
+def batch(batches):
+    return batches[0]
 
 
 def gin():
@@ -413,3 +419,36 @@ def test_constructors_have_pygs_signatures():
         assert [(p.name, p.default) for p in ours.values()] == [
             (p.name, p.default) for p in theirs.values()
         ]
+
+
+def test_a_model_whose_lazy_parameters_were_made_can_be_copied_again_and_again(batch):
+    static = make_static(pyg.SAGEConv(-1, W).double())
+    expected = static(batch.x, batch.edge_index, padding=batch)
+    for duplicate in (copy.deepcopy, copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))):
+        static = duplicate(static)
+        gc.collect()
+    assert torch.equal(static(batch.x, batch.edge_index, padding=batch), expected)
+
+
+def test_a_handle_removes_the_hook_of_its_own_model(batch):
+    model = torch.nn.Identity()
+    model.handle = model.register_forward_hook(lambda *_: "hooked")
+    static = make_static(model)
+    static.handle.remove()
+    assert (static("plain", padding=batch), model("plain")) == ("plain", "hooked")
+
+
+def test_use_padding_takes_the_levels_of_functions_from_a_model(batch):
+    static = make_static(torch.nn.Identity(), {"global_mean_pool": None})
+    with use_padding(batch, static):
+        same(nn.global_mean_pool(batch.x, None), batch.x.mean(0, keepdim=True), **CLOSE)
+    with use_padding(batch):
+        same(nn.global_mean_pool(batch.x, None), unpad(batch).x.mean(0, keepdim=True), **CLOSE)
+    with pytest.raises(TypeError, match="must come from make_static"):
+        use_padding(batch, torch.nn.Identity())
+
+
+def test_a_masked_loss_refuses_an_unknown_reduction():
+    x, mask = torch.ones(2), torch.tensor([True, False])
+    with pytest.raises(ValueError, match="not 'add'"):
+        nn.masked_loss(torch.nn.functional.mse_loss, x, x, mask, reduction="add")

@@ -436,3 +436,16 @@ def test_graphsage_learns_cora(real_data):
         masked_loss(cross_entropy, out, batch.y[:128], batch.seed_mask).backward()
         optimizer.step()
     assert (model(data.x, data.edge_index).argmax(1) == data.y)[test].float().mean() > 0.8
+
+
+@pytest.mark.parametrize("transform", [None, lambda sample: sample])
+def test_fields_that_fit_no_key_are_reported(transform):
+    with pytest.warns(IsobatchWarning, match="fields names 'xx'.* Did you mean 'x'"):
+        loader_of(web(), fields={"xx": Field(fill=1.0)}, transform=transform)
+    with pytest.raises(InvalidGraphError, match="level 'edge', but its type has no edges"):
+        loader_of(shop(), seeds="u", fields={"x": Field(level="edge")}, transform=transform)
+
+
+def test_a_mask_is_no_sampler():
+    with pytest.raises(TypeError, match="the sampler must give integers"):
+        first(web(), sampler=torch.ones(4, dtype=torch.bool))

@@ -109,3 +109,24 @@ def test_set_aggregation_dim_size():
 def test_every_public_name_resolves():
     assert all(getattr(isobatch, name) for name in isobatch.__all__)
     assert set(isobatch._MODULES) <= set(isobatch.__all__) <= set(dir(isobatch))
+
+
+@pytest.mark.filterwarnings("ignore:these batches are mostly padding")
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda o: isobatch.FixedSizeDataLoader(numbered([3] * 9), fixed_size_options=o),
+        lambda o: isobatch.ArrayLoader(numbered([3] * 9), fixed_size_options=o),
+        lambda o: isobatch.FixedSizeNeighborLoader(numbered([3])[0], [1], fixed_size_options=o),
+    ],
+)
+def test_a_loader_keeps_the_budget_that_it_was_given(build):
+    options = FixedSizeOptions(20, 30, 2)
+    loader = build(options)
+    steps = len(loader)
+    options.num_nodes, options.num_graphs = 99, 5
+    assert loader.fixed_size_options == FixedSizeOptions(20, 30, 2)
+    assert [len(batch["nodes_mask"]) for batch in loader] == [20] * steps
+    options.node_pad_value = "0"
+    with pytest.raises(TypeError, match="node_pad_value"):
+        build(options)

@@ -68,3 +68,11 @@ def test_a_maximum_of_zero_gets_the_whole_gradient(each_form):
     x, zeros = torch.tensor([[0.0], [-1]], requires_grad=True), BATCH[:2]
     nn.max_pool_x(zeros, x, zeros, 1, 1)[0].sum().backward()
     identical(x.grad, [[1], [0]])
+
+
+def test_a_dense_batch_of_lazily_conjugated_numbers():
+    x = torch.randn(8, 2, dtype=torch.complex64, requires_grad=True)
+    ours, theirs = (m.to_dense_batch(x.conj(), BATCH)[0] for m in (nn, utils))
+    assert torch.equal(ours, theirs)
+    assert torch.equal(*(torch.autograd.grad(y.abs().sum(), x)[0] for y in (ours, theirs)))
+    assert torch.equal(nn.to_dense_batch(x.detach().conj(), BATCH)[0], theirs)

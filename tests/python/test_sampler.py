@@ -1,9 +1,11 @@
 import pytest
 from support import every_source, flat, hetero, numbered, varied
 from torch.utils.data import RandomSampler
+from torch_geometric.data import Data
 from torch_geometric.loader import DataLoader as PygLoader
 
 from isobatch import FixedBatchSampler, IsobatchWarning, StreamPackingSampler
+from isobatch.datasets import GeneratedMolecules
 
 
 @every_source
@@ -49,3 +51,19 @@ def test_a_base_sampler_without_a_length():
 def test_the_former_name():
     with pytest.warns(DeprecationWarning, match="StreamPackingSampler"):
         assert list(FixedBatchSampler(varied(2), 2)) == [[0, 1]]
+
+
+def test_sizes_follow_a_new_transform():
+    dataset = GeneratedMolecules(40, transform=lambda graph: graph)
+    sampler = StreamPackingSampler(dataset, 64, max_num_nodes=300)
+    before = len(sampler)
+    dataset.transform = lambda graph: Data(num_nodes=2 * graph.num_nodes)
+    assert len(sampler) > before
+    assert all(sum(dataset[i].num_nodes for i in batch) <= 300 for batch in sampler)
+
+
+def test_excluded_keys_are_not_looked_at():
+    graphs = [Data(num_nodes=2, note="a"), Data(num_nodes=9), Data(num_nodes=2)]
+    sampler = StreamPackingSampler(graphs, 4, 4, allow_skip_data=True, exclude_keys=["note"])
+    with pytest.warns(IsobatchWarning, match="sampler.skipped lists all"):
+        assert list(sampler) == [[0, 2]]

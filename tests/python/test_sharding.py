@@ -268,3 +268,11 @@ def test_bad_arguments(arguments, text):
     }
     with pytest.raises(ValueError, match=text):
         FixedSizeDataLoader(**arguments)
+
+
+def test_a_seed_may_have_all_64_bits():
+    orders = [
+        FixedSizeDataLoader(numbered([2] * 30), 4, shuffle=True, seed=seed).order.tolist()
+        for seed in (2**64 - 1, 2**64 - 1, 2**64 - 2)
+    ]
+    assert orders[0] == orders[1] != orders[2]

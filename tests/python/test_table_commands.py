@@ -1,13 +1,11 @@
 """`isobatch convert`, `info` and `plan` on tables."""
 
 import json
-import subprocess
 import sys
 
 import numpy as np
 import pytest
 import torch
-from conftest import ROOT
 from support import allow_sparse_batches, assert_same, graph, hetero
 from table_support import VERSION_1
 from torch_geometric.datasets import TUDataset

@@ -16,7 +16,7 @@ from isobatch._reading.block import (
     StoreKey,
     StoreSpec,
     Structure,
-    type_name,
+    noun_of,
 )
 from isobatch._reading.dtypes import OFFSET_DTYPES
 
@@ -68,7 +68,7 @@ class Layout:
         self.add(Dimension("graphs", DimensionKind.Graphs, None, None))
         for store in self.structure.stores:
             if store.counted:
-                name = self._of_type(store.key, "nodes")
+                name = noun_of(store.key, "nodes")
                 source = ("nodes", store.key)
                 self.nodes[store.key] = self.add(
                     Dimension(name, DimensionKind.Nodes, store.key, source)
@@ -82,10 +82,6 @@ class Layout:
                     )
                 )
 
-    @staticmethod
-    def _of_type(store: StoreKey, noun: str) -> str:
-        return noun if store is None else f"'{type_name(store)}' {noun}"
-
     def add(self, dimension: Dimension) -> int:
         while any(known.name == dimension.name for known in self.dimensions):
             dimension.name += "'"
@@ -93,7 +89,7 @@ class Layout:
         return len(self.dimensions) - 1
 
     def add_edges(self, store: StoreKey, index: int) -> int:
-        name = self._of_type(store, "edges")
+        name = noun_of(store, "edges")
         self.edges[store] = self.add(Dimension(name, DimensionKind.Edges, store, index))
         return self.edges[store]
 

@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from isobatch import _arguments
 from isobatch._collation.layout import Layout
@@ -34,10 +35,13 @@ class Settings:
     def report(self, layouts: Sequence[Layout]) -> None:
         """Warns of what the layouts noticed, and of arguments that name no key of theirs."""
         specs = [spec for layout in layouts for spec in layout.structure.fields]
-        names = {name for spec in specs for name in (spec.name, spec.path[0])}
-        typed = {(spec.store, name) for spec in specs for name in (spec.name, spec.path[0])}
         for layout in layouts:
             self.notices.give_all(layout.notices)
+        self.report_unknown({(s.store, name) for s in specs for name in (s.name, s.path[0])})
+
+    def report_unknown(self, typed: set[tuple[Any, Any]]) -> None:
+        """`typed` has the type and the name of each key that there is."""
+        names = {name for _, name in typed}
         for argument, keys in (("follow_batch", self.follow_batch), ("fields", self.fields)):
             for key in keys:
                 if key in names or key in typed or key in self.exclude:

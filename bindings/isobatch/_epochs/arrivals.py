@@ -9,7 +9,7 @@ import numpy as np
 from isobatch._collation.levels import is_evident
 from isobatch._collation.padder import Padder
 from isobatch._epochs.lazy_sizes import SAMPLE_SIZE
-from isobatch._epochs.packing import Packer, record, warn_if_mostly_padding
+from isobatch._epochs.packing import Packer, record, too_few_steps, warn_if_mostly_padding
 from isobatch._epochs.survey import Surveyor
 from isobatch._native import InvalidGraphError, OverSizeError, PackingProblem, Plan, Table
 from isobatch._reading.block import Block
@@ -220,10 +220,3 @@ def masked_batch(surveyor: Surveyor, tally: Tally) -> Any:
         raise ValueError("the dataset is empty, so steps_per_epoch has no shapes to fill with")
     record(tally, padder, [0] * len(padder.limits), 0, 1)
     return padder.empty_batch(tally)
-
-
-def too_few_steps(steps: int, needed: int | str) -> OverSizeError:
-    return OverSizeError(
-        f"steps_per_epoch is {steps}, but this epoch needs {needed} batches. Raise it: it adds "
-        "fully masked batches, and never drops graphs"
-    )

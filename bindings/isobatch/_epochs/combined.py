@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch_geometric.data.data import BaseData
 
+from isobatch._fillers import mark_short
 from isobatch._reading.chunk import container_of, holds_tensors, join_parts, parts_of
 from isobatch.ipu import Options
-from isobatch.ipu._fillers import mark_short
 
 _OF_ONE_BATCH = ("_slice_dict", "_inc_dict", "_num_nodes", "_sample_layout", "_hop_sizes")
 

@@ -17,14 +17,13 @@ from isobatch._epochs.arrivals import (
     UnplannedArrivals,
     masked_batch,
     settle_schema,
-    too_few_steps,
 )
 from isobatch._epochs.combined import CombinedSteps, combine
 from isobatch._epochs.fetcher import Fetcher, PlannedRequests, needs_torch
 from isobatch._epochs.in_place import InPlaceReader, PrefetchedBatches, prefetch_depth
 from isobatch._epochs.iterator import Epoch, Started, can_pin
 from isobatch._epochs.order import covers_all
-from isobatch._epochs.packing import Packer, record, warn_if_mostly_padding
+from isobatch._epochs.packing import Packer, record, too_few_steps, warn_if_mostly_padding
 from isobatch._epochs.randomness import isolated_randomness
 from isobatch._epochs.schedule import Schedule, Turn
 from isobatch._epochs.survey import Survey, Surveyor

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from isobatch._collation.slots import Slots
-from isobatch._native import DimensionKind, PackingProblem, Plan
+from isobatch._native import DimensionKind, OverSizeError, PackingProblem, Plan
 from isobatch._notices import Notices
 from isobatch._packing import make_plan
 from isobatch._stats import Tally
@@ -59,3 +59,10 @@ def warn_if_mostly_padding(tally: Tally, padder: Slots, packer: Packer, notices:
             f"these batches are mostly padding: only {real / slots:.0%} of the slots for "
             f"{kind.name.lower()} are real, and padding costs as much as data. {remedy}",
         )
+
+
+def too_few_steps(steps: int, needed: int | str) -> OverSizeError:
+    return OverSizeError(
+        f"steps_per_epoch is {steps}, but this epoch needs {needed} batches. Raise it: it adds "
+        "fully masked batches, and never drops graphs"
+    )

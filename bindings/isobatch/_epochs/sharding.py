@@ -108,7 +108,7 @@ class Sharding:
         self.mini_batches = mini_batches
         """How many batches of the plan a rank takes in one step."""
         self._given = _place(rank, world_size)
-        self._seed = None if seed is None else _arguments.count("seed", seed)
+        self._seed = None if seed is None else _arguments.seed("seed", seed)
         self._sampler: Any = None
         self.place = self._given or Rank()
         self.drops_last = False

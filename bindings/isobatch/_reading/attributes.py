@@ -17,7 +17,7 @@ from isobatch._reading.conform import fail_on_missing_key
 from isobatch._reading.tensors import flat_column, is_dense, read_irregular
 
 
-def holds_tensors(value: Any) -> bool:
+def is_tensor_list(value: Any) -> bool:
     """Whether PyG joins a list element by element."""
     return (
         isinstance(value, Sequence)
@@ -48,7 +48,7 @@ class AttributeReader:
             self._read_numbers(path, key, values)
         elif isinstance(model, Mapping) and len(model) > 0:
             self._read_mappings(path, values, model)
-        elif holds_tensors(model):
+        elif is_tensor_list(model):
             self._read_lists(path, key, values, model)
         else:
             self._read_objects(path, values, model)
@@ -75,7 +75,7 @@ class AttributeReader:
         if isinstance(model, list | tuple | Mapping) and len(model) == 0:
             for position in self.present:
                 value = values[position]
-                if holds_tensors(value) or (isinstance(value, Mapping) and len(value) > 0):
+                if is_tensor_list(value) or (isinstance(value, Mapping) and len(value) > 0):
                     self._fail(position, path, f"of length {len(value)}", "empty")
         foreign = isinstance(model, SparseTensor | TensorFrame | Mapping)
         self._add(FieldSpec(self.spec.key, path, "foreign" if foreign else "object"), values)

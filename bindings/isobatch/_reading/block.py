@@ -114,6 +114,11 @@ class Structure(NamedTuple):
         return keys + [key for spec in self.fields for key in spec.lanes or () if key[0] == "inc"]
 
 
+def noun_of(store: StoreKey, plural: str) -> str:
+    """A dimension's name in messages: "nodes", or "'paper' nodes"."""
+    return plural if store is None else f"'{type_name(store)}' {plural}"
+
+
 def type_name(store: StoreKey) -> str:
     return "__".join(store) if isinstance(store, tuple) else str(store)
 

@@ -26,11 +26,11 @@ def _detached(block: Block) -> Block:
     return replace(block, structure=structure, values=values, originals={})
 
 
-def snapshot(dataset: Any, show: bool | None) -> Block:
-    whole = block_in_place(dataset, frozenset())
+def snapshot(dataset: Any, exclude: frozenset[str], show: bool | None) -> Block:
+    whole = block_in_place(dataset, exclude)
     if whole is not None and whole.size > 0:
         return _detached(whole)
-    blocks = list(map(_detached, blocks_of(dataset, frozenset(), "Reading graphs", show)))
+    blocks = list(map(_detached, blocks_of(dataset, exclude, "Reading graphs", show)))
     if not blocks:
         raise ValueError("a table needs at least one graph")
     return replace(conform.join(blocks).compact(), ids=())

@@ -10,7 +10,7 @@ from torch_geometric.data import Batch, Data, HeteroData, InMemoryDataset
 
 from isobatch._native import Column, InvalidGraphError, Offsets
 from isobatch._reading import rules
-from isobatch._reading.attributes import holds_tensors
+from isobatch._reading.attributes import is_tensor_list
 from isobatch._reading.block import Block, FieldSpec, Path, StoreSpec, Structure
 from isobatch._reading.tensors import flat_column
 
@@ -145,7 +145,7 @@ class _StorageReader:
         elif isinstance(value, Mapping) and value:
             for name, part in value.items():
                 self._read_value(spec, store, (*path, (dict, name)), str(name), part, slices[name])
-        elif isinstance(slices, list) and holds_tensors(value):
+        elif isinstance(slices, list) and is_tensor_list(value):
             for index, part in enumerate(value):
                 self._read_value(spec, store, (*path, (list, index)), key, part, slices[index])
         elif isinstance(slices, Tensor) and self._holds_plain_objects(value):

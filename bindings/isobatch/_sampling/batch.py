@@ -8,7 +8,7 @@ from torch import Tensor
 from torch_geometric.data import Batch
 
 from isobatch._reading.block import StoreKey
-from isobatch._static.batches import stores_of
+from isobatch._stores import stores_of
 
 _MARKS = (
     "_num_graphs",

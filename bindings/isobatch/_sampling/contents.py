@@ -12,9 +12,9 @@ from torch_geometric.data.storage import N_KEYS
 from isobatch._collation.settings import Settings
 from isobatch._field import Field
 from isobatch._native import DimensionKind, InvalidGraphError
-from isobatch._reading.block import StoreKey
-from isobatch._sampling.graph import GraphSizes, label, noun
-from isobatch._static.batches import stores_of
+from isobatch._reading.block import StoreKey, noun_of
+from isobatch._sampling.graph import GraphSizes, label
+from isobatch._stores import stores_of
 
 HOP_KEYS = {DimensionKind.Nodes: "num_sampled_nodes", DimensionKind.Edges: "num_sampled_edges"}
 _ID_KEYS = {DimensionKind.Nodes: "n_id", DimensionKind.Edges: "e_id"}
@@ -69,16 +69,20 @@ class Contents:
     """The stores that have a `num_nodes`."""
     excluded: frozenset[str] = frozenset()
 
+    def typed_keys(self) -> set[tuple[StoreKey, str]]:
+        shared = {(store, key) for store, values in self.constants.items() for key in values}
+        return shared | {(entry.store, entry.key) for entry in self.entries}
+
 
 def graph_dimensions(sizes: GraphSizes) -> list[Dimension]:
     return [
         *(
-            Dimension(noun(key, "nodes"), DimensionKind.Nodes, key, count, None, ("nodes_mask",))
+            Dimension(noun_of(key, "nodes"), DimensionKind.Nodes, key, count, None, ("nodes_mask",))
             for key, count in sizes.num_nodes.items()
         ),
         *(
             Dimension(
-                noun(key, "edges"),
+                noun_of(key, "edges"),
                 DimensionKind.Edges,
                 key,
                 count,
@@ -163,6 +167,11 @@ class ContentsReader:
         }
         levels = {level: dimensions[index] for level, index in indices.items()}
         level: str | None = self._override(store, key).level
+        if level in ("node", "edge") and level not in levels:
+            raise InvalidGraphError(
+                f"fields gives '{label(store, key)}' the level {level!r}, but its type has no "
+                f"{level}s. Name the type that is meant: fields={{(type, {key!r}): ...}}"
+            )
         if level is None:
             is_known = (store, key) in self._decided
             level = self._decided[store, key] if is_known else self._infer(store, key, rows, levels)

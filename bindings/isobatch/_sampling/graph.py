@@ -10,19 +10,14 @@ from torch import Tensor
 from torch_geometric.data import Batch, Data, HeteroData
 
 from isobatch._native import InvalidGraphError
-from isobatch._reading.block import Indices, StoreKey, type_name
-from isobatch._static.batches import stores_of
+from isobatch._reading.block import Indices, StoreKey, noun_of, type_name
+from isobatch._stores import stores_of
 
 _ADJACENCY_KEYS = ("adj", "adj_t")
 
 
 def label(store: StoreKey, key: str) -> str:
     return key if store is None else f"{type_name(store)}.{key}"
-
-
-def noun(store: StoreKey, plural: str) -> str:
-    """A dimension's name, as the other loaders give it."""
-    return plural if store is None else f"'{type_name(store)}' {plural}"
 
 
 def ends_of(edge_type: StoreKey) -> tuple[StoreKey, StoreKey]:
@@ -120,7 +115,7 @@ def _count_nodes(store: Any) -> int:
     count = store.num_nodes
     if count is None:
         raise InvalidGraphError(
-            f"the number of {noun(store._key, 'nodes')} is unknown: set num_nodes"
+            f"the number of {noun_of(store._key, 'nodes')} is unknown: set num_nodes"
         )
     return int(count)
 

@@ -25,7 +25,7 @@ from isobatch._sampling.graph import (
     ends_of,
 )
 from isobatch._sampling.neighbors import Times
-from isobatch._static.batches import stores_of
+from isobatch._stores import stores_of
 
 ListRows = tuple[int, tuple[Indices, Indices] | None]
 """The length of one list of a sample, and its ends."""

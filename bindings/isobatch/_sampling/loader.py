@@ -15,7 +15,7 @@ from isobatch._epochs.schedule import Schedule
 from isobatch._epochs.sharding import Sharding
 from isobatch._native import OverSizeError
 from isobatch._notices import Notices
-from isobatch._options import FixedSizeOptions, check_options
+from isobatch._options import FixedSizeOptions, own_options
 from isobatch._ranks import batches_at
 from isobatch._resume import budget_identity, checksum
 from isobatch._sampling import budget
@@ -68,7 +68,7 @@ class SampleLoader(ResumableLoader):
         options = self.fixed_size_options
         if options is None:
             options = budget.estimate(maker, self._timeline, size)
-        self.fixed_size_options = budget.completed(check_options(options), maker, size)
+        self.fixed_size_options = budget.completed(own_options(options), maker, size)
         self._shape = Shape(
             self.fixed_size_options, size, self.over_size_strategy, bool(self.add_pad_masks)
         )
@@ -104,7 +104,8 @@ class SampleLoader(ResumableLoader):
     def _start(self) -> Started:
         self._subject_identity = None
         turn = self._timeline.begin(self._maker.count)
-        assert turn.groups is not None
+        if turn.groups is None:
+            raise TypeError("the sampler must give integers: positions among the loader's inputs")
         turn.position.verify(checksum(turn.groups.graphs, turn.groups.starts))
         largest = int(np.diff(turn.groups.starts).max(initial=0))
         if largest > self._shape.batch_size:

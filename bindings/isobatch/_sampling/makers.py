@@ -163,6 +163,7 @@ class NativeMaker:
         return self.subject.most_seeds(batch_size)
 
     def check(self, shape: Shape) -> None:
+        self.subject.settings.report_unknown(self.subject.contents().typed_keys())
         self._gatherer = Gatherer(self.subject, shape)
 
     def batches(

@@ -13,7 +13,7 @@ from isobatch._native import InvalidGraphError
 from isobatch._notices import Notices, warn
 from isobatch._reading.block import Indices, StoreKey
 from isobatch._sampling.graph import GraphSizes, as_array, as_pairs, as_vector, ends_of, label
-from isobatch._static.batches import stores_of
+from isobatch._stores import stores_of
 
 _MAX_FAN_OUT = 2**31 - 1
 

@@ -13,7 +13,7 @@ from isobatch._sampling.batch import real_part
 from isobatch._sampling.inputs import Inputs
 from isobatch._sampling.makers import Gatherer
 from isobatch._sampling.subjects import Neighborhoods
-from isobatch._static.batches import stores_of
+from isobatch._stores import stores_of
 
 MakeSample = Callable[[Indices, int], Any]
 """From inputs and a random seed to a sample."""

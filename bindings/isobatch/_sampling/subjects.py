@@ -17,7 +17,7 @@ from isobatch._sampling.contents import Contents, ContentsReader, Entry
 from isobatch._sampling.graph import GraphSizes, as_integers
 from isobatch._sampling.inputs import Inputs
 from isobatch._sampling.neighbors import NeighborRules, fan_outs_by_type
-from isobatch._static.batches import stores_of
+from isobatch._stores import stores_of
 
 
 def fingerprint(values: Iterable[Any]) -> list[Any]:

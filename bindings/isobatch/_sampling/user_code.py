@@ -20,8 +20,8 @@ from isobatch._sampling.makers import count_batch
 from isobatch._sampling.pyg_form import MakeSample
 from isobatch._sampling.subjects import Neighborhoods
 from isobatch._sampling.writer import Columns, Shape, Writer
-from isobatch._static.batches import stores_of
 from isobatch._stats import Tally
+from isobatch._stores import stores_of
 
 _TRIES_FOR_DISTINCT_SIZES = 8
 
@@ -149,6 +149,7 @@ class UserCodeMaker:
 
     def check(self, shape: Shape) -> None:
         assert self._first is not None
+        self._settings.report_unknown(self._first.typed_keys())
         columns = Columns(self._first, shape.options)
         self._writing = Writer(columns, shape, disjoint=self.disjoint), columns, columns.signature()
 

@@ -5,14 +5,9 @@ from typing import Any
 from torch_geometric.data import Data, HeteroData
 
 from isobatch._static.padding import RUNNING, Level, Padding, StaticError
+from isobatch._stores import stores_of
 
 _KINDS = {"nodes_mask": "node", "edges_mask": "edge", "graphs_mask": "graph"}
-
-
-def stores_of(batch: Any) -> dict[Any, Any]:
-    if isinstance(batch, Data):
-        return {None: batch._store}
-    return {None: batch._global_store, **batch._node_store_dict, **batch._edge_store_dict}
 
 
 def batches_in(values: Any) -> list[Any]:
@@ -62,15 +57,19 @@ class use_padding:
 
     A static model's `forward` does this itself. Use it for the model's other methods and its
     submodules, and around a backward pass that recomputes activations. It holds for this thread.
+    Pass the static `model` too if its `levels` name functions.
     """
 
-    def __init__(self, batch: Any) -> None:
+    def __init__(self, batch: Any, model: Any = None) -> None:
+        if model is not None and not hasattr(model, "_static_levels"):
+            raise TypeError(f"model must come from make_static, unlike this {type(model).__name__}")
+        self._stated = {} if model is None else model._static_levels
         self._batches = batches_in(batch)
         if not self._batches:
             raise TypeError(f"use_padding takes a batch, not a {type(batch).__name__}")
 
     def __enter__(self) -> None:
-        RUNNING.stack.append(padding_of(self._batches, {}))
+        RUNNING.stack.append(padding_of(self._batches, self._stated))
 
     def __exit__(self, *error: object) -> None:
         RUNNING.stack.pop()

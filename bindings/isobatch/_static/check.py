@@ -8,7 +8,7 @@ import torch
 from torch.nn import Module
 
 from isobatch import _arguments
-from isobatch._static.batches import batches_in, padding_of, stores_of
+from isobatch._static.batches import batches_in, padding_of
 from isobatch._static.cloning import clone_tree
 from isobatch._static.compare import Tolerance
 from isobatch._static.model import StaticModel, make_static, stock_of, with_forward
@@ -16,6 +16,7 @@ from isobatch._static.report import Finding, StaticReport
 from isobatch._static.trial import Forward, Run, Trial
 from isobatch._static.unsupported import refusal
 from isobatch._static.watch import tensors_in
+from isobatch._stores import stores_of
 from isobatch._unpad import unpad
 
 

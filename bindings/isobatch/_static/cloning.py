@@ -1,5 +1,6 @@
 """Copies a tree of modules that goes on sharing the original's parameters and buffers."""
 
+import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -8,10 +9,15 @@ from typing import Any
 
 from torch.nn import Module
 from torch.nn.parameter import UninitializedParameter
+from torch.utils.hooks import RemovableHandle
 
 
 def _is_lazy(module: Module) -> bool:
     return any(isinstance(p, UninitializedParameter) for p in module._parameters.values())
+
+
+def _holds_hooks(key: str, value: Any) -> bool:
+    return "hook" in key and isinstance(value, dict)
 
 
 def clone(module: Module, cls: type | None = None) -> Any:
@@ -20,7 +26,7 @@ def clone(module: Module, cls: type | None = None) -> Any:
     # A lazy module's hook removes itself, and must then be gone from both.
     owns_hooks = not _is_lazy(module)
     for key, value in vars(module).items():
-        is_own = key == "_modules" or ("hook" in key and isinstance(value, dict) and owns_hooks)
+        is_own = key == "_modules" or (owns_hooks and _holds_hooks(key, value))
         vars(result)[key] = value.copy() if is_own else value
     vars(result).pop("_compiled_call_impl", None)
     return result
@@ -31,6 +37,8 @@ class _Redirection:
 
     def __init__(self, clones: dict[int, Any], functions: Mapping[Any, Any]) -> None:
         self.clones, self.functions = clones, functions
+        self.hooks: dict[int, Any] = {}
+        """The clones' dictionaries of hooks, by the ids of the originals'."""
         self._open: set[int] = set()
 
     def __call__(self, value: Any) -> Any:
@@ -61,7 +69,17 @@ class _Redirection:
             return partial(new[0], *new[1], **new[2])
         if kind is FunctionType:
             return self.functions.get(value) or self._rebuild_closure(value)
-        return value
+        return self._rebuild_handle(value) if kind is RemovableHandle else value
+
+    def _rebuild_handle(self, handle: RemovableHandle) -> RemovableHandle:
+        """It then removes the clone's hook, and can be copied once the original is gone."""
+        old = [handle.hooks_dict_ref, *handle.extra_dict_ref]
+        new = [
+            weakref.ref(self.hooks[id(ref())]) if id(ref()) in self.hooks else ref for ref in old
+        ]
+        result = object.__new__(RemovableHandle)
+        vars(result).update(vars(handle), hooks_dict_ref=new[0], extra_dict_ref=tuple(new[1:]))
+        return result
 
     def _rebuild_closure(self, function: FunctionType) -> FunctionType:
         cells = function.__closure__ or ()
@@ -89,9 +107,14 @@ def clone_tree(
     """`make` clones one module, and `functions` maps those that attributes hold to others."""
     clones = {id(module): make(module) for module in model.modules()}
     redirect = _Redirection(clones, functions or {})
+    for module in model.modules():
+        state = vars(clones[id(module)])
+        for key, hooks in vars(module).items():
+            if _holds_hooks(key, hooks) and not _is_lazy(module):
+                state[key] = redirect.hooks[id(hooks)] = redirect(state[key])
     for result in clones.values():
         state, keeps_hooks = vars(result), _is_lazy(result)
         for key in state.keys() - {"_parameters", "_buffers"}:
-            if not (keeps_hooks and "hook" in key):
+            if not (_holds_hooks(key, state[key]) or (keeps_hooks and "hook" in key)):
                 state[key] = redirect(state[key])
     return clones[id(model)]

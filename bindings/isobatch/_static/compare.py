@@ -44,8 +44,6 @@ def describe(error: float) -> str:
 class Parting(NamedTuple):
     time: int
     module: str
-    is_own_code: bool
-    """The fault lies in the module's own code, between its submodules."""
 
 
 def first_parting(
@@ -71,7 +69,7 @@ def first_parting(
             continue
         other = by_module[call.module].pop()
         if differ(call.inputs, other.inputs):
-            partings.append(Parting(call.started, call.caller, True))
+            partings.append(Parting(call.started, call.caller))
         elif differ(call.outputs, other.outputs):
-            partings.append(Parting(call.ended, call.module, False))
+            partings.append(Parting(call.ended, call.module))
     return min(partings, default=None)

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
+from isobatch._fillers import is_filler
 from isobatch.ipu._environment import LOGGER
 from isobatch.ipu._errors import Error
 from isobatch.ipu._executable import Executable
-from isobatch.ipu._fillers import is_filler
 from isobatch.ipu._inputs import Arguments, signature_of
 from isobatch.ipu._options import Options, checked_options
 from isobatch.ipu._outputs import Outputs
@@ -147,16 +147,23 @@ class PoplarExecutor:
         outputs: Outputs,
     ) -> Iterator[Results]:
         """Yields for the mini-batches that hold a graph."""
-        trace = executable.trace
+        trace, replicas, first = executable.trace, self._options.replication_factor, None
         for number in numbers:
             tensors = arguments.mini_batch(number)
             results = executable.run(tensors)
             is_real = not is_filler(number, arguments.tensors, tensors)
             outputs.add(number, [results[value] for value in trace.outputs], is_real)
-            keeps_state = is_real and number % self._options.replication_factor == 0
+            replica = number % replicas
             for change in trace.updates:
-                if keeps_state or not change.is_state:
+                if not change.is_state:
                     change.apply(tensors, results[change.value])
+            if replica == 0:
+                first = (tensors, results) if is_real else None
+            # Replicas run side by side, so none sees the state that the first has changed.
+            if replica == replicas - 1 and first is not None:
+                for change in trace.updates:
+                    if change.is_state:
+                        change.apply(first[0], first[1][change.value])
             if is_real:
                 yield results
 

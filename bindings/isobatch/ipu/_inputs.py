@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch_geometric import EdgeIndex, Index
 
+from isobatch._fillers import MASK
 from isobatch._static.model import StaticModel
 from isobatch.ipu._errors import Error
-from isobatch.ipu._fillers import MASK
 from isobatch.ipu._structure import CONSTANTS, Visitor, leaves_of, map_leaves
 
 _REMEDY = "An executor is compiled once: call destroy(), or wrap the model again"

@@ -42,6 +42,8 @@ def find_loss(marked: list[Tensor], outputs: Mapping[str, Any]) -> Tensor:
     distinct = {id(x): (name, x) for name, x in named.items() if x.requires_grad}.values()
     terms = _nodes_before([x.grad_fn for _, x in distinct])
     final = {name: x for name, x in distinct if x.grad_fn not in terms}
+    # A parameter that is returned beside a computed value is only reported.
+    final = {name: x for name, x in final.items() if x.grad_fn is not None} or final
     if not final:
         raise Error(
             "the model has no loss that depends on a parameter. Its forward must return the loss "

@@ -120,7 +120,7 @@ class Options(_Settings):
         """Calls `torch.manual_seed`. The device's random numbers come from that generator."""
         import torch
 
-        seed = _arguments.count("randomSeed", random_seed)
+        seed = _arguments.seed("randomSeed", random_seed)
         self._set(random_seed=seed)
         torch.manual_seed(seed)
         return self

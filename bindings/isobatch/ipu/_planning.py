@@ -129,9 +129,15 @@ def plan(
     def estimate(strategy: FixedSizeStrategy, graphs: int) -> StrategyEstimate:
         budget = _distinct(default_options(layouts, outline.blocks, graphs + 1, strategy))
         loader = FixedSizeDataLoader(
-            dataset, None, True, budget, strategy,
-            follow_batch=follow_batch, exclude_keys=exclude_keys, fields=fields, seed=0,
-        )  # fmt: skip
+            dataset,
+            shuffle=True,
+            fixed_size_options=budget,
+            fixed_size_strategy=strategy,
+            follow_batch=follow_batch,
+            exclude_keys=exclude_keys,
+            fields=fields,
+            seed=0,
+        )
         per_batch = len(dataset) / len(loader)
         if repr(budget) not in profiles:
             profiles[repr(budget)] = _profile(module, next(iter(loader)), forward, device)

@@ -31,9 +31,10 @@ def _call(norm: Any, x: Tensor, mask: Tensor | None) -> Tensor:
 
 
 class MaskedBatchNorm(torch.nn.modules.batchnorm._BatchNorm):
-    """PyTorch's batch norms, over real rows. Padding rows give 0, and pass no gradient on.
+    """PyTorch's batch norms, over real rows.
 
-    With fewer than two real values, which PyTorch refuses, the running statistics stay as they are.
+    Under the batch's own statistics, padding rows give 0 and pass no gradient on. With fewer than
+    two real values, which PyTorch refuses, the running statistics stay as they are.
     """
 
     def forward(self, input: Tensor, *, mask: Tensor | None = None) -> Tensor:

@@ -9,6 +9,7 @@ from torch import Tensor, distributed
 from torch.nn import functional
 
 from isobatch._ops.segments import widened
+from isobatch.nn._loops import power_or_zero
 
 _BY_CLASS = (functional.cross_entropy, functional.nll_loss)
 
@@ -88,6 +89,10 @@ def masked_loss(
             losses = criterion(input, target, **options)
         finally:
             module.reduction = reduction
+    if reduction not in ("none", "sum", "mean", "batchmean"):
+        raise ValueError(
+            f"{op}: reduction must be 'none', 'sum', 'mean' or 'batchmean', not {reduction!r}"
+        )
     real = _aligned(op, mask, losses).expand_as(losses)
     losses = widened(losses).masked_fill(~real, 0)
     if reduction == "none":
@@ -116,6 +121,5 @@ def edge_length(pos: Tensor, edge_index: Tensor) -> Tensor:
     squares = (
         (wide.index_select(0, edge_index[0]) - wide.index_select(0, edge_index[1])).square().sum(-1)
     )
-    is_zero = squares == 0
-    length = squares.masked_fill(is_zero, 1).sqrt().masked_fill(is_zero, 0)
+    length = power_or_zero(squares, 0.5)
     return length.to(pos.dtype) if pos.is_floating_point() else length

@@ -27,10 +27,6 @@ def _as_column(p: Program, x: DeviceTensor) -> DeviceTensor:
     return p.reshape(x, [math.prod(x.shape), 1])
 
 
-def _with_dimension(p: Program, x: DeviceTensor) -> DeviceTensor:
-    return x if x.shape else p.flatten(x)
-
-
 def _checked(p: Program, index: DeviceTensor, low: int, size: int) -> DeviceTensor:
     p.require(index, low, size - 1, f"the index {{}} is not in [{low}, {size})")
     return p.cast(index, "int32")
@@ -70,7 +66,7 @@ def gather_along(p: Program, x: DeviceTensor, dim: int, index: DeviceTensor) -> 
 
 @rule("index_select")
 def _index_select(p: Program, out: Value, x: Operand, dim: int, index: Operand) -> DeviceTensor:
-    data = _with_dimension(p, x.data)
+    data = p.with_dimension(x.data)
     dim %= len(data.shape)
     picked = p.call("gather", _as_rows(p, data, dim), p.index(index.data))
     return _from_rows(p, picked, out.shape or (1,), dim)
@@ -78,7 +74,7 @@ def _index_select(p: Program, out: Value, x: Operand, dim: int, index: Operand) 
 
 @rule("gather")
 def _gather(p: Program, out: Value, x: Operand, dim: int, index: Operand, **_: Any) -> DeviceTensor:
-    data = _with_dimension(p, x.data)
+    data = p.with_dimension(x.data)
     dim %= len(data.shape)
     rows = _row_index(p, data.shape, dim, index)
     if rows is not None:
@@ -134,7 +130,7 @@ def _combine(
 
 def _typed(p: Program, out: Value, x: Operand, source: Any) -> tuple[DeviceTensor, DeviceTensor]:
     type = type_for(out.dtype, x, source)
-    return _with_dimension(p, p.cast(x, type)), p.cast(source, type)
+    return p.with_dimension(p.cast(x, type)), p.cast(source, type)
 
 
 def _scatter_along(
@@ -193,7 +189,7 @@ def _index_add(
 ) -> DeviceTensor:
     table, updates = _typed(p, out, x, source)
     dim %= len(table.shape)
-    rows = _as_rows(p, _with_dimension(p, updates), dim)
+    rows = _as_rows(p, p.with_dimension(updates), dim)
     if alpha != 1:
         rows = p.binary("mul", p.cast(rows, "int64") if out.dtype == torch.int64 else rows, alpha)
     result = _combine(p, _as_rows(p, table, dim), p.index(index.data), rows, "sum")

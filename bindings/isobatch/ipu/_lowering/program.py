@@ -120,6 +120,9 @@ class Program:
     def flatten(self, x: DeviceTensor) -> DeviceTensor:
         return self.reshape(x, [math.prod(x.shape)])
 
+    def with_dimension(self, x: DeviceTensor) -> DeviceTensor:
+        return x if x.shape else self.flatten(x)
+
     def permute(self, x: DeviceTensor, order: Sequence[int]) -> DeviceTensor:
         return x if list(order) == sorted(order) else self._tensor("permute", x, order)
 

@@ -90,7 +90,7 @@ def _sort(
     *,
     stable: Any = None,
 ) -> list[DeviceTensor]:
-    data = x.data if x.shape else p.flatten(x.data)
+    data = p.with_dimension(x.data)
     last = len(data.shape) - 1
     dim %= last + 1
     moved = p.move(p.cast(data, "int32") if data.type == "bool" else data, dim, last)
