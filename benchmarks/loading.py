@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from timing import drain, medians, print_table, seconds, versus
+from timing import drain, fastest, medians, print_table, seconds, versus
 from torch_geometric.data import InMemoryDataset
 from torch_geometric.loader import DataLoader as PygLoader
 from workloads import Lazy, Stopwatch, fresh, mean_budget, to_float
@@ -69,8 +69,7 @@ def in_memory_rows(stored: InMemoryDataset, rounds: int) -> Iterator[list[object
             builds = loaders(stored, size)
             check_agreement(dataset, builds)
             peers = {n: builds["PyG"](peer_dataset, num_workers=n) for n in WORKERS}
-            trial = medians({n: partial(epoch_seconds, peers[n]) for n in WORKERS}, rounds=1)
-            best = min(trial, key=trial.__getitem__)
+            best = fastest(peers)
             built = {key: build(dataset) for key, build in builds.items()} | {"PyG": peers[best]}
             times = medians({key: partial(epoch_seconds, x) for key, x in built.items()}, rounds)
             yield [name, size, *row_of(times, f" ({best})")]

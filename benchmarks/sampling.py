@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from timing import drain, medians, print_table, seconds, versus
+from timing import drain, fastest, medians, print_table, seconds, versus
 from torch.nn.functional import cross_entropy
 from torch_geometric import loader as pyg
 from torch_geometric.data import Data, HeteroData
@@ -64,8 +64,9 @@ def compare(
     contenders = {"ours": partial(seconds, partial(drain, ours))}
     if WITH_PYG_LIB:
         assert 0.9 < mean_nodes(ours) / mean_nodes(peer()) < 1.1
-        for workers in (0, 2):
-            contenders[str(workers)] = partial(seconds, partial(drain, peer(num_workers=workers)))
+        peers = {workers: peer(num_workers=workers) for workers in (0, 2)}
+        best = fastest(peers)
+        contenders["PyG"] = partial(seconds, partial(drain, peers[best]))
     times = medians(contenders, rounds)
     own, fill = (
         times.pop("ours"),
@@ -73,9 +74,8 @@ def compare(
     )
     if not times:
         return [name, "needs pyg-lib", f"{own * 1e3:,.1f} ms", fill, f"{set_up * 1e3:,.0f} ms"]
-    best = min(times, key=times.__getitem__)
-    peer_time = f"{times[best] * 1e3:,.0f} ms ({best})"
-    return [name, peer_time, versus(times[best], own), fill, f"{set_up * 1e3:,.0f} ms"]
+    peer_time = f"{times['PyG'] * 1e3:,.0f} ms ({best})"
+    return [name, peer_time, versus(times["PyG"], own), fill, f"{set_up * 1e3:,.0f} ms"]
 
 
 def epochs(folder: Path | None, nodes: int, rounds: int, matching: str) -> Iterator[list[str]]:

@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 
@@ -22,6 +23,12 @@ def medians(measures: Mapping[Any, Callable[[], float]], rounds: int) -> dict[An
     samples = [[measure() for measure in measures.values()] for _ in range(rounds + 1)][1:]
     columns = zip(*samples, strict=True)
     return dict(zip(measures, map(statistics.median, columns), strict=True))
+
+
+def fastest(loaders: Mapping[Any, Iterable[Any]]) -> Any:
+    """A trial of its own, since after a fork this process must copy each page that it writes."""
+    trial = medians({key: partial(seconds, partial(drain, x)) for key, x in loaders.items()}, 1)
+    return min(trial, key=trial.__getitem__)
 
 
 def versus(peer: float, ours: float) -> str:

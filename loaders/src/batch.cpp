@@ -43,16 +43,18 @@ void check_outputs(const Schema& schema, std::span<const Output> outputs) {
 }
 
 std::int64_t allocate_arrays(Batch& batch, const BufferPool& pool) {
-  // Idle buffers cover a prefetcher's queue.
+  // Idle buffers cover a prefetcher's queue, which is deeper for smaller batches.
   constexpr std::int64_t kIdleBytes = 8 << 20;
   constexpr std::int64_t kIdleBatches = 3;
+  constexpr std::int64_t kLargestOfDeepQueue = 32 << 20;
   std::int64_t bytes = 0;
   for (Array& array : batch.arrays) {
     const std::int64_t array_bytes = volume(array.shape) * item_size(array.dtype);
     array.data = pool.allocate(array_bytes);
     bytes += array_bytes;
   }
-  pool.keep_up_to(std::max(kIdleBytes, kIdleBatches * bytes));
+  pool.keep_up_to(
+      std::max(kIdleBytes, kIdleBatches * (bytes + std::min(bytes, kLargestOfDeepQueue))));
   return bytes;
 }
 

@@ -45,6 +45,16 @@ class Totals {
     if constexpr (kCounts) values_[Channels] = kAdds ? values_[Channels] + 1 : 0;
   }
 
+  /// Within a long run an extreme seldom changes, so a branch is faster than a chain of selections.
+  void add_in_run(const Messages<T>& messages, std::int64_t e) {
+    bool is_settled = !kAdds;
+    for (int c = 0; c < Channels && is_settled; ++c) {
+      const T value = value_of<Channels>(messages, e, c);
+      is_settled = R == Reduction::Min ? value > values_[c] : value < values_[c];
+    }
+    if (!is_settled) add(messages, e);
+  }
+
   [[nodiscard]] T result(int c) const {
     if constexpr (R == Reduction::Sum) {
       return static_cast<T>(values_[c]);
@@ -79,6 +89,7 @@ struct Ties {
       counts[c] += static_cast<int>(value == best[c]) | static_cast<int>(std::isnan(value));
     }
   }
+  void add_in_run(const Messages<T>& messages, std::int64_t e) { add(messages, e); }
 
   std::array<T, Channels> best;
   std::array<std::int64_t, Channels> counts;
@@ -98,7 +109,7 @@ void accumulate(const Messages<T>& shared, Partition& segments, State* states) {
     }
     // Probably a long run, whose state is better kept in registers.
     State state = states[segment];
-    for (; e < count && index[e] == segment; ++e) state.add(messages, e);
+    for (; e < count && index[e] == segment; ++e) state.add_in_run(messages, e);
     states[segment] = state;
   }
 }
