@@ -21,6 +21,7 @@ import tables
 import torch
 import torch_geometric
 import training
+from timing import reporting_contention
 from torch_geometric.data import InMemoryDataset
 from workloads import MOLHIV_GRAPHS, molecules, sizes_of
 
@@ -106,7 +107,8 @@ def main() -> None:
         if missing := [f"--{x}" for x in needs.get(name, []) if getattr(arguments, x) is None]:
             print(f"\nThe part {name!r} is left out: it needs {' and '.join(missing)}.")
         else:
-            parts[name]()
+            with reporting_contention():
+                parts[name]()
 
 
 if __name__ == "__main__":

@@ -1,9 +1,12 @@
 """Times contenders in turn, so that a machine's drift falls on all alike."""
 
+import os
 import statistics
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 
@@ -33,6 +36,21 @@ def fastest(loaders: Mapping[Any, Iterable[Any]]) -> Any:
 
 def versus(peer: float, ours: float) -> str:
     return f"{ours * 1e3:,.1f} ms, **{peer / ours:,.1f}x**"
+
+
+def _stolen_seconds() -> float:
+    """What a virtual machine's host has given to others, summed over the cores. Linux only."""
+    stat = Path("/proc/stat")
+    return int(stat.read_text().split()[8]) / os.sysconf("SC_CLK_TCK") if stat.exists() else 0.0
+
+
+@contextmanager
+def reporting_contention() -> Iterator[None]:
+    start, stolen = time.perf_counter(), _stolen_seconds()
+    yield
+    share = (_stolen_seconds() - stolen) / ((time.perf_counter() - start) * (os.cpu_count() or 1))
+    if share > 0.02:
+        print(f"\nThe machine was not idle: its host took {share:.0%} of the cores.", flush=True)
 
 
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
