@@ -20,6 +20,7 @@ isobatch_add_library(
 isobatch_add_kernels(
   isobatch_ops
   src/kernels/half_kernels.cpp
+  src/kernels/index_kernels.cpp
   src/kernels/normalize_kernels.cpp
   src/kernels/power_kernels.cpp
   src/kernels/product_kernels.cpp

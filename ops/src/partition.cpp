@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "kernels/index_kernels.hpp"
+
 namespace isobatch::ops {
 namespace {
 
@@ -16,22 +18,14 @@ std::int64_t length_of(const Check& check, std::string_view name, const ArrayVie
 bool check_range(const Check& check, std::string_view name, const std::int64_t* values,
                  std::int64_t count, std::int64_t limit) {
   if (count == 0) return true;
-  // Only the sign bits matter. Unlike comparisons, this vectorises on every instruction set.
-  const auto* bits = reinterpret_cast<const std::uint64_t*>(values);
-  const auto last = static_cast<std::uint64_t>(limit) - 1;
-  std::uint64_t outside = bits[0] | (last - bits[0]);
-  std::uint64_t descends = 0;
-  for (std::int64_t i = 1; i < count; ++i) {
-    outside |= bits[i] | (last - bits[i]);
-    descends |= bits[i] - bits[i - 1];
-  }
-  if ((outside >> 63) != 0) {
+  const IndexScan scan = kernels<IndexKernels>().scan(values, count, limit);
+  if (!scan.is_in_range) {
     const auto* bad =
         std::find_if(values, values + count, [=](std::int64_t v) { return v < 0 || v >= limit; });
     check.fail<std::out_of_range>(name, " holds ", *bad, " at position ", bad - values,
                                   ", which is outside [0, ", limit, ")");
   }
-  return (descends >> 63) == 0;
+  return scan.ascends;
 }
 
 Partition::Partition(const Check& check, const Segments& segments, std::int64_t rows,

@@ -8,6 +8,7 @@
 #include <numeric>
 #include <vector>
 
+#include "kernels/index_kernels.hpp"
 #include "tasks.hpp"
 
 namespace isobatch::ops {
@@ -18,8 +19,6 @@ constexpr std::int64_t kScatterStep = 32;
 constexpr std::int64_t kBlock = 64;
 // A task's cost may be this many times the usual, before the index counts as too disordered.
 constexpr std::int64_t kMostWindowTasks = 8;
-// Beyond this, the rows of a window would leave the cache between two messages.
-constexpr std::int64_t kMostWindowChannels = 256;
 
 template <int Channels, typename T>
 T value_of(const Messages<T>& messages, std::int64_t e, int c) {
@@ -137,12 +136,11 @@ void with_channels(std::int64_t channels, const Body& body) {
 }
 
 // Nothing if the index is too disordered, or a window too large.
-template <typename T>
 std::vector<Window> plan_windows(Partition& segments, std::int64_t channels) {
   const std::int64_t rows = segments.rows();
   const std::int64_t blocks = divide_up(rows, kBlock);
   const std::int64_t step = divide_up(kTaskCost, kBlock * (channels + kRowCost));
-  const auto find_extent = kernels<ReduceKernels<T>>().find_extent;
+  const auto find_extent = kernels<IndexKernels>().find_extent;
   std::vector<Window> windows{{0, 0, 0, 0}};
   std::int64_t reached = 0;
   for (std::int64_t block = 0; block < blocks; ++block) {
@@ -206,7 +204,7 @@ std::optional<std::int64_t> sum_in_windows(const Messages<T>& messages, Partitio
       segments.count() > std::numeric_limits<std::int32_t>::max()) {
     return std::nullopt;
   }
-  const std::vector<Window> windows = plan_windows<T>(segments, channels);
+  const std::vector<Window> windows = plan_windows(segments, channels);
   if (windows.empty()) return std::nullopt;
   const auto sum_window = kernels<ReduceKernels<T>>().sum_window;
   const Scratch<std::int32_t> all_sizes(segments.count());

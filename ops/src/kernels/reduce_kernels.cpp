@@ -88,19 +88,23 @@ void reduce(const Messages<T>& messages, Runs runs, Reduction reduction, T* out)
 template <typename T, bool Weighted>
 void add_to_window(const Messages<T>& shared, const std::int64_t* target, Window window, T* out,
                    std::int32_t* sizes) {
+  alignas(64) static constexpr std::array<T, kMostWindowChannels> kZeros{};
   const Messages<T> messages = shared;
   for (std::int64_t e = window.begin; e < window.end; ++e) {
     const std::int64_t at = target[e] - window.first;
     if (static_cast<std::uint64_t>(at) >= static_cast<std::uint64_t>(window.rows)) continue;
-    ++sizes[at];
     const T* const row = row_of(messages, e);
     T* const total = out + (at * messages.channels);
+    // A row's first message is added to zeros from elsewhere, which spares a pass to clear it.
+    // Which message is the first cannot be predicted, so nothing branches on it.
+    const std::array<const T*, 2> starts{total, kZeros.data()};
+    const T* const before = starts[sizes[at]++ == 0 ? 1 : 0];
     const T weight = Weighted ? messages.weight[e] : 1;
     for_each_tile<T, 8>(0, messages.channels, [&]<typename Tile>(Tile tile) {
 #pragma GCC unroll 8
       for (int v = 0; v < Tile::kCount; ++v) {
         const Vector<T> value = Weighted ? tile.load(row, v) * weight : tile.load(row, v);
-        tile.store(total, v, tile.load(total, v) + value);
+        tile.store(total, v, tile.load(before, v) + value);
       }
     });
   }
@@ -109,22 +113,13 @@ void add_to_window(const Messages<T>& shared, const std::int64_t* target, Window
 template <typename T>
 void sum_window(const Messages<T>& messages, const std::int64_t* target, Window window, T* out,
                 std::int32_t* sizes) {
-  std::memset(out, 0, window.rows * messages.channels * sizeof(T));
   std::memset(sizes, 0, window.rows * sizeof(std::int32_t));
   const auto add = messages.weight != nullptr ? add_to_window<T, true> : add_to_window<T, false>;
   add(messages, target, window, out, sizes);
-}
-
-void find_extent(const std::int64_t* index, std::int64_t count, std::int32_t* least,
-                 std::int32_t* greatest) {
-  std::int32_t low = INT32_MAX;
-  std::int32_t high = 0;
-  for (std::int64_t i = 0; i < count; ++i) {
-    low = lesser(low, static_cast<std::int32_t>(index[i]));
-    high = greater(high, static_cast<std::int32_t>(index[i]));
+  for (std::int64_t row = 0; row < window.rows; ++row) {
+    if (sizes[row] > 0) continue;
+    std::memset(out + (row * messages.channels), 0, messages.channels * sizeof(T));
   }
-  *least = low;
-  *greatest = high;
 }
 
 template <typename T>
@@ -258,9 +253,9 @@ template <typename T>
 template <Isa>
 ReduceKernels<T> ReduceKernels<T>::compiled_for() {
   namespace own = ISOBATCH_ISA;
-  return {own::reduce<T>,         own::sum_window<T>,    own::find_extent,
-          own::add_rows<T>,       own::dot_rows<T>,      own::share_among_ties<T>,
-          own::collect_shares<T>, own::return_shares<T>, own::weigh_shares<T>};
+  return {own::reduce<T>,        own::sum_window<T>,       own::add_rows<T>,
+          own::dot_rows<T>,      own::share_among_ties<T>, own::collect_shares<T>,
+          own::return_shares<T>, own::weigh_shares<T>};
 }
 
 template ReduceKernels<float> ReduceKernels<float>::compiled_for<kIsa>();

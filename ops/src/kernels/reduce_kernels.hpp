@@ -24,6 +24,9 @@ struct Runs {
   const std::int64_t* order = nullptr;
 };
 
+/// Beyond this, the rows of a window would leave the cache between two messages.
+inline constexpr std::int64_t kMostWindowChannels = 256;
+
 /// Rows [first, first + rows) of a result, and a range of messages that includes all of theirs.
 struct Window {
   std::int64_t first;
@@ -51,9 +54,6 @@ struct ReduceKernels {
   /// Writes the window's sums and how many messages each has. Both start at its first row.
   void (*sum_window)(const Messages<T>& messages, const std::int64_t* target, Window window, T* out,
                      std::int32_t* sizes);
-  /// The least and the greatest of some indices in [0, 2^31).
-  void (*find_extent)(const std::int64_t* index, std::int64_t count, std::int32_t* least,
-                      std::int32_t* greatest);
   /// Adds row i of `rows` to row `target[i]` of `out`.
   void (*add_rows)(const T* rows, const std::int64_t* target, std::int64_t count,
                    std::int64_t channels, T* out);
