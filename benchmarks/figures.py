@@ -22,7 +22,7 @@ HEADLINES = {
     "Sort aggregation": "Sort | PyG",
     "kNN in 3-D": "kNN, 3-D |",
     "Gather and sum": "Gather and sum | PyG",
-    "A GIN's whole epoch": "GIN |",
+    "Training a GIN, loader swapped": "GIN |",
 }
 """By label: how the row begins whose first ratio it shows."""
 
