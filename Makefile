@@ -68,11 +68,12 @@ tidy: .venv/.linters
 	printf '%s\n' $(filter %.cpp,$(CXX_SOURCES)) | \
 	    xargs -P $(JOBS) -n 1 $(BIN)/clang-tidy --quiet -p build/tidy
 
-sanitize: .venv/.dependencies
+sanitize: setup
 	$(BIN)/cmake -B build/sanitize $(CMAKE_FLAGS) -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG="-O1 -g1" \
-	    -DISOBATCH_SANITIZE=address,undefined -DISOBATCH_WERROR=ON
+	    -DISOBATCH_SANITIZE=address,undefined -DISOBATCH_WERROR=ON -DISOBATCH_BUILD_PYTHON=ON
 	$(BIN)/cmake --build build/sanitize
 	$(BIN)/ctest --test-dir build/sanitize --output-on-failure --parallel $(JOBS)
+	$(BIN)/python tests/sanitize/run_python_tests.py build/sanitize $(CXX)
 
 # Only the prefetcher's own threads: ThreadSanitizer cannot follow a oneTBB that was built without it.
 race: .venv/.dependencies

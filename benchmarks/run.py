@@ -10,6 +10,7 @@ from pathlib import Path
 
 import calibrate
 import endurance
+import growth
 import huge_table
 import loading
 import numpy as np
@@ -36,6 +37,7 @@ SUITES = (
     "sampling",
     "operators",
     "training",
+    "growth",
     "simulator",
     "calibration",
     "endurance",
@@ -98,6 +100,7 @@ def main() -> None:
         "sampling": lambda: sampling.run(data, len(stored), rounds, matching),
         "operators": lambda: operators.run(stored, data, rounds, matching),
         "training": lambda: training.run(stored, rounds, matching),
+        "growth": lambda: growth.run(min(len(stored) / MOLHIV_GRAPHS, 1), rounds),
         "simulator": lambda: simulator.run(data, rounds, matching),
         "calibration": lambda: calibrate.run(data / "bow", native / "isobatch_device_cycles"),
         "endurance": lambda: endurance.run(stored, rounds),

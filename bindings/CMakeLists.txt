@@ -16,6 +16,7 @@ pybind11_add_module(
   src/numpy_bridge.cpp
   src/object_prefetch.cpp
   src/op_caller.cpp
+  src/storage_pin.cpp
   src/tensor_bridge.cpp)
 isobatch_configure(_native)
 target_link_libraries(_native PRIVATE isobatch::device isobatch::loaders isobatch::ops ${CMAKE_DL_LIBS})

@@ -12,6 +12,7 @@ isobatch_add_library(
   src/packing.cpp
   src/sampling/adjacency.cpp
   src/sampling/neighbor_sampler.cpp
+  src/sampling/repeats.cpp
   src/sampling/sample.cpp
   src/sampling/sample_arrays.cpp
   src/sampling/sample_trim.cpp

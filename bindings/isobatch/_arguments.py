@@ -5,7 +5,11 @@ import numbers
 import operator
 from collections.abc import Iterable
 from enum import Enum
-from typing import Any
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Fill: TypeAlias = int | float | tuple["Fill", ...]
 
 
 def _fits_int64(value: int) -> bool:
@@ -52,6 +56,17 @@ def pad_value(name: str, value: Any) -> int | float:
     if isinstance(value, numbers.Integral) and _fits_int64(int(value)):
         return int(value)
     return float(value)
+
+
+def fill(name: str, value: Any) -> Fill:
+    """A tensor, array or list becomes nested tuples, which need no PyTorch and never change."""
+    values = value.tolist() if hasattr(value, "tolist") else value
+    if not isinstance(values, list | tuple):
+        return pad_value(name, values)
+    rows = tuple(fill(name, part) for part in values)
+    if not rows or len({np.shape(row) for row in rows}) > 1:
+        raise ValueError(f"{name} must have rows of one length, and at least one, not {value!r}")
+    return rows
 
 
 def graphs_per_batch(value: Any) -> float:

@@ -15,6 +15,7 @@ from isobatch._collation.levels import padded_layout
 from isobatch._collation.planning import default_options
 from isobatch._collation.settings import Settings
 from isobatch._collation.slots import PaddingRules, Slots
+from isobatch._epochs.epoch import Epoch, Started
 from isobatch._epochs.packing import Packer, record, too_few_steps, warn_if_mostly_padding
 from isobatch._field import Fields
 from isobatch._options import FixedSizeOptions, graph_slots, own_options
@@ -118,9 +119,9 @@ class ArrayLoader:
         self.fixed_size_options = slots.options
         sizes = [x.dimension.sizes(block) for x in slots.limits]
         self._problem = slots.problem(sizes, block.size)
-        self._collator = ArrayCollator(block, layout, slots, settings.follow_batch, self._int32)
+        self._collator = ArrayCollator(block, layout, slots, settings, self._int32)
         self._planned: tuple[int, _native.Plan] | None = None
-        self._running: ref[_Epoch] | None = None
+        self._running: ref[Epoch] | None = None
         self._tally: Tally | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -235,50 +236,17 @@ class ArrayLoader:
         record(tally, slots, self._problem.totals(plan), len(plan.graphs), len(plan))
         tally.add_skipped(self._skipped)
         warn_if_mostly_padding(tally, slots, self._packer, notices)
-        epoch = _Epoch(self._collator, plan, slots, tally, position)
+        collator = self._collator
+        ahead = collator.start(batches_at(plan, range(position.delivered, len(plan))))
+
+        def deliver() -> ArrayBatch:
+            collated = ahead.next()
+            slots.observe(collated, tally)
+            return collator.build(collated[0])
+
+        epoch = Epoch(lambda: Started(iter(deliver, None), plan.__len__, position))
         self._running = ref(epoch)
         return epoch
-
-
-class _Epoch:
-    """One pass over a loader. An exception costs one batch, and not the rest."""
-
-    def __init__(
-        self,
-        collator: ArrayCollator,
-        plan: _native.Plan,
-        slots: Slots,
-        tally: Tally,
-        position: Position,
-    ) -> None:
-        self._position = position
-        self._build = collator.build
-        left = batches_at(plan, range(position.delivered, len(plan)))
-        self._ahead: _native.Prefetcher | None = collator.start(left)
-        self._length = len(plan)
-        self._slots = slots
-        self._tally = tally
-
-    @property
-    def running(self) -> bool:
-        return self._ahead is not None
-
-    def __iter__(self) -> "_Epoch":
-        return self
-
-    def __next__(self) -> ArrayBatch:
-        if self._ahead is None:
-            raise StopIteration
-        if self._position.delivered == self._length:
-            self._ahead, self._position.finished = None, True
-            raise StopIteration
-        self._position.delivered += 1
-        collated = self._ahead.next()
-        self._slots.observe(collated, self._tally)
-        return self._build(collated[0])
-
-    def __len__(self) -> int:
-        return self._length
 
 
 def _graphs_checksum(block: Block) -> int:

@@ -16,7 +16,7 @@ class FixedSizeClusterLoader(SampleLoader):
 
     Args:
         cluster_data: A `ClusterData`: PyG's, or isobatch's.
-        fixed_size_options: The budget, whose `num_graphs` is not used. By default it is estimated.
+        fixed_size_options: The budget of nodes and edges. By default it is estimated.
         batch_size: The clusters of a batch.
         over_size_strategy: What happens to clusters that do not fit.
         add_pad_masks: Whether batches get `nodes_mask`, `edges_mask` and `graphs_mask`.

@@ -165,6 +165,7 @@ class FixedSizeDataLoader(ResumableLoader):
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         follow_torch_threads()
+        check_collate_fn(self.collate_fn, FixedSizeCollater)
         return self._epochs.iterate(self)
 
 

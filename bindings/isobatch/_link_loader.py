@@ -23,8 +23,8 @@ _LINK_ARGUMENTS = (
 class FixedSizeLinkNeighborLoader(NeighborhoodLoader):
     """Samples the neighbourhoods of links from one large graph, into batches of one shape.
 
-    A batch's `edge_label_index` and `edge_label` hold its links, their negatives, and padding.
-    `edge_label_index_mask` and `edge_label_mask` say which are real.
+    A batch's `edge_label_index` and `edge_label` hold its links and their negatives. A short batch
+    repeats them, and `edge_label_index_mask` and `edge_label_mask` hide the repeats.
 
     Args:
         data: As in `FixedSizeNeighborLoader`, like the arguments that are not listed here.

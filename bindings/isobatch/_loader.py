@@ -8,12 +8,11 @@ from torch.utils.data._utils.pin_memory import pin_memory
 from isobatch._collation.settings import Settings
 from isobatch._collation.unpadded import Collater
 from isobatch._epochs.combined import CombinedSteps, mini_batches_of
-from isobatch._epochs.fetcher import Fetcher, needs_torch
+from isobatch._epochs.epoch import Epoch, Started
+from isobatch._epochs.fetcher import Fetcher, ItemJob, StartWorker, needs_torch
 from isobatch._epochs.identity import dataset_identity
 from isobatch._epochs.in_place import InPlaceReader, prefetch_depth
 from isobatch._epochs.iterator import (
-    Epoch,
-    Started,
     can_pin,
     check_collate_fn,
     follow_torch_threads,
@@ -65,7 +64,7 @@ class DataLoader(ResumableLoader):
         self.options = options
         self.fields = fields
         self._collater = Collater(Settings.of(follow_batch, exclude_keys, fields))
-        self._fetcher = Fetcher(self._collater, self._collater.settings.notices)
+        self._fetcher = Fetcher(ItemJob(self._collater), self._collater.settings.notices)
         super().__init__(dataset, batch_size, shuffle, collate_fn=self._collater, **kwargs)
         self._timeline = PygTimeline(self, made_sampler=makes_own_sampler(kwargs))
         self._mini_batches = mini_batches_of(options)
@@ -137,7 +136,7 @@ class DataLoader(ResumableLoader):
 
     def _batches(self) -> Iterator[Any]:
         if self._is_plain():
-            return super().__iter__()
+            return self._stock_iterator()
         timeline, reader, depth = self._timeline, self._in_place_reader(), prefetch_depth(self)
         sampler: Any = self.batch_sampler
         if needs_torch(self, in_place=reader is not None):
@@ -149,6 +148,14 @@ class DataLoader(ResumableLoader):
             timeline.draw_base_seed(self)
             return self._pinned(StockSamplerBatches(reader, sampler, depth))
         return self._fetch(reader, timeline.requests(self), None)
+
+    def _stock_iterator(self) -> Iterator[Any]:
+        initialise = self.worker_init_fn
+        self.worker_init_fn = StartWorker(initialise)
+        try:
+            return super().__iter__()
+        finally:
+            self.worker_init_fn = initialise
 
     def _pinned(self, batches: Iterator[Any]) -> Iterator[Any]:
         return map(pin_memory, batches) if can_pin(self) else batches

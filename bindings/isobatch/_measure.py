@@ -1,6 +1,6 @@
 """Budgets measured on a dataset or a loader. A table is measured without PyTorch."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence, ValuesView
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized, ValuesView
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -8,10 +8,10 @@ from isobatch import _arguments
 from isobatch._collation.budgets import padded_to_max
 from isobatch._collation.layout import Layout
 from isobatch._collation.levels import padded_layout
-from isobatch._collation.planning import Planner
-from isobatch._collation.settings import Settings
+from isobatch._collation.planning import Forcing, Planner
+from isobatch._collation.settings import Settings, keys_of
 from isobatch._field import Fields
-from isobatch._notices import progress
+from isobatch._notices import progress, warn
 from isobatch._options import FixedSizeOptions
 from isobatch._reading import conform
 from isobatch._reading.block import Block
@@ -42,12 +42,15 @@ def survey(
 def _measure(
     datasets: Sequence[Any], settings: Settings, limit: int | None = None, show: bool | None = None
 ) -> tuple[list[Block], list[Layout]]:
-    if not all(type(dataset) is GraphTable and len(dataset) for dataset in datasets):
+    if all(type(dataset) is GraphTable and len(dataset) for dataset in datasets):
+        parts = [table[:limit]._block.without(settings.exclude).hollow() for table in datasets]
+        blocks = [conform.join(parts, hollow=True)]
+        layouts = [padded_layout(blocks[0], settings.fields, sizes_only=True)]
+    else:
         outline, layouts = survey(datasets, settings, limit, show)
-        return outline.blocks, layouts
-    parts = [table[:limit]._block.without(settings.exclude).hollow() for table in datasets]
-    block = conform.join(parts, hollow=True)
-    return [block], [padded_layout(block, settings.fields, sizes_only=True)]
+        blocks = outline.blocks
+    settings.report_unknown(keys_of(layouts), frozenset().union(*(b.left_out for b in blocks)))
+    return blocks, layouts
 
 
 def _datasets_in(given: Any) -> Sequence[Any]:
@@ -70,6 +73,22 @@ def _datasets_in(given: Any) -> Sequence[Any]:
     return [given] if alike and len(first) <= longest_item else parts
 
 
+def _warn_if_forced(forcing: Forcing | None, datasets: Sequence[Any], target: float) -> None:
+    if forcing is None:
+        return
+    graph, where = forcing.graph, ""
+    for number, dataset in enumerate(datasets if len(datasets) > 1 else ()):
+        if not isinstance(dataset, Sized) or graph < len(dataset):
+            where = f" of dataset {number}"
+            break
+        graph -= len(dataset)
+    warn(
+        f"batches will hold about {forcing.average:.1f} graphs, not {target:g}: graph {graph}"
+        f"{where} has {forcing.size} {forcing.dimension}, and every batch has room for it. For "
+        "smaller batches, plan without the largest graphs, and load with OverSizeStrategy.Skip"
+    )
+
+
 def plan_options(
     dataset: Any,
     graphs_per_batch: float,
@@ -81,13 +100,15 @@ def plan_options(
     target = _arguments.graphs_per_batch(graphs_per_batch)
     multiple_of = _arguments.count("multiple_of", multiple_of, 1)
     limit = None if max_bytes is None else _arguments.count("max_bytes", max_bytes, 1)
-    blocks, layouts = _measure(_datasets_in(dataset), Settings.of(None, exclude_keys, fields))
+    datasets = _datasets_in(dataset)
+    blocks, layouts = _measure(datasets, Settings.of(None, exclude_keys, fields))
     allowance = limit
     while True:
         planner = Planner(layouts, blocks, multiple_of, allowance)
         options = planner.for_average(target)
         size = planner.batch_bytes(options)
         if allowance is None or limit is None or size <= limit:
+            _warn_if_forced(planner.forcing_graph(options, target), datasets, target)
             return options
         # Dimensions that share an option have grown to the largest of them.
         allowance = int(allowance * limit / size)
@@ -161,7 +182,11 @@ def measure_loader(loader: Iterable[Any], sample_limit: int) -> FixedSizeOptions
                 hetero = isinstance(batch, HeteroData)
                 num_graphs = max(num_graphs, _count_graphs(batch))
                 for store in batch.node_stores:
-                    nodes[store._key] = max(nodes.get(store._key, 0), (store.num_nodes or 0) + 1)
+                    # A fixed-size batch keeps the rows of the seeds that a short one lacks.
+                    seeds = store.get("batch_size") if "input_id" in store else None
+                    lacking = (getattr(loader, "batch_size", None) or seeds) - seeds if seeds else 0
+                    rows = (store.num_nodes or 0) + max(lacking, 0)
+                    nodes[store._key] = max(nodes.get(store._key, 0), rows + 1)
                 for store in batch.edge_stores:
                     edges[store._key] = max(edges.get(store._key, 0), store.num_edges + 1)
             bar.update()

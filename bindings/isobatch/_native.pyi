@@ -10,7 +10,9 @@ _Indices: TypeAlias = NDArray[np.int64]
 _ValueType: TypeAlias = tuple[str, tuple[int, ...], tuple[int, ...]]
 _Collated: TypeAlias = tuple[list[Any], int, int, tuple[int, list[int]] | None]
 _Weights: TypeAlias = NDArray[np.float64]
-_Written: TypeAlias = tuple[list[Any], int, int, list[int], list[list[int]], list[int], list[int]]
+_Written: TypeAlias = tuple[
+    list[Any], int, int, list[int], list[list[int]], list[int], list[int], int
+]
 
 version: str
 
@@ -84,8 +86,17 @@ class TensorBridge:
         exchange_api: object,
     ) -> None: ...
     def read_pieces(self, tensors: list[Any], axis: int | None, /) -> Column | None: ...
-    def read_flat(self, tensor: Any, axis: int, offsets: Offsets, /) -> Column | None: ...
+    def read_flat(
+        self, tensor: Any, axis: int, offsets: Offsets, owner: object, /
+    ) -> Column | None: ...
     def to_tensor(self, column: Column, /) -> Any: ...
+
+@final
+class StoragePinner:
+    def __init__(self, library: str, /) -> None: ...
+    @property
+    def is_available(self) -> bool: ...
+    def pin(self, storage: int, /) -> object: ...
 
 @final
 class NumpyBridge:
@@ -127,6 +138,8 @@ class Field:
         offset_by: Sequence[int],
         check_range: bool,
         fill: float | None,
+        fill_values: Sequence[float] = (),
+        ignore_index: int | None = None,
     ) -> None: ...
 
 @final
@@ -327,7 +340,9 @@ class SampleSource:
         adjacency: Adjacency, bounds: Sequence[int], is_reversed: bool, /
     ) -> SampleSource: ...
     def sample(self, inputs: _Indices, seed: int, /) -> Sample: ...
-    def sizes(self, plan: Plan, seed: int, /) -> list[list[int]]: ...
+    def sizes(
+        self, plan: Plan, seed: int, seed_slots: int, with_copies: bool, /
+    ) -> list[list[int]]: ...
 
 @final
 class SampledNodes:
@@ -359,6 +374,11 @@ class Sample:
         seed: int,
         /,
     ) -> None: ...
+    def sizes(self, seed_slots: int, with_copies: bool, /) -> list[int]: ...
+
+class Filling(Enum):
+    Repeats = 1
+    StandIn = 2
 
 @final
 class SampleWriter:
@@ -366,7 +386,12 @@ class SampleWriter:
         self, schema: Schema, padding: Padding | None, outputs: Sequence[tuple[OutputKind, int]], /
     ) -> None: ...
     def write(
-        self, bridge: TensorBridge, sample: Sample, columns: Sequence[Column | None], /
+        self,
+        bridge: TensorBridge,
+        sample: Sample,
+        columns: Sequence[Column | None],
+        filling: Filling,
+        /,
     ) -> _Written: ...
 
 @final
@@ -379,6 +404,7 @@ class SamplePrefetcher:
         bridge: TensorBridge,
         plan: Plan,
         seeds: Sequence[int],
+        fillings: Sequence[Filling],
         depth: int,
         threads: int,
         /,

@@ -15,8 +15,8 @@ from isobatch.ipu import Options
 class FixedSizeNeighborLoader(NeighborhoodLoader):
     """Samples the neighbourhoods of seed nodes from one large graph, into batches of one shape.
 
-    The first `batch_size` nodes of a batch are the slots of its seeds. In a short batch only some
-    hold seeds, and `seed_mask` says which.
+    The first `batch_size` nodes of a batch are the slots of its seeds. A short batch fills them
+    with repeats of its seeds, which the masks hide and `unpad` removes.
 
     Args:
         data: A `Data`, a `HeteroData`, or a feature store and a graph store.
@@ -24,7 +24,7 @@ class FixedSizeNeighborLoader(NeighborhoodLoader):
         input_nodes: The seeds, as indices or a mask, after their type if the graph has types.
         input_time: A time for each seed, which otherwise has its own `time_attr`.
         batch_size: The seeds of a batch.
-        fixed_size_options: The budget, whose `num_graphs` is not used. By default it is estimated.
+        fixed_size_options: The budget of nodes and edges. By default it is estimated.
         over_size_strategy: What happens to a sample that does not fit. Seeds are never trimmed.
         add_pad_masks: Whether batches get `seed_mask` and the masks of nodes, edges and graphs.
         replace: Whether a neighbour can be drawn twice.
@@ -36,7 +36,7 @@ class FixedSizeNeighborLoader(NeighborhoodLoader):
         transform: Runs on each sample before it is padded.
         transform_sampler_output: As in PyG, whose sampler then makes the samples.
         is_sorted: A claim, which is checked, that edges are ordered by target and then by time.
-        filter_per_worker: Has no effect: features are gathered where the sample is made.
+        filter_per_worker: Not used: features are gathered where the sample is made.
         neighbor_sampler: A PyG sampler that makes the samples.
         directed: Deprecated; False means `subgraph_type="induced"`.
         input_id: What a batch's `input_id` holds for each seed.

@@ -38,8 +38,9 @@ class FixedSizeOptions:
         node_pad_value: The padding of node-level fields; 0 by default, like the next two.
         edge_pad_value: The padding of edge-level fields.
         graph_pad_value: The padding of graph-level fields.
-        pad_graph_defaults: By key, what padding graphs hold in fields that are not tensors. The
-            default is the value of the batch's first graph.
+        pad_graph_defaults: By key, what padding graphs hold in a field of whole graphs: a number or
+            a tensor, or any object where the field is no tensor. Such a field holds the value of
+            the batch's first graph by default.
         field_budgets: By key or (type, key), the slots of fields with a length of their own, such
             as `face`. A loader derives those that are left out.
     """
@@ -174,7 +175,10 @@ class FixedSizeOptions:
             return NotImplemented
 
         def comparable(options: FixedSizeOptions) -> list[Any]:
-            return ["nan" if value != value else value for value in vars(options).values()]
+            defaults = options.pad_graph_defaults.items()
+            plain = {k: v.tolist() if hasattr(v, "tolist") else v for k, v in defaults}
+            values = {**vars(options), "pad_graph_defaults": plain}.values()
+            return ["nan" if value != value else value for value in values]
 
         return comparable(self) == comparable(other)
 

@@ -30,7 +30,10 @@ def encode(arguments: Mapping[str, Any]) -> dict[str, Any]:
         except (TypeError, ValueError):
             survives = False
         if not survives:
-            raise TypeError(f"pad_graph_defaults[{key!r}] is {value!r}, which JSON cannot hold")
+            remedy = ". Give it as a list, with tolist()" if hasattr(value, "tolist") else ""
+            raise TypeError(
+                f"pad_graph_defaults[{key!r}] is {value!r}, which JSON cannot hold{remedy}"
+            )
     return document
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from isobatch import _arguments, _native
+from isobatch._notices import warn
 from isobatch._strategies import FixedSizeStrategy
 
 MAX_CAPACITY = 2**48
@@ -61,7 +62,7 @@ def pack(
         capacity: What a batch may hold in each of the d dimensions. No slot is held back.
         max_graphs: The most graphs in a batch.
         strategy: How the graphs of each batch are chosen.
-        shuffle: Whether the order is random. Without it, the seed is ignored.
+        shuffle: Whether the order is random.
         seed: The same seed gives the same batches.
 
     Returns:
@@ -72,6 +73,8 @@ def pack(
     """
     _arguments.member("strategy", strategy, FixedSizeStrategy)
     max_graphs = _arguments.count("max_graphs", max_graphs, 1)
+    if seed and not shuffle:
+        warn("seed is not used: without shuffle there is one order")
     seed = _arguments.seed("seed", seed) if shuffle else 0
     table, limits = _integers("sizes", sizes), np.atleast_1d(_integers("capacity", capacity))
     if table.ndim == 1 and (len(limits) == 1 or table.size == 0):

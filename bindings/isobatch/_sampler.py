@@ -9,7 +9,7 @@ from isobatch import _arguments, _native
 from isobatch._collation.budgets import typed_budget
 from isobatch._collation.settings import Settings
 from isobatch._epochs.dice import Dice
-from isobatch._epochs.iterator import Epoch, Started
+from isobatch._epochs.epoch import Epoch, Started
 from isobatch._epochs.order import UpcomingOrder, can_plan
 from isobatch._measure import survey
 from isobatch._native import DimensionKind
@@ -153,7 +153,7 @@ class StreamPackingSampler(Sampler[list[int]]):
     def __iter__(self) -> Iterator[list[int]]:
         problem, tally = self._problem(), Tally(self._settings.notices, listed_in="sampler.skipped")
         if self._upcoming is None:
-            return self._pack_stream(problem, tally)
+            return Epoch(lambda: Started(self._pack_stream(problem, tally), self.__len__))
         upcoming, size = self._upcoming, len(self.data_source)
         plan = problem.stream_pack(upcoming.peek(size).graphs)
 

@@ -7,30 +7,44 @@ from torch_geometric.data import Batch
 from torch_geometric.data.data import BaseData
 
 from isobatch._reading.chunk import container_of, holds_tensors, join_parts, parts_of
+from isobatch._real_rows import levels_of, real_rows
 from isobatch._sampling.batch import SampledBatch, real_part
 
 _MARKS = ("_num_real_graphs", "_mask_keys")
 
 
-def unpad(batch: Any) -> Any:
+def unpad(batch: Any, *tensors: Any) -> Any:
     """The real graphs of a fixed-size batch, as an ordinary `Batch` without masks.
 
-    Its tensors may share memory with `batch`, which is left as it is. A tensor that was added
-    later, such as a model's output, is cut if it has a row for each node, edge or graph slot. In a
-    tuple or dict of batches every part is unpadded. A batch without padding is returned as it is.
-    A sample of one large graph comes back as the `Data` or `HeteroData` that PyG's loader gives.
+    With `tensors`, such as a model's outputs, it returns them too, cut to their real rows:
+
+        batch, out = unpad(batch, model(batch))
+
+    A batch without padding is returned as it is, and a sample of one large graph as the `Data` or
+    `HeteroData` that PyG's loader gives. The results may share memory with the arguments.
+
+    Args:
+        batch: A batch, or a tuple or dict of batches and values. A tensor that was added to it
+            is cut if it has a row for each node, edge or graph slot.
+        *tensors: Each has a row for every slot of one kind: graphs, nodes, edges, seeds, links or
+            a field's own. Lists and dicts of them are fine, and a dict's keys may name node or
+            edge types.
     """
-    padded = next(_padded_batches(batch), None)
-    if padded is not None:
-        if "_mini_batches" in vars(padded.stores[0]):
-            raise ValueError(
-                "this batch joins several mini-batches for an IPU, so it cannot be unpadded. "
-                "Select rows with its masks, or make the loader without options="
-            )
-        return _unpad_part(batch, padded._num_real_graphs, padded.num_graphs)
-    if not isinstance(batch, BaseData) and container_of(batch) is None:
-        raise TypeError(f"unpad takes a batch, not a {type(batch).__name__}")
-    return batch
+    padded = list(_padded_batches(batch))
+    if not padded:
+        if not isinstance(batch, BaseData) and container_of(batch) is None:
+            raise TypeError(f"unpad takes a batch, not a {type(batch).__name__}")
+        return (batch, *tensors) if tensors else batch
+    if "_mini_batches" in vars(padded[0].stores[0]):
+        raise ValueError(
+            "this batch joins several mini-batches for an IPU, so it cannot be unpadded. "
+            "Select rows with its masks, or make the loader without options="
+        )
+    plain = _unpad_part(batch, padded[0]._num_real_graphs, padded[0].num_graphs)
+    if not tensors:
+        return plain
+    levels = [level for part in padded for level in levels_of(part)]
+    return (plain, *(real_rows(tensor, levels) for tensor in tensors))
 
 
 def _padded_batches(value: Any) -> Iterator[Any]:

@@ -6,6 +6,7 @@
 #include "column_reader.hpp"
 #include "numpy_bridge.hpp"
 #include "python_support.hpp"
+#include "storage_pin.hpp"
 #include "value_type.hpp"
 
 namespace isobatch::python {
@@ -94,6 +95,10 @@ void bind_columns(py::module_& module) {
   bind_column(module);
   module.def("attribute_of", attribute_of);
   module.def("transpose", transpose);
+  py::class_<StoragePinner>(module, "StoragePinner")
+      .def(py::init<std::string>())
+      .def_property_readonly("is_available", &StoragePinner::is_available)
+      .def("pin", &StoragePinner::pin);
   py::class_<TensorBridge>(module, "TensorBridge")
       .def(py::init<py::object, py::object, py::object, py::object>(), "sample"_a, "to_dlpack"_a,
            "from_dlpack"_a, "exchange_api"_a)

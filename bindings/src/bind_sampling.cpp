@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "guarded_prefetcher.hpp"
+#include "isobatch/loaders/sampling/repeats.hpp"
 #include "isobatch/loaders/sampling/sample_writer.hpp"
 #include "isobatch/loaders/sampling/sources.hpp"
 #include "python_support.hpp"
@@ -80,11 +81,22 @@ Source links(std::shared_ptr<NeighborSampler> sampler, int source_type, int targ
                       {target_type, copy_of(targets)}, negatives)};
 }
 
-std::vector<Integers> sizes_of_samples(const Source& source, const Plan& plan, std::uint64_t seed) {
+/// The rows of a batch with `seed_slots`, with or without copies of the repeats' neighbourhoods.
+Integers sizes_of_filled(Sample sample, std::int64_t seed_slots, bool with_copies) {
+  check_sample(sample);
+  const std::int64_t room = with_copies ? kMaxSlots : 0;
+  repeat_seeds(sample, seed_slots,
+               {Integers(sample.nodes.size(), room), Integers(sample.edges.size(), room)});
+  return sizes_of(sample);
+}
+
+std::vector<Integers> sizes_of_samples(const Source& source, const Plan& plan, std::uint64_t seed,
+                                       std::int64_t seed_slots, bool with_copies) {
   const py::gil_scoped_release released;
   std::vector<Integers> sizes(plan.num_batches());
   parallel_for(plan.num_batches(), [&](std::int64_t step) {
-    sizes[step] = sizes_of(source.make(plan.batch(step), step_seed(seed, step)));
+    sizes[step] = sizes_of_filled(source.make(plan.batch(step), step_seed(seed, step)), seed_slots,
+                                  with_copies);
   });
   return sizes;
 }
@@ -153,28 +165,30 @@ void bind_sample(py::module_& module) {
                        std::vector<SampledEdges> lists, std::int64_t num_graphs,
                        std::uint64_t seed) {
         return Sample{std::move(nodes), std::move(edges), std::move(lists), num_graphs, {}, seed};
-      }));
+      }))
+      .def("sizes", sizes_of_filled);
 }
 
-/// (tensors, real graphs, padding degree, rows, hop sizes, rows trimmed, clusters skipped)
+/// (tensors, real graphs, padding degree, rows, hop sizes, rows trimmed, clusters skipped, repeats)
 py::tuple to_python(const TensorBridge& bridge, Batch batch) {
   const py::list tensors = bridge.wrap(std::move(batch.arrays));
   return py::make_tuple(tensors, batch.num_real_graphs, batch.padding_degree,
                         batch.sample.real_rows, batch.sample.hop_sizes, batch.trimmed.rows,
-                        batch.sample.skipped);
+                        batch.sample.skipped, batch.sample.num_repeats);
 }
 
 class SamplePrefetcher {
  public:
   SamplePrefetcher(Source source, std::shared_ptr<SampleWriter> writer, GraphColumns columns,
                    TensorBridge bridge, Plan plan, std::vector<std::uint64_t> seeds,
-                   std::int64_t depth, int threads)
+                   std::vector<Filling> fillings, std::int64_t depth, int threads)
       : source_(std::move(source)),
         writer_(std::move(writer)),
         columns_(std::move(columns)),
         bridge_(std::move(bridge)),
         plan_(std::move(plan)),
         seeds_(std::move(seeds)),
+        fillings_(std::move(fillings)),
         prefetcher_(Prefetcher::MakeBatch([this](std::int64_t step) { return make(step); }),
                     plan_.num_batches(), depth, threads) {}
 
@@ -183,7 +197,8 @@ class SamplePrefetcher {
 
  private:
   [[nodiscard]] Batch make(std::int64_t step) const {
-    return writer_->write(source_.make(plan_.batch(step), seeds_.at(step)), columns_);
+    return writer_->write(source_.make(plan_.batch(step), seeds_.at(step)), columns_,
+                          fillings_.at(step));
   }
 
   Source source_;
@@ -192,23 +207,28 @@ class SamplePrefetcher {
   TensorBridge bridge_;
   Plan plan_;
   std::vector<std::uint64_t> seeds_;
+  std::vector<Filling> fillings_;
   // Declared last, so that its threads start after the rest, and end before.
   GuardedPrefetcher prefetcher_;
 };
 
 void bind_writer(py::module_& module) {
+  py::native_enum<Filling>(module, "Filling", "enum.Enum")
+      .value("Repeats", Filling::Repeats)
+      .value("StandIn", Filling::StandIn)
+      .finalize();
   py::class_<SampleWriter, std::shared_ptr<SampleWriter>>(module, "SampleWriter")
       .def(py::init([](std::shared_ptr<Schema> schema, const std::optional<Padding>& padding,
                        const WantedOutputs& wanted) {
         return std::make_shared<SampleWriter>(std::move(schema), padding, outputs_of(wanted));
       }))
       .def("write", [](const SampleWriter& self, const TensorBridge& bridge, const Sample& sample,
-                       const GraphColumns& columns) {
-        return to_python(bridge, without_gil([&] { return self.write(sample, columns); }));
+                       const GraphColumns& columns, Filling filling) {
+        return to_python(bridge, without_gil([&] { return self.write(sample, columns, filling); }));
       });
   py::class_<SamplePrefetcher>(module, "SamplePrefetcher")
       .def(py::init<Source, std::shared_ptr<SampleWriter>, GraphColumns, TensorBridge, Plan,
-                    std::vector<std::uint64_t>, std::int64_t, int>())
+                    std::vector<std::uint64_t>, std::vector<Filling>, std::int64_t, int>())
       .def_static("default_depth", Prefetcher::default_depth)
       .def("next", &SamplePrefetcher::next)
       .def("stop", &SamplePrefetcher::stop);

@@ -25,8 +25,10 @@ void bind_tables(py::module_& module) {
       .def(py::init<std::string, DimensionKind, std::int64_t>(), "name"_a, "kind"_a,
            "rows_per_graph"_a);
   py::class_<Field>(module, "Field")
-      .def(py::init<std::string, ValueType, int, std::vector<int>, bool, std::optional<Scalar>>(),
-           "name"_a, "type"_a, "level"_a, "offset_by"_a, "check_range"_a, "fill"_a);
+      .def(py::init<std::string, ValueType, int, std::vector<int>, bool, std::optional<Scalar>,
+                    std::vector<Scalar>, std::optional<std::int64_t>>(),
+           "name"_a, "type"_a, "level"_a, "offset_by"_a, "check_range"_a, "fill"_a,
+           "fill_values"_a = py::tuple(), "ignore_index"_a = py::none());
 
   // Built in one call, so that it cannot change under the tables that share it.
   py::class_<Schema, std::shared_ptr<Schema>>(module, "Schema")

@@ -156,7 +156,7 @@ std::optional<Column> read_pieces(const TensorBridge& bridge, const py::list& te
 }
 
 std::optional<Column> read_flat(const TensorBridge& bridge, const py::object& tensor, int axis,
-                                const Offsets& offsets) {
+                                const Offsets& offsets, const py::object& owner) {
   TensorView view;
   if (!bridge.view(tensor.ptr(), view)) return std::nullopt;
   const auto split = split_at(axis, view.rank);
@@ -164,7 +164,7 @@ std::optional<Column> read_flat(const TensorBridge& bridge, const py::object& te
   ValueType type = type_of(view, *split);
   const auto piece = piece_of(view, *split, type.row_bytes());
   if (!piece) return std::nullopt;
-  return Column::flat(std::move(type), offsets, *piece, view.shape[split->before_end], own(tensor));
+  return Column::flat(std::move(type), offsets, *piece, view.shape[split->before_end], own(owner));
 }
 
 }  // namespace isobatch::python

@@ -16,12 +16,14 @@ py::list attribute_of(const py::list& objects, const py::str& name);
 std::optional<py::dict> transpose(const py::list& mappings);
 
 /// A column from one tensor for each graph, or None for no rows. The tensors are joined along
-/// `axis`, or stacked if there is none. The column holds on to the list, which must not change.
+/// `axis`, or stacked if there is none. The column holds on to the tensors but not to their
+/// memory, so it must be used or copied before any code of the user's runs.
 std::optional<Column> read_pieces(const TensorBridge& bridge, const py::list& tensors,
                                   std::optional<int> axis);
 
-/// A column from one tensor that holds the graphs end to end along `axis`.
+/// A column from one tensor that holds the graphs end to end along `axis`. It holds on to `owner`,
+/// which must keep the tensor's present memory alive.
 std::optional<Column> read_flat(const TensorBridge& bridge, const py::object& tensor, int axis,
-                                const Offsets& offsets);
+                                const Offsets& offsets, const py::object& owner);
 
 }  // namespace isobatch::python

@@ -100,20 +100,25 @@ std::optional<ElementBytes> encode(const Scalar& value, DType dtype) {
   return std::nullopt;
 }
 
-void fill_with(std::byte* out, std::int64_t bytes, const ElementBytes& element, std::int64_t size) {
-  if (bytes == 0) return;
-  if (element == ElementBytes{}) {
-    std::memset(out, 0, bytes);
+void fill_with(std::span<std::byte> out, std::span<const std::byte> pattern) {
+  if (out.empty()) return;
+  if (std::ranges::all_of(pattern, [](std::byte byte) { return byte == std::byte{}; })) {
+    std::memset(out.data(), 0, out.size());
     return;
   }
   // Copies from a prefix that doubles in length, up to a size that stays in the cache.
-  constexpr std::int64_t kLongestPrefix = 4096;
-  std::memcpy(out, element.data(), size);
-  for (std::int64_t done = size; done < bytes;) {
-    const std::int64_t step = std::min({done, bytes - done, kLongestPrefix});
-    std::memcpy(out + done, out, step);
+  constexpr std::size_t kLongestPrefix = 4096;
+  std::memcpy(out.data(), pattern.data(), pattern.size());
+  for (std::size_t done = pattern.size(), prefix = done; done < out.size();) {
+    const std::size_t step = std::min(prefix, out.size() - done);
+    std::memcpy(out.data() + done, out.data(), step);
     done += step;
+    if (done <= kLongestPrefix) prefix = done;
   }
+}
+
+void fill_with(std::byte* out, std::int64_t bytes, const ElementBytes& element, std::int64_t size) {
+  fill_with(std::span(out, bytes), std::span(element).first(size));
 }
 
 std::string to_string(const Scalar& value) {

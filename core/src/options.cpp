@@ -49,15 +49,32 @@ Scalar pad_value_of(DimensionKind kind, const FixedSizeOptions& options) {
   }
 }
 
-ElementBytes fill_of(const Field& field, DimensionKind kind, const FixedSizeOptions& options) {
-  if (field.is_offset()) return {};
-  const Scalar value = field.fill.value_or(pad_value_of(kind, options));
+ElementBytes encoded(const Field& field, const Scalar& value) {
   const auto bytes = encode(value, field.type.dtype);
   if (!bytes) {
     fail("'", field.name, "' is ", name_of(field.type.dtype), ", which cannot hold the pad value ",
          to_string(value), "; give that field a value of its own, such as Field(fill=0)");
   }
   return *bytes;
+}
+
+ElementBytes fill_of(const Field& field, DimensionKind kind, const FixedSizeOptions& options) {
+  if (field.ignore_index) return encoded(field, *field.ignore_index);
+  if (field.is_offset() || !field.fill_values.empty()) return {};
+  return encoded(field, field.fill.value_or(pad_value_of(kind, options)));
+}
+
+std::vector<std::vector<std::byte>> patterns_of(const Field& field, const ElementBytes& fill) {
+  const std::int64_t size = item_size(field.type.dtype);
+  if (field.fill_values.empty()) return {{fill.begin(), fill.begin() + size}};
+  std::vector<std::vector<std::byte>> planes(field.type.planes());
+  const std::size_t per_plane = field.fill_values.size() / planes.size();
+  for (std::size_t i = 0; i < field.fill_values.size(); ++i) {
+    const ElementBytes element = encoded(field, field.fill_values[i]);
+    std::vector<std::byte>& plane = planes[i / per_plane];
+    plane.insert(plane.end(), element.begin(), element.begin() + size);
+  }
+  return planes;
 }
 
 }  // namespace
@@ -88,7 +105,13 @@ Budget::Budget(const Schema& schema, const FixedSizeOptions& options)
   for (const Field& field : schema.fields()) {
     check_index_range(schema, field);
     fills_.push_back(fill_of(field, schema.dimensions()[field.level].kind, options));
+    patterns_.push_back(patterns_of(field, fills_.back()));
   }
+}
+
+void Budget::pad(int field, std::int64_t plane, std::span<std::byte> out) const {
+  const std::vector<std::byte>& pattern = patterns_[field][patterns_[field].size() > 1 ? plane : 0];
+  fill_with(out, pattern);
 }
 
 void Budget::check_memory(const Schema& schema) const {

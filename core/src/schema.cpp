@@ -6,11 +6,11 @@
 namespace isobatch {
 
 int Schema::add(Dimension dimension) {
-  if (std::ranges::count(dimensions_, dimension.name, &Dimension::name) > 0) {
-    fail("the schema already has a dimension named ", dimension.name);
-  }
   if (dimension.rows_per_graph < 0) {
     fail("the dimension ", dimension.name, " cannot have ", dimension.rows_per_graph, " rows");
+  }
+  if (!names_.insert(dimension.name).second) {
+    fail("the schema already has a dimension named ", dimension.name);
   }
   dimensions_.push_back(std::move(dimension));
   return num_dimensions() - 1;
@@ -36,26 +36,37 @@ int Schema::add(Field field) {
   if (field.is_offset() && !can_offset(field.type.dtype)) {
     fail("'", field.name, "' is ", name_of(field.type.dtype), ", which cannot take offsets");
   }
-  if (field.is_offset() && field.fill) {
-    fail("'", field.name, "' holds indices, so its padding points at padding; drop its fill value ",
-         "or turn its offset off");
+  if (field.is_offset() && (field.fill || !field.fill_values.empty())) {
+    fail("'", field.name,
+         "' holds indices, so its padding points at padding. Drop its fill value, ",
+         "or pass offset=False if it holds none");
   }
+  const Dimension& level = dimensions_[field.level];
+  const Shape filled =
+      field.type.shape(level.kind == DimensionKind::Graphs ? level.rows_per_graph : 1);
+  if (!field.fill_values.empty() && std::ssize(field.fill_values) != volume(filled)) {
+    fail("'", field.name, "' needs fill values of the shape ", to_string(filled), ", not ",
+         field.fill_values.size(), " of them");
+  }
+  if (field.ignore_index && (!field.is_offset() || *field.ignore_index >= 0 ||
+                             !encode(*field.ignore_index, field.type.dtype))) {
+    fail("'", field.name, "' cannot ignore the index ", *field.ignore_index,
+         ": that takes a field of indices, and a negative value that ", name_of(field.type.dtype),
+         " can hold");
+  }
+  indexed_.insert(field.offset_by.begin(), field.offset_by.end());
+  if (field.is_offset()) anchors_.try_emplace(field.level, field.offset_by[0]);
   fields_.push_back(std::move(field));
   return num_fields() - 1;
 }
 
 bool Schema::needs_spare(int dimension) const {
-  return dimensions_[dimension].kind == DimensionKind::Nodes ||
-         std::ranges::any_of(fields_, [&](const Field& field) {
-           return std::ranges::count(field.offset_by, dimension) > 0;
-         });
+  return dimensions_[dimension].kind == DimensionKind::Nodes || indexed_.contains(dimension);
 }
 
 std::optional<int> Schema::anchor(int dimension) const {
-  for (const Field& field : fields_) {
-    if (field.level == dimension && field.is_offset()) return field.offset_by[0];
-  }
-  return std::nullopt;
+  const auto found = anchors_.find(dimension);
+  return found == anchors_.end() ? std::nullopt : std::optional(found->second);
 }
 
 }  // namespace isobatch

@@ -24,6 +24,11 @@ bool overflows(T value, std::int64_t base) {
 }
 
 template <typename T>
+bool is_ignored(const Field& field, T value) {
+  return field.ignore_index && value == static_cast<T>(*field.ignore_index);
+}
+
+template <typename T>
 bool out_of_range(const Field& field, T value, std::int64_t size) {
   if constexpr (std::is_integral_v<T>) {
     return field.check_range && (std::cmp_less(value, 0) || std::cmp_greater_equal(value, size));
@@ -103,6 +108,7 @@ Piece BatchWriter::piece(int field, std::int64_t slot) const {
 
 bool BatchWriter::has_kernel(const Field& field) const {
   if (!field.is_offset()) return true;
+  if (field.ignore_index) return false;
   if (!field.check_range || (field.offset_by.size() > 1 && field.type.row_size() > 1)) return false;
   if (field.type.dtype != DType::Int32) return field.type.dtype == DType::Int64;
   return std::ranges::all_of(field.offset_by, [&](int target) {
@@ -151,14 +157,17 @@ bool BatchWriter::offset_slowly(int field, std::int64_t slot, T* out) const {
   bool valid = true;
   for_each_index<T>(spec, piece(field, slot), starts[slot + 1] - starts[slot], [&](auto index) {
     const std::int64_t* bases = layout_.starts(index.target) + slot;
-    if (out_of_range(spec, index.value, bases[1] - bases[0]) || overflows(index.value, bases[0])) {
-      valid = false;
-      return;
-    }
     const std::int64_t row = (index.plane * total) + starts[slot] + index.row;
-    using Sum = std::conditional_t<std::is_integral_v<T>, std::int64_t, T>;
-    out[(row * row_size) + index.element] =
-        static_cast<T>(static_cast<Sum>(index.value) + static_cast<Sum>(bases[0]));
+    T& result = out[(row * row_size) + index.element];
+    if (is_ignored(spec, index.value)) {
+      result = index.value;
+    } else if (out_of_range(spec, index.value, bases[1] - bases[0]) ||
+               overflows(index.value, bases[0])) {
+      valid = false;
+    } else {
+      using Sum = std::conditional_t<std::is_integral_v<T>, std::int64_t, T>;
+      result = static_cast<T>(static_cast<Sum>(index.value) + static_cast<Sum>(bases[0]));
+    }
   });
   return valid;
 }
@@ -171,12 +180,16 @@ void BatchWriter::check_indices(int field, std::int64_t slot) const {
   for_each_index<T>(spec, piece(field, slot), starts[slot + 1] - starts[slot], [&](auto index) {
     const std::int64_t* bases = layout_.starts(index.target) + slot;
     const std::int64_t size = bases[1] - bases[0];
+    if (is_ignored(spec, index.value)) return;
     if (out_of_range(spec, index.value, size)) {
-      fail<InvalidGraphError>("graph ", id, ": '", spec.name, "' holds ", +index.value,
-                              " at position ", index.row, ", but the graph has ", size, " ",
-                              schema_.dimensions()[index.target].name,
-                              ". An index must be at least 0 and below ", size,
-                              "; for values that are not indices, use Field(offset=False)");
+      fail<InvalidGraphError>(
+          "graph ", id, ": '", spec.name, "' holds ", +index.value, " at position ", index.row,
+          ", but the graph has ", size, " ", schema_.dimensions()[index.target].name,
+          ". An index must be at least 0 and below ", size,
+          "; for values that are not indices, use Field(offset=False)",
+          index.value < T{1} && index.value != T{}
+              ? message(", and if this one stands for none, Field(ignore_index=", +index.value, ")")
+              : "");
     }
     if (overflows(index.value, bases[0])) {
       fail<InvalidGraphError>("graph ", id, ": '", spec.name, "' holds ", +index.value,
@@ -221,7 +234,7 @@ void BatchWriter::pad_field(int field, std::byte* out) const {
   const Field& spec = schema_.fields()[field];
   const std::int64_t spare = layout_.spare_rows(spec.level);
   if (spare == 0) return;
-  if (spec.is_offset()) {
+  if (spec.is_offset() && !spec.ignore_index) {
     visit_offset_type(spec.type.dtype,
                       [&]<typename T>(T) { pad_indices(spec, reinterpret_cast<T*>(out)); });
     return;
@@ -230,8 +243,7 @@ void BatchWriter::pad_field(int field, std::byte* out) const {
   const std::int64_t planes = spec.type.planes();
   for (std::int64_t plane = 0; plane < planes; ++plane) {
     const std::int64_t row = (plane * layout_.rows(spec.level)) + layout_.real_rows(spec.level);
-    fill_with(out + (row * row_bytes), spare * row_bytes, budget_->fill(field),
-              item_size(spec.type.dtype));
+    budget_->pad(field, plane, std::span(out + (row * row_bytes), spare * row_bytes));
   }
 }
 

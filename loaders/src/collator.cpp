@@ -3,12 +3,15 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <cmath>
 #include <functional>
 #include <numeric>
+#include <tuple>
 #include <utility>
 
 #include "batch_layout.hpp"
 #include "batch_writer.hpp"
+#include "isobatch/core/machine.hpp"
 #include "isobatch/core/parallel.hpp"
 #include "isobatch/loaders/trim.hpp"
 #include "outputs.hpp"
@@ -36,6 +39,30 @@ void check_same_shapes(const BatchWriter& writer, const Batch& batch, std::int64
       fail("the output '", output.name, "' has no budget, so it cannot be joined");
     }
   }
+}
+
+/// Without a budget, nothing else keeps a wrong `num_nodes` from asking for all memory.
+void check_memory(const GraphTable& table, std::span<const std::int64_t> graphs,
+                  const Batch& batch) {
+  constexpr double kGigabyte = 1e9;
+  double bytes = 0;
+  for (const Array& array : batch.arrays) {
+    bytes += static_cast<double>(volume(array.shape)) * static_cast<double>(item_size(array.dtype));
+  }
+  if (bytes < kGigabyte || bytes <= static_cast<double>(memory_bytes())) return;
+  std::tuple<std::int64_t, std::int64_t, int> largest{};
+  for (int d = 0; d < table.schema()->num_dimensions(); ++d) {
+    if (table.schema()->dimensions()[d].kind == DimensionKind::Counter) continue;
+    for (const std::int64_t graph : graphs) {
+      largest = std::max(largest, {table.sizes(d).size(graph), graph, d});
+    }
+  }
+  const auto [rows, graph, d] = largest;
+  fail<OverSizeError>("a batch would take ", std::round(bytes / kGigabyte), " GB, more than the ",
+                      std::round(static_cast<double>(memory_bytes()) / kGigabyte),
+                      " GB of memory: graph ", table.id(graph), " has ", rows, " ",
+                      table.schema()->dimensions()[d].name,
+                      ". Correct that if it is wrong, or lower batch_size");
 }
 
 /// Where each output of one batch goes.
@@ -184,6 +211,7 @@ void Collator::write(const GraphTable& table, std::span<const std::int64_t> grap
       Shape& shape = batch.arrays.emplace_back(writer.describe(output)).shape;
       shape.front() = volume(std::array{shape.front(), part.count});
     }
+    if (!budget_) check_memory(table, graphs, batch);
     allocate_arrays(batch, pool_);
   } else {
     check_same_shapes(writer, batch, part.count);

@@ -29,6 +29,7 @@ add_executable(
   packing_test.cpp
   sampling_adjacency_test.cpp
   sampling_neighbors_test.cpp
+  sampling_repeats_test.cpp
   sampling_sources_test.cpp
   sampling_trim_test.cpp
   sampling_writer_test.cpp

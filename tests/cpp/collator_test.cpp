@@ -218,5 +218,22 @@ TEST(Collator, JoinsTheBatchesOfAStepEndToEnd) {
       [&] { return Collator(table.schema()).collate_step(table, plan, 0, 2); }, "without padding"));
 }
 
+TEST(Collator, KeepsAnIgnoredIndexAndPadsWithWholeRows) {
+  const ValueType pairs{DType::Int64, {}, {2}};
+  const auto schema = std::make_shared<Schema>();
+  schema->add(Dimension{"nodes", DimensionKind::Nodes});
+  schema->add(
+      Field{.name = "mate", .type = {DType::Int64}, .offset_by = {kNodes}, .ignore_index = -1});
+  schema->add(Field{.name = "pos", .type = pairs, .fill_values = {std::int64_t{7}, 8.0}});
+  const Offsets nodes = Offsets::uniform(2, 2);
+  const GraphTable table(schema, 2, {nodes},
+                         {Column::from_vector({DType::Int64}, nodes, Integers{1, -1, -1, 0}),
+                          Column::from_vector(pairs, nodes, Integers(8))});
+  const Batch batch = Collator(schema, Padding{{.slots = {{"nodes", 6}}, .num_graphs = 3}})
+                          .collate(table, range(2));
+  EXPECT_EQ(integers(batch["mate"]), (Integers{1, -1, -1, 2, -1, -1}));
+  EXPECT_EQ(integers(batch["pos"]), (Integers{0, 0, 0, 0, 0, 0, 0, 0, 7, 8, 7, 8}));
+}
+
 }  // namespace
 }  // namespace isobatch::testing

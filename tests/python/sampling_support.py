@@ -81,31 +81,33 @@ def assert_sound(batch, data, *, mirrored=False):
     assert isinstance(batch, Batch)
     assert batch.graphs_mask.shape == (batch.num_graphs,)
     assert not batch.graphs_mask[-1]
+    is_short = any(not store.seed_mask.all() for store in batch.stores if "seed_mask" in store)
     for store in batch.node_stores:
-        mask, whole = store.nodes_mask, node_store(data, store._key)
-        assert torch.equal(mask, torch.arange(store.num_nodes) < mask.sum())
-        assert torch.equal(store.n_id == -1, ~mask)
+        mask, whole, taken = store.nodes_mask, node_store(data, store._key), store.n_id != -1
+        after_seeds = mask[len(store.get("seed_mask", ())) :]
+        assert torch.equal(after_seeds, torch.arange(len(after_seeds)) < after_seeds.sum())
+        assert torch.equal(taken, mask | taken * is_short)
         assert torch.equal(batch.graphs_mask[store.batch], mask)
         assert store.batch.max() == batch.num_graphs - 1
         for key in {"x", "y"} & set(whole.keys()):
-            assert torch.equal(real(store, key), whole[key][real(store, "n_id")])
-            assert not store[key][~mask].any()
+            assert torch.equal(store[key][taken], whole[key][store.n_id[taken]])
+            assert not store[key][~taken].any()
     for store in batch.edge_stores:
         if "edge_index" not in store:
             continue
-        mask, whole = store.edges_mask, node_store(data, store._key)
+        mask, whole, taken = store.edges_mask, node_store(data, store._key), store.e_id != -1
         assert torch.equal(mask, torch.arange(len(mask)) < mask.sum())
-        assert torch.equal(store.e_id == -1, ~mask)
+        assert torch.equal(taken, mask | taken * is_short)
         sides = [node_store(batch, key) for key in ends_of(store)]
         for side, ends in zip(sides, store.edge_index, strict=True):
             assert torch.equal(side.nodes_mask[ends], mask)
-        sources, targets = real(store, "edge_index")
+        sources, targets = store.edge_index[:, taken]
         assert torch.equal(sides[0].batch[sources], sides[1].batch[targets])
         found = torch.stack([sides[0].n_id[sources], sides[1].n_id[targets]])
-        expected = whole.edge_index[:, real(store, "e_id")]
+        expected = whole.edge_index[:, store.e_id[taken]]
         assert ((found == expected).all(0) | (mirrored & (found.flip(0) == expected).all(0))).all()
         if "edge_attr" in whole:
-            assert torch.equal(real(store, "edge_attr"), whole.edge_attr[real(store, "e_id")])
+            assert torch.equal(store.edge_attr[taken], whole.edge_attr[store.e_id[taken]])
 
 
 def shapes(batch):

@@ -224,7 +224,7 @@ def test_misspelt_keys_warn(load):
     with pytest.warns(IsobatchWarning, match="follow_batch names 'edge_indx'.*'edge_index'"):
         load(varied(2), follow_batch=["edge_indx"])
     with pytest.warns(IsobatchWarning, match="fields names 'w'"):
-        load(varied(2), fields={"w": Field(fill=1)})
+        load(varied(2), fields={"w": Field(level="node")})
     with pytest.raises(TypeError, match=r"write \['x'\]"):
         load(varied(2), follow_batch="x")
 

@@ -50,7 +50,7 @@ def pairs_of(batch, key=None):
     budget=st.tuples(st.integers(43, 90), st.integers(0, 90)),
     disjoint=st.booleans(),
 )
-def test_links_come_first_then_negatives_then_padding(
+def test_links_come_first_then_negatives_then_repeats(
     seed, key, ratio, batch_size, budget, disjoint
 ):
     torch.manual_seed(seed)
@@ -78,9 +78,12 @@ def test_links_come_first_then_negatives_then_padding(
         assert torch.equal(mask, store.edge_label_index_mask)
         assert torch.equal(pairs_of(batch, key)[:, :count], links[:, inputs])
         assert torch.equal(store.edge_label[:count], labels[inputs])
-        assert not store.edge_label[count:].any()
+        assert not store.edge_label[mask][count:].any()
+        origins = torch.arange(len(mask)) % mask.sum()
+        assert torch.equal(store.edge_label, store.edge_label[origins])
+        assert torch.equal(store.edge_label_index, store.edge_label_index[:, origins])
         for side, ends in zip((sources, targets), store.edge_label_index, strict=True):
-            assert torch.equal(side.nodes_mask[ends], mask)
+            assert side.nodes_mask[ends].all()
             graphs = torch.arange(int(mask.sum())) % count if disjoint else 0
             assert (side.batch[ends[mask]] == graphs).all()
         seen += inputs.tolist()

@@ -58,7 +58,7 @@ def test_a_short_last_batch_has_the_same_shapes():
     assert (full.batch_size, short.batch_size, short.num_graphs) == (5, 5, 2)
     assert short.seed_mask.tolist() == [True, True, False, False, False]
     assert short.input_id.tolist() == [5, 6, -1, -1, -1]
-    assert short.ptr.tolist() == [0, short.nodes_mask.sum(), 700]
+    assert short.ptr.tolist() == [0, short.nodes_mask.sum() + 3, 700]
     assert unpad(short).batch_size == 2
 
 
@@ -291,7 +291,7 @@ def test_a_transform_sees_no_padding_and_may_change_sizes():
     for batch, plain in zip(loader, loader_of(data, **arguments), strict=True):
         expected = add_degree(unpad(plain))
         for key in ("x", "n_id", "degree", "edge_index", "edge_attr"):
-            assert torch.equal(real(batch, key), expected[key])
+            assert torch.equal(unpad(batch)[key], expected[key])
         assert torch.equal(batch.seed_mask, plain.seed_mask)
         assert batch.noise.shape == (8,)
 

@@ -298,3 +298,28 @@ def test_trimming_keeps_an_undirected_sample_undirected(subgraph_type):
     batch = one_batch(data, [4, 4], [1, 2], subgraph_type=subgraph_type, fixed_size_options=options)
     assert batch.edges_mask.sum() >= 40
     assert is_undirected(real(batch, "edge_index"))
+
+
+@pytest.mark.parametrize("kind", [{}, {"disjoint": True}, {"time_attr": "t"}])
+def test_an_induced_sample_has_all_edges_of_a_hub(kind):
+    ends = torch.stack([torch.randint(3000, (9000,)), torch.randint(3, (9000,))])
+    data = Data(
+        edge_index=torch.cat([ends, ends.flip(0)], 1), t=torch.randint(9, (3000,)), num_nodes=3000
+    )
+    data.t[:3] = 0
+    loader = FixedSizeNeighborLoader(
+        data,
+        [2, 2],
+        torch.arange(9, 21),
+        batch_size=4,
+        subgraph_type="induced",
+        fixed_size_options=roomy(),
+        **kind,
+    )
+    for sample in map(unpad, loader):
+        graphs, expected = sample.get("batch", torch.zeros_like(sample.n_id)), []
+        for graph in graphs.unique():
+            is_inside = torch.isin(data.edge_index, sample.n_id[graphs == graph]).all(0)
+            expected += is_inside.nonzero().flatten().tolist()
+        assert sorted(sample.e_id.tolist()) == sorted(expected)
+        assert torch.equal(sample.n_id[sample.edge_index], data.edge_index[:, sample.e_id])

@@ -116,7 +116,7 @@ def test_levels_come_from_the_whole_dataset():
 
 def test_an_open_level_follows_its_name_or_shows_the_override():
     rings = [graph(n, n, edge_len=torch.ones(n), y=torch.ones(n), w=torch.ones(n)) for n in (2, 3)]
-    with pytest.raises(ValueError, match=r'fields=\{"w": Field\(level="edge", fill=1.0\)\}'):
+    with pytest.raises(ValueError, match=r'fields=\{"w": Field\(level="edge"\)\}'):
         pad(rings, 6, 9, 3)
     batch = pad(rings, 6, 9, 3, fields={"w": Field(level="edge", fill=1.0)})
     assert (len(batch.y), len(batch.edge_len), batch.w.tolist()) == (6, 9, [1] * 9)

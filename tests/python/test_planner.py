@@ -10,7 +10,7 @@ from support import Stored, allow_sparse_batches, every_source, graph, hetero, s
 from torch_geometric.data import Data
 from workloads import Molhiv
 
-from isobatch import FixedSizeDataLoader, FixedSizeOptions, FixedSizeStrategy
+from isobatch import FixedSizeDataLoader, FixedSizeOptions, FixedSizeStrategy, IsobatchWarning
 from isobatch.datasets import GeneratedMolecules
 
 pytestmark = allow_sparse_batches
@@ -38,6 +38,7 @@ def sized(nodes, edges):
     ]
 
 
+@pytest.mark.filterwarnings("ignore:batches will hold about")
 @given(
     st.sampled_from([2, 3.5, 5, 8, 16, 40]),
     st.sampled_from([0, 0.1, 0.5]),
@@ -62,7 +63,8 @@ def test_the_average_is_within_five_percent_unless_the_largest_graph_forces_more
 def test_the_largest_graph_forces_more():
     nodes = np.array([1000] + [10] * 1000)
     dataset = sized(nodes, 2 * nodes)
-    options = FixedSizeOptions.plan(dataset, 4)
+    with pytest.warns(IsobatchWarning, match="about 91.0 graphs, not 4: graph 0 has 2000 edges"):
+        options = FixedSizeOptions.plan(dataset, 4)
     assert (options.num_nodes, options.num_edges) == (1001, 2000)
     assert run(dataset, options)[1]["nodes"] > 0.99
 
@@ -86,7 +88,8 @@ def test_one_shape_serves_several_datasets(source):
         source(varied(40)),
         source([graph(200, y=torch.tensor([0]))] * 2),
     ]
-    options = FixedSizeOptions.plan(splits, 8)
+    with pytest.warns(IsobatchWarning, match="graph 0 of dataset 2 has"):
+        options = FixedSizeOptions.plan(splits, 8)
     assert len({str(shapes_of(run(split, options)[2])) for split in splits}) == 1
 
 

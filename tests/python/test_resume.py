@@ -10,7 +10,17 @@ import numpy as np
 import pytest
 import torch
 from sampling_support import OneHopSampler, allow_trimming, contents, roomy, web
-from support import Lazy, Stored, Stream, allow_sparse_batches, graph, iterations, packed, varied
+from support import (
+    Lazy,
+    Stored,
+    Stream,
+    allow_sparse_batches,
+    flat,
+    graph,
+    iterations,
+    packed,
+    varied,
+)
 from torch.utils.data import (
     BatchSampler,
     DistributedSampler,
@@ -32,6 +42,7 @@ from isobatch import (
     IsobatchWarning,
     OverSizeError,
     StreamPackingSampler,
+    unpad,
 )
 
 pytestmark = [allow_sparse_batches, allow_trimming]
@@ -371,7 +382,11 @@ def test_states_of_version_1_resume(name):
     saved = json.loads((Path(__file__).parent / "fixtures" / "states-1.json").read_text())[name]
     loader = build(name, 2)
     loader.load_state_dict(saved["state"])
-    assert [batch.y.tolist() for batch in loader] == saved["rest"]
+    rest = [unpad(batch).y.tolist() for batch in loader]
+    assert rest == [labels[: len(real)] for labels, real in zip(saved["rest"], rest, strict=True)]
+    assert not any(
+        flat(labels[len(real) :] for labels, real in zip(saved["rest"], rest, strict=True))
+    )
 
 
 KILLED = """

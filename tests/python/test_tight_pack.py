@@ -23,7 +23,7 @@ from support import (
 from torch.utils.data import WeightedRandomSampler
 from torch_geometric.transforms import AddSelfLoops
 
-from isobatch import FixedSizeStrategy, OverSizeError, pack
+from isobatch import FixedSizeStrategy, IsobatchWarning, OverSizeError, pack
 
 pytestmark = allow_sparse_batches
 TIGHT, STREAM = FixedSizeStrategy.TightPack, FixedSizeStrategy.StreamPack
@@ -66,7 +66,7 @@ def test_any_sizes_pack_validly_and_no_worse_than_streaming(
     rng = np.random.default_rng(seed)
     sizes = rng.integers(0, rng.integers(1, 60, dimensions), (count, dimensions))
     capacity = sizes.max(0, initial=0) + rng.integers(0, 100, dimensions)
-    arguments = {"max_graphs": max_graphs, "shuffle": shuffle, "seed": seed}
+    arguments = {"max_graphs": max_graphs, "shuffle": shuffle, "seed": seed * shuffle}
     tight, stream = (pack(sizes, capacity, strategy=s, **arguments) for s in (TIGHT, STREAM))
     check(tight, sizes, capacity, max_graphs)
     check(stream, sizes, capacity, max_graphs)
@@ -108,7 +108,8 @@ def test_few_batches_reach_the_bound_in_nearly_every_epoch():
 
 def test_without_shuffling_the_seed_is_ignored():
     case = GENERATED["Pareto tail, 128 a batch"]
-    plans = [flat(pack_set(case, shuffle=False, seed=seed)) for seed in (0, 5)]
+    with pytest.warns(IsobatchWarning, match="seed is not used"):
+        plans = [flat(pack_set(case, shuffle=False, seed=seed)) for seed in (0, 5)]
     assert plans[0] == plans[1]
     batches = pack([3, 3, 1], 6, max_graphs=2, strategy=FixedSizeStrategy.PadToMax, shuffle=False)
     assert list(map(list, batches)) == [[0, 1], [2]]

@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 
 from isobatch import _native
 from isobatch._collation.layout import GRAPHS, Layout
+from isobatch._collation.settings import Settings
 from isobatch._collation.slots import Slots
 from isobatch._native import OutputKind
 from isobatch._reading.arrays import array_dtype
@@ -16,12 +17,15 @@ class ArrayCollator:
     """The keys are flat strings, since JAX sorts a dict's keys: "x", or "paper.x" for a type."""
 
     def __init__(
-        self, block: Block, layout: Layout, slots: Slots, follow_batch: frozenset[str], int32: bool
+        self, block: Block, layout: Layout, slots: Slots, settings: Settings, int32: bool
     ) -> None:
         self._outputs: dict[str, tuple[OutputKind, int]] = {}
         self._views: dict[str, Any] = {}
         """The dtypes that the native code has only the bits of."""
-        self._add_fields(layout, follow_batch)
+        self._add_fields(layout, settings.follow_batch)
+        for spec in layout.structure.fields:
+            if spec.form == "object" and spec.path[0] in settings.follow_batch:
+                settings.ignore(f"follow_batch for '{spec.label}'", "a batch holds only arrays")
         for store in layout.structure.stores:
             if store.role in ("graph", "node") and store.key in layout.nodes:
                 self._add(store.key, "batch", OutputKind.Batch, layout.nodes[store.key], wins=True)

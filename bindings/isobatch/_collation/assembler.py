@@ -26,6 +26,28 @@ class PaddingStyle:
     """By field: the object to use when a batch has no real graph either."""
 
 
+@dataclass(frozen=True)
+class MaskedIncrements:
+    """What PyG subtracts from a field to split a batch, where some indices were not offset."""
+
+    increments: Tensor
+    is_offset: Tensor
+    slices: Tensor
+    axis: int
+    keeps_axis: bool
+
+    def dim(self) -> int:
+        """Above 1, PyG does not take a graph's increment for one number."""
+        return 2
+
+    def __getitem__(self, graph: int | slice) -> Any:
+        if isinstance(graph, slice):
+            return self
+        begin, end = self.slices[graph : graph + 2].tolist()
+        mask = self.is_offset.narrow(self.axis, begin, end - begin)
+        return self.increments[graph] * (mask if self.keeps_axis else mask[0])
+
+
 @dataclass(slots=True)
 class _StoreTrees:
     mapping: dict[Any, Any]
@@ -107,7 +129,8 @@ class Assembler:
             return
         if index in self._layout.placements:
             level = self._layout.placements[index].level
-            value, increments = self._tensor(index, spec), self._increments_of(index, spec)
+            value = self._tensor(index, spec)
+            increments = self._increments_of(index, spec, value)
         elif spec.form == "object":
             level = GRAPHS
             value, increments = self._objects(index, spec), recipe.step(lambda *_: None)
@@ -133,7 +156,7 @@ class Assembler:
             reads_selection=True,
         )
 
-    def _increments_of(self, index: int, spec: FieldSpec) -> Slot:
+    def _increments_of(self, index: int, spec: FieldSpec, value: Slot) -> Slot:
         offset_by = self._layout.placements[index].offset_by
         share_as = ("increments", offset_by, spec.type[1:] if len(offset_by) > 1 else None)
         slot = self.recipe.native(OutputKind.Increments, self._native_index[index], share_as)
@@ -142,7 +165,19 @@ class Assembler:
         if len(offset_by) > 1 and spec.type[0] != "int64":
             # PyG subtracts them to split the batch, which would widen the dtype.
             slot = self.recipe.convert(slot, lambda tensor: tensor.to(getattr(torch, spec.type[0])))
-        return slot
+        ignored = self._layout.override(spec).ignore_index
+        if ignored is None:
+            return slot
+        slices = self._slices_of(self._layout.placements[index].level)
+        return self.recipe.step(
+            lambda values, _: MaskedIncrements(
+                values[slot],
+                values[value] != ignored,
+                values[slices],
+                len(spec.type[1]),
+                spec.form != "stacked",
+            )
+        )
 
     def _objects(self, index: int, spec: FieldSpec) -> Slot:
         padding = self._padding

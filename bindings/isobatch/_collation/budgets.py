@@ -5,9 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from isobatch._collation.layout import BUDGETED, Dimension, Layout
-from isobatch._native import DimensionKind
+from isobatch._native import DimensionKind, Offsets
 from isobatch._options import FixedSizeOptions
 from isobatch._reading.block import Block, StoreKey
+
+MAX_SLOTS = 2**31 - 1
 
 
 def field_key(dimension: Dimension, name: str) -> Any:
@@ -38,11 +40,23 @@ def options_from(
     return FixedSizeOptions(*largest, num_graphs, field_budgets=fields)
 
 
+def checked_sizes(dimension: Dimension, block: Block) -> Offsets:
+    """Raises for a graph that no budget could hold."""
+    sizes = dimension.sizes(block)
+    if sizes.total >= MAX_SLOTS and sizes.largest >= MAX_SLOTS:
+        raise ValueError(
+            f"graph {block.id(int(sizes.sizes().argmax()))} has {sizes.largest} {dimension.name}, "
+            f"but the limit of a fixed-size batch is {MAX_SLOTS}. Correct that if it is wrong, or "
+            "leave the graph out"
+        )
+    return sizes
+
+
 def padded_to_max(
     layouts: Sequence[Layout], blocks: Sequence[Block], num_graphs: int
 ) -> FixedSizeOptions:
     def slots_of(part: int, dimension: int) -> int:
-        largest = layouts[part].dimensions[dimension].sizes(blocks[part]).largest
+        largest = checked_sizes(layouts[part].dimensions[dimension], blocks[part]).largest
         return largest * (num_graphs - 1) + 1
 
     return options_from(layouts, num_graphs, slots_of)

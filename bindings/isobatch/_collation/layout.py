@@ -1,10 +1,11 @@
 """The schema of a block: its dimensions, and where each field lies among them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from isobatch import _native
+from isobatch._arguments import Fill
 from isobatch._field import Field, Fields
 from isobatch._native import DimensionKind, InvalidGraphError, Offsets
 from isobatch._reading import rules
@@ -16,6 +17,7 @@ from isobatch._reading.block import (
     StoreKey,
     StoreSpec,
     Structure,
+    ValueType,
     noun_of,
 )
 from isobatch._reading.dtypes import OFFSET_DTYPES
@@ -63,6 +65,7 @@ class Layout:
     matched_counts: dict[CountKey, int] = field(default_factory=dict)
     """What `__inc__` returned, where that was the size of a dimension in every graph."""
     notices: list[tuple[str, str]] = field(default_factory=list)
+    _names: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         self.add(Dimension("graphs", DimensionKind.Graphs, None, None))
@@ -83,8 +86,9 @@ class Layout:
                 )
 
     def add(self, dimension: Dimension) -> int:
-        while any(known.name == dimension.name for known in self.dimensions):
+        while dimension.name in self._names:
             dimension.name += "'"
+        self._names.add(dimension.name)
         self.dimensions.append(dimension)
         return len(self.dimensions) - 1
 
@@ -127,6 +131,8 @@ class Layout:
         lanes, checked = spec.lanes, spec.checked and not spec.single
         if wanted:
             lanes, checked = lanes or rules.index_lanes(self.store(spec.store), spec.type), True
+        elif spec.checked or not self.structure.has_hooks:
+            self._note_surprise(spec)
         if not lanes:
             return lanes, False
         for count in lanes:
@@ -136,18 +142,34 @@ class Layout:
                     f"'{spec.label}' holds node indices, but the number of nodes is unknown. Set "
                     f"x or num_nodes on {owner}, or pass {example(spec, offset=False)}"
                 )
-        is_integer = "int" in spec.type[0]
-        if wanted is None and spec.checked and (spec.single or not is_integer):
-            what = "one value for each graph" if spec.single else spec.type[0]
-            self.notices.append(
-                (
-                    f"offset {spec.label}",
-                    f"'{spec.label}' is {what}, yet by its name it is offset like a node index, as "
-                    f"in PyG. Pass {example(spec, offset=False)} to keep its values, or "
-                    "offset=True if that is intended",
-                )
-            )
         return (lanes if spec.type[0] in OFFSET_DTYPES else None), checked
+
+    def _note_surprise(self, spec: FieldSpec) -> None:
+        """PyG decides by a key's name whether to offset it, which is not always what is meant."""
+        key = spec.path[-1] if len(spec.path) == 1 else str(spec.path[-1][1])
+        is_integer = "int" in spec.type[0]
+        if spec.lanes != () and (spec.single or not is_integer):
+            what = "one value for each graph" if spec.single else spec.type[0]
+            like = "a node index" if spec.checked else "a batch vector"
+            text = (
+                f"is {what}, yet by its name it is offset like {like}, as in PyG. Pass "
+                f"{example(spec, offset=False)} to keep its values, or offset=True if that is "
+                "intended"
+            )
+        elif (
+            isinstance(spec.store, str)
+            and is_integer
+            and not spec.lanes
+            and rules.names_indices(key)
+        ):
+            text = (
+                "belongs to a node type, so as in PyG it is not offset, and joined along its first "
+                f"axis. If it holds indices of that type, pass {example(spec, offset=True)}, and "
+                "otherwise offset=False"
+            )
+        else:
+            return
+        self.notices.append((f"offset {spec.label}", f"'{spec.label}' {text}"))
 
 
 def example(spec: FieldSpec, **arguments: object) -> str:
@@ -174,12 +196,30 @@ def unpadded_layout(structure: Structure, overrides: Fields) -> Layout:
     return layout
 
 
-def native_schema(layout: Layout, fills: Mapping[int, float | None]) -> _native.Schema:
+def native_schema(layout: Layout, fills: Mapping[int, Fill | None]) -> _native.Schema:
     dimensions = [_native.Dimension(d.name, d.kind, d.rows_per_graph) for d in layout.dimensions]
     fields = []
     for index, (level, offset_by, check_range) in layout.placements.items():
         spec = layout.structure.fields[index]
+        ignored = layout.override(spec).ignore_index
+        fill = fills.get(index)
         fields.append(
-            _native.Field(spec.label, spec.type, level, offset_by, check_range, fills.get(index))
+            native_field(spec.label, spec.type, level, offset_by, check_range, fill, ignored)
         )
     return _native.Schema(dimensions, fields)
+
+
+def native_field(
+    label: str,
+    value_type: ValueType,
+    level: int,
+    offset_by: Sequence[int],
+    check_range: bool,
+    fill: Any,
+    ignore_index: int | None = None,
+) -> _native.Field:
+    """`fill` is None, a number, or a flat tuple."""
+    number, values = (None, fill) if isinstance(fill, tuple) else (fill, ())
+    return _native.Field(
+        label, value_type, level, offset_by, check_range, number, values, ignore_index
+    )

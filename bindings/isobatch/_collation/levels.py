@@ -1,16 +1,22 @@
 """Infers, from the sizes of many graphs, the level that each field is padded at."""
 
+from collections.abc import Sequence
 from math import prod
+from typing import Any
 
 from isobatch._collation.layout import GRAPHS, Dimension, Layout, Placement, example
 from isobatch._collation.lengths import check_features, features_of
 from isobatch._field import Fields
 from isobatch._native import DimensionKind, InvalidGraphError, Offsets
 from isobatch._reading.block import Block, CountKey, FieldSpec
-from isobatch._reading.rules import E_KEYS, N_KEYS
+from isobatch._reading.rules import E_KEYS, MAX_RANK, N_KEYS
 
 _OWN_KEYS = frozenset({"face", "edge_label_index", "edge_label", "hyperedge_index"})
 _NODE_KEYS = frozenset({"y", "z", "normal", "train_mask", "val_mask", "test_mask"})
+# These have three rows, which in a dataset of three-atom molecules is also the number of nodes.
+_GRAPH_KEYS = frozenset(
+    {"box", "cell", "dipole", "lattice", "pbc", "polarizability", "stress", "virial", "virials"}
+)
 
 
 def padded_layout(block: Block, overrides: Fields, *, sizes_only: bool = False) -> Layout:
@@ -55,6 +61,16 @@ def is_evident(block: Block, overrides: Fields) -> bool:
     return not block.structure.is_hetero and all(evident(*f) for f in layout.tensor_fields())
 
 
+def _why_foreign(values: Sequence[Any]) -> str:
+    rank = getattr(values[0], "ndim", 0)
+    if rank > MAX_RANK:
+        return f"has {rank} dimensions, but the limit is {MAX_RANK}. Flatten some"
+    return (
+        "is not a dense tensor (it is sparse, nested or an empty dict), so it cannot have a fixed "
+        "shape. Convert it, to an edge_index for example"
+    )
+
+
 def _constant(lengths: Offsets) -> int | None:
     return lengths.largest if lengths.largest * len(lengths) == lengths.total else None
 
@@ -67,13 +83,10 @@ class _Inference:
 
     def run(self, *, check_lengths: bool = True) -> Layout:
         layout = self.layout
-        for spec in layout.structure.fields:
+        for index, spec in enumerate(layout.structure.fields):
             if spec.form == "foreign" and not self.sizes_only:
-                raise ValueError(
-                    f"'{spec.label}' is not a dense tensor (it is sparse, nested or an empty "
-                    "dict), so it cannot have a fixed shape. Convert it, to an edge_index for "
-                    "example, or list it in exclude_keys"
-                )
+                cause = _why_foreign(self.block.values[index])
+                raise ValueError(f"'{spec.label}' {cause}, or {spec.exclusion}")
         self._find_edges()
         if check_lengths:
             layout.notices += check_features(layout, self.block, features_of(layout))
@@ -84,7 +97,7 @@ class _Inference:
                 raise ValueError(
                     f"'{spec.label}' is offset in a way that padding cannot follow: offsets must "
                     "be integers of at least 0, on a field of integers or 32- or 64-bit floats. "
-                    f"Pass {example(spec, offset=False)}, or list it in exclude_keys"
+                    f"Pass {example(spec, offset=False)}, or {spec.exclusion}"
                 )
             targets = tuple(self._target(count, spec) for count in lanes or ())
             layout.placements[index] = Placement(levels[index], targets, checked)
@@ -148,7 +161,7 @@ class _Inference:
         return any(other[:2] == wanted for other in self.layout.structure.fields)
 
     def _by_convention(self, spec: FieldSpec, fitting: list[str], rows: int | None) -> str:
-        for level, keys in (("edge", E_KEYS), ("node", N_KEYS), ("graph", ())):
+        for level, keys in (("edge", E_KEYS), ("node", N_KEYS), ("graph", _GRAPH_KEYS)):
             if level in fitting and (level in spec.name or spec.name in keys):
                 return level
         if spec.name == "y" and rows == 1:
@@ -164,7 +177,7 @@ class _Inference:
         raise ValueError(
             f"'{spec.label}' could be a field of the {' or of the '.join(fitting)} level: its "
             f"length fits each in all {self.block.size} graphs read. Say which, as in "
-            f"{example(spec, level=fitting[1], fill=1.0)}"
+            f"{example(spec, level=fitting[1])}"
         )
 
     def _graph_dimension(self, index: int, spec: FieldSpec) -> int:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from isobatch import _native
+from isobatch._arguments import Fill
 from isobatch._collation.assembler import PaddingStyle
 from isobatch._collation.engine import Engine
 from isobatch._collation.layout import Layout
@@ -58,7 +59,7 @@ class Padder(Slots):
             )
             self.engines.append(Engine(layout, settings, (padding, style), schema))
 
-    def _fill(self, layout: Layout, index: int, spec: FieldSpec) -> float | None:
+    def _fill(self, layout: Layout, index: int, spec: FieldSpec) -> Fill | None:
         options, placement = self.options, layout.placements[index]
         kind = layout.dimensions[placement.level].kind
         fill = super()._fill(layout, index, spec)
@@ -98,8 +99,8 @@ class Padder(Slots):
         batches = []
         for part, engine in enumerate(self.engines):
             collated = engine.run(tables[part], items)
-            self.observe(collated, tally, part)
             batches.append(engine.finish(collated, chunk.blocks[part], items))
+            self.observe(collated, tally, part)
         return batches[0] if self._tree == GRAPH else rebuild(self._tree, iter(batches))
 
     def empty_batch(self, tally: Tally) -> Any:

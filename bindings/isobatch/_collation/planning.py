@@ -1,11 +1,11 @@
 """Puts layouts to the native budget planner."""
 
 from collections.abc import Sequence
-from math import prod
+from math import ceil, prod
 from typing import NamedTuple
 
 from isobatch import _native
-from isobatch._collation.budgets import options_from, padded_to_max, stated_slots
+from isobatch._collation.budgets import checked_sizes, options_from, padded_to_max, stated_slots
 from isobatch._collation.layout import BUDGETED, Layout
 from isobatch._native import DimensionKind
 from isobatch._options import FixedSizeOptions
@@ -14,6 +14,8 @@ from isobatch._reading.dtypes import carrier
 from isobatch._strategies import FixedSizeStrategy
 
 _INDEX_BYTES = 8
+_WELL_MORE = 1.5
+"""Whole numbers of batches alone can raise the graphs in each by a third."""
 
 
 def _bytes_per_row(layout: Layout) -> list[int]:
@@ -56,7 +58,7 @@ def demands_of(layouts: Sequence[Layout], blocks: Sequence[Block]) -> tuple[list
                 per_graph += row_bytes[index] * dimension.rows_per_graph
                 continue
             spare = int(dimension.kind == DimensionKind.Nodes or index in indexed)
-            sizes = dimension.sizes(block)
+            sizes = checked_sizes(dimension, block)
             demands.append(
                 Demand(f"{part} {index}", dimension.kind, sizes, spare, row_bytes[index])
             )
@@ -66,6 +68,15 @@ def demands_of(layouts: Sequence[Layout], blocks: Sequence[Block]) -> tuple[list
 def planned_options(layouts: Sequence[Layout], planned: _native.Options) -> FixedSizeOptions:
     slots = planned.slots
     return options_from(layouts, planned.num_graphs, lambda part, d: slots[f"{part} {d}"])
+
+
+class Forcing(NamedTuple):
+    """A graph that needs so much room that batches hold more graphs than were asked for."""
+
+    graph: int
+    size: int
+    dimension: str
+    average: float
 
 
 class Planner:
@@ -79,7 +90,7 @@ class Planner:
         multiple_of: int = 1,
         max_bytes: int | None = None,
     ) -> None:
-        self._layouts = layouts
+        self._layouts, self._blocks, self._multiple_of = layouts, blocks, multiple_of
         demands, per_graph, per_batch = demands_of(layouts, blocks)
         native = [demand.native() for demand in demands]
         self._request = _native.BudgetRequest(
@@ -93,6 +104,24 @@ class Planner:
         tight = strategy is FixedSizeStrategy.TightPack
         packing = _native.Packing.Tight if tight else _native.Packing.Stream
         return planned_options(self._layouts, self._request.plan_within(graph_slots, packing))
+
+    def forcing_graph(self, options: FixedSizeOptions, graphs_per_batch: float) -> Forcing | None:
+        """The largest graph in the dimension that fills up first, if it decides that budget."""
+        count = self._blocks[0].size
+        loads = [
+            (sizes.total / slots, slots, dimension.name, sizes)
+            for layout, block in zip(self._layouts, self._blocks, strict=True)
+            for dimension in layout.dimensions
+            if dimension.kind in BUDGETED and (slots := stated_slots(options, dimension))
+            for sizes in [dimension.sizes(block)]
+        ]
+        if not loads:
+            return None
+        batches, slots, name, sizes = max(loads, key=lambda load: load[0])
+        average = count / ceil(max(batches, count / (options.num_graphs - 1)))
+        if average <= _WELL_MORE * graphs_per_batch or slots > sizes.largest + self._multiple_of:
+            return None
+        return Forcing(int(sizes.sizes().argmax()), sizes.largest, name, average)
 
     def batch_bytes(self, options: FixedSizeOptions) -> float:
         slots = {

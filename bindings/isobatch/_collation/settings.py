@@ -1,4 +1,4 @@
-"""The arguments that all loaders and collaters share."""
+"""The arguments that all loaders and collaters share, and warnings for those that do nothing."""
 
 import difflib
 from collections.abc import Iterable, Sequence
@@ -7,8 +7,13 @@ from typing import Any
 
 from isobatch import _arguments
 from isobatch._collation.layout import Layout
-from isobatch._field import Fields, checked_fields
+from isobatch._field import Field, Fields, checked_fields
 from isobatch._notices import Notices
+from isobatch._options import FixedSizeOptions
+from isobatch._reading.block import TENSOR_FORMS, Block
+
+TypedKeys = set[tuple[Any, Any]]
+"""The type and the name of each key that there is."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,21 +37,63 @@ class Settings:
             Notices(),
         )
 
-    def report(self, layouts: Sequence[Layout]) -> None:
-        """Warns of what the layouts noticed, and of arguments that name no key of theirs."""
-        specs = [spec for layout in layouts for spec in layout.structure.fields]
+    def ignore(self, argument: str, reason: str) -> None:
+        self.notices.give(argument, f"{argument} is not used: {reason}")
+
+    def report(
+        self,
+        layouts: Sequence[Layout],
+        blocks: Sequence[Block],
+        options: FixedSizeOptions | None = None,
+    ) -> None:
+        """Warns of what the layouts noticed, and of arguments that do nothing to their fields."""
         for layout in layouts:
             self.notices.give_all(layout.notices)
-        self.report_unknown({(s.store, name) for s in specs for name in (s.name, s.path[0])})
+            for spec in layout.structure.fields:
+                if spec.form not in TENSOR_FORMS and layout.override(spec) not in _TRUE_OF_OBJECTS:
+                    self.ignore(
+                        f"the Field of '{spec.label}'",
+                        "that is no dense tensor. Padding graphs take other objects from the "
+                        "budget's pad_graph_defaults",
+                    )
+        self.report_unknown(
+            keys_of(layouts), frozenset().union(*(b.left_out for b in blocks)), options
+        )
 
-    def report_unknown(self, typed: set[tuple[Any, Any]]) -> None:
-        """`typed` has the type and the name of each key that there is."""
+    def report_unknown(
+        self, typed: TypedKeys, left_out: frozenset[str], options: FixedSizeOptions | None = None
+    ) -> None:
         names = {name for _, name in typed}
-        for argument, keys in (("follow_batch", self.follow_batch), ("fields", self.fields)):
+        arguments: dict[str, Iterable[Any]] = {
+            "follow_batch": self.follow_batch,
+            "fields": self.fields,
+        }
+        if options is not None:
+            arguments["pad_graph_defaults"] = options.pad_graph_defaults
+            arguments["field_budgets"] = options.field_budgets
+        for argument, keys in arguments.items():
             for key in keys:
-                if key in names or key in typed or key in self.exclude:
-                    continue
-                close = difflib.get_close_matches(str(key), names, n=1)
-                hint = f"Did you mean '{close[0]}'?" if close else f"They have {sorted(names)}"
-                text = f"{argument} names {key!r}, but the graphs have no such key. {hint}"
-                self.notices.give(f"{argument} {key}", text)
+                name = key[-1] if isinstance(key, tuple) and key else key
+                if key not in names and key not in typed and name not in self.exclude:
+                    self._warn_of_unknown(argument, key, names)
+        # A key that only later graphs have is rightly excluded, so only a likely typo is reported.
+        for key in self.exclude - left_out:
+            if difflib.get_close_matches(str(key), names - self.exclude, cutoff=_LIKELY_TYPO):
+                self._warn_of_unknown("exclude_keys", key, names)
+
+    def _warn_of_unknown(self, argument: str, key: Any, names: set[str]) -> None:
+        close = difflib.get_close_matches(str(key), names, n=1)
+        hint = f"Did you mean '{close[0]}'?" if close else f"They have {sorted(names)}"
+        text = f"{argument} names {key!r}, but the graphs have no such key. {hint}"
+        self.notices.give(f"{argument} {key}", text)
+
+
+_LIKELY_TYPO = 0.8
+_TRUE_OF_OBJECTS = [
+    Field(level=level, offset=offset) for level in (None, "graph") for offset in (None, False)
+]  # type: ignore[arg-type]
+
+
+def keys_of(layouts: Sequence[Layout]) -> TypedKeys:
+    specs = [spec for layout in layouts for spec in layout.structure.fields]
+    return {(spec.store, name) for spec in specs for name in (spec.name, spec.path[0])}

@@ -1,13 +1,14 @@
 """A budget applied to layouts: all that padding needs besides a kind of array. No PyTorch."""
 
 import copy
-import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from isobatch import _arguments, _native
+from isobatch import _native
+from isobatch._arguments import Fill
 from isobatch._collation import budgets
+from isobatch._collation.fills import fill_of
 from isobatch._collation.layout import BUDGETED, Dimension, Layout, native_schema
 from isobatch._collation.settings import Settings
 from isobatch._native import DimensionKind
@@ -75,7 +76,7 @@ class Slots:
         self.slots = {**{x.name: x.slots for x in self.limits}, "graphs": options.num_graphs}
         dtypes = {spec.type[0] for layout in layouts for spec in layout.structure.fields}
         self._is_16_bit = not dtypes.isdisjoint(("float16", "bfloat16"))
-        settings.report(layouts)
+        settings.report(layouts, blocks, options)
 
     def _check_field_budgets(self, layouts: Sequence[Layout]) -> None:
         own = [(d.store, key) for layout in layouts for d in layout.dimensions for key in d.keys]
@@ -122,13 +123,8 @@ class Slots:
         padding = _native.Padding(native, self._over_size, self.rules.allow_exact_fit)
         self.parts.append(Part(schema, padding))
 
-    def _fill(self, layout: Layout, index: int, spec: FieldSpec) -> float | None:
-        kind = layout.dimensions[layout.placements[index].level].kind
-        fill = layout.override(spec).fill
-        default = self.options.pad_graph_defaults.get(spec.name)
-        if fill is None and kind == DimensionKind.Graphs and isinstance(default, numbers.Real):
-            return _arguments.pad_value(spec.name, default)
-        return fill
+    def _fill(self, layout: Layout, index: int, spec: FieldSpec) -> Fill | None:
+        return fill_of(layout, index, spec, self.options, self._notices)
 
     def problem(
         self,

@@ -14,7 +14,7 @@ from isobatch._collation.layout import Layout, unpadded_layout
 from isobatch._collation.settings import Settings
 from isobatch._native import InvalidGraphError
 from isobatch._reading.block import TENSOR_FORMS, Block, StoreKey, Structure
-from isobatch._reading.chunk import container_of, join_parts, split_parts
+from isobatch._reading.chunk import collate_parts, container_of, join_parts
 from isobatch._reading.items import read_items
 
 _MAX_ENGINES = 64
@@ -26,6 +26,9 @@ class Collater:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
+        for key, field in settings.fields.items():
+            if field.fill is not None:
+                settings.ignore(f"the fill of {key!r}", "only a fixed-size loader has padding")
         self._engines: dict[Structure, tuple[Engine, list[Attribute]]] = {}
         self._pyg = PygCollater(None, list(settings.follow_batch), list(settings.exclude))
 
@@ -43,10 +46,9 @@ class Collater:
             if first is None:
                 raise InvalidGraphError(f"item {ids[0] if ids else 0} is None")
             return self._pyg(items)
-        parts = split_parts(items, ids)
-        if container is not dict:
-            parts = {key: tuple(part) for key, part in parts.items()}  # type: ignore[misc]
-        return join_parts(container, {key: self(part, ids) for key, part in parts.items()})
+        as_pyg_passes: type = list if container is dict else tuple
+        parts = collate_parts(items, ids, lambda part: self(as_pyg_passes(part), ids))
+        return join_parts(container, parts)
 
     def native_engine(self, block: Block) -> Engine | None:
         """None if some attribute needs the items themselves."""
@@ -57,7 +59,7 @@ class Collater:
         entry = self._engines.get(block.structure)
         if entry is None:
             layout = unpadded_layout(block.structure, self.settings.fields)
-            self.settings.report([layout])
+            self.settings.report([layout], [block])
             engine = Engine(layout, self.settings)
             if len(self._engines) == _MAX_ENGINES:
                 self._engines.clear()
@@ -115,6 +117,11 @@ def _left_to_pyg(layout: Layout) -> list[Attribute]:
                     "filled in for the graphs that lack its type. Give all graphs that type"
                 )
             attributes[spec.store, spec.path[0]] = None
-        elif spec.special and spec.special.cls is not torch.Tensor and not partial:
+        elif (
+            spec.special
+            and spec.special.cls is not torch.Tensor
+            and not partial
+            and layout.override(spec).offset is None
+        ):
             attributes[spec.store, spec.path[0]] = None
     return list(attributes)

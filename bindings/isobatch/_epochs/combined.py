@@ -13,7 +13,14 @@ from isobatch._fillers import mark_short
 from isobatch._reading.chunk import container_of, holds_tensors, join_parts, parts_of
 from isobatch.ipu import Options
 
-_OF_ONE_BATCH = ("_slice_dict", "_inc_dict", "_num_nodes", "_sample_layout", "_hop_sizes")
+_OF_ONE_BATCH = (
+    "_slice_dict",
+    "_inc_dict",
+    "_num_nodes",
+    "_sample_layout",
+    "_hop_sizes",
+    "_repeats",
+)
 
 
 def mini_batches_of(options: Options | None) -> int:

@@ -1,12 +1,14 @@
-"""Gets items from a dataset, on the calling thread or in PyTorch's worker processes."""
+"""Runs users' datasets and transforms, on the calling thread or in PyTorch's worker processes."""
 
+import multiprocessing
+import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Generator
-from torch.utils.data import DataLoader, IterableDataset, MapDataPipe
+from torch.utils.data import DataLoader, Dataset, IterableDataset, get_worker_info
 
 from isobatch._epochs.randomness import Seeds
 from isobatch._epochs.shipping import Shipment
@@ -14,48 +16,30 @@ from isobatch._native import Plan, step_seed
 from isobatch._notices import Notices
 from isobatch._reading.datasets import get_items, holds_its_items, ids_of
 
-Process = Callable[[list[Any], Sequence[int]], Any]
-"""Turns the items of a batch, and the numbers that name them, into a result."""
-
 _WORKER_ARGUMENTS = (
     "num_workers",
     "timeout",
-    "worker_init_fn",
     "multiprocessing_context",
     "prefetch_factor",
     "persistent_workers",
     "in_order",
 )
-# PyTorch does not pass indices to `collate_fn`, so they are noted as the dataset is given them.
-_requested = threading.local()
 
 
-def _note(indices: list[Any]) -> list[Any]:
-    _requested.indices = indices
-    return indices
+class Request(NamedTuple):
+    """The dataset indices of one batch."""
+
+    indices: list[Any]
+    seed: int | None = None
+    """With it, a worker's random draws for this batch do not depend on its earlier batches."""
+
+    @classmethod
+    def of(cls, indices: Iterable[Any]) -> "Request":
+        return indices if isinstance(indices, Request) else cls(list(indices))
 
 
-def _arrive(indices: list[Any], seed: int | None) -> list[Any]:
-    _requested.seed = seed
-    if seed is not None:
-        Seeds.of(seed).apply()
-    return _note(indices)
-
-
-def requested_seed() -> int:
-    """In a worker: that of the request in hand."""
-    return int(_requested.seed)
-
-
-class Request(list[Any]):
-    """With a seed, a worker's random draws for this batch do not depend on its earlier batches."""
-
-    def __init__(self, indices: Iterable[Any], seed: int | None = None) -> None:
-        super().__init__(indices)
-        self.seed = seed
-
-    def __reduce__(self) -> Any:
-        return _arrive, (list(self), self.seed)
+Job = Callable[[Any, Request], Any]
+"""Makes a result from a dataset and a request."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,61 +56,101 @@ class PlannedRequests:
         return (Request(self.plan[i].tolist(), self.seed_of(i)) for i in range(len(self.plan)))
 
 
+@dataclass(frozen=True, slots=True)
+class ItemJob:
+    """Gets a request's items, and hands them to `process` with the numbers that name them."""
+
+    process: Callable[[list[Any], Sequence[int]], Any]
+
+    def __call__(self, dataset: Any, request: Request) -> Any:
+        items = get_items(dataset, request.indices)
+        is_aligned = len(items) == len(request.indices)
+        return self.process(items, ids_of(request.indices) if is_aligned else ())
+
+
+class _JobDataset(Dataset[Shipment]):
+    """Takes the dataset's place in a worker, so that PyTorch does not read it by its own rules."""
+
+    def __init__(self, dataset: Any, job: Job, notices: Notices) -> None:
+        self.dataset, self._job, self._notices = dataset, job, notices
+
+    def __getitem__(self, request: Request) -> Shipment:
+        if request.seed is not None:
+            Seeds.of(request.seed).apply()
+        held = self._notices.hold()
+        return Shipment((self._job(self.dataset, request), held))
+
+
+class _StreamCollate:
+    """Numbers the items of an iterable dataset as they come."""
+
+    def __init__(self, job: ItemJob, notices: Notices) -> None:
+        self._job, self._notices, self._seen = job, notices, 0
+
+    def __call__(self, items: list[Any]) -> Any:
+        ids, self._seen = range(self._seen, self._seen + len(items)), self._seen + len(items)
+        if get_worker_info() is None:
+            return self._job.process(items, ids), ()
+        held = self._notices.hold()
+        return Shipment((self._job.process(items, ids), held))
+
+
 class _Requests:
-    """A batch sampler that can be replaced between the epochs of persistent workers."""
+    """A sampler that can be replaced between the epochs of persistent workers."""
 
     def __init__(self) -> None:
         self.batches: Iterable[Iterable[Any]] = ()
 
-    def __iter__(self) -> Iterator[list[Any]]:
-        return (_note(x if type(x) is Request else Request(x)) for x in iter(self.batches))
+    def __iter__(self) -> Iterator[Request]:
+        return map(Request.of, iter(self.batches))
 
 
-class _Collate:
-    def __init__(self, process: Process, notices: Notices, indexed: bool, ships: bool) -> None:
-        self._process, self._notices, self._indexed, self._ships = process, notices, indexed, ships
-        self.seen = 0
-
-    def __call__(self, items: list[Any]) -> Any:
-        if self._indexed:
-            ids = ids_of(_requested.indices)
-        else:
-            ids, self.seen = range(self.seen, self.seen + len(items)), self.seen + len(items)
-        ids = ids if len(ids) == len(items) else ()
-        if not self._ships:
-            return self._process(items, ids), ()
-        held = self._notices.hold()
-        return Shipment((self._process(items, ids), held))
+def _exit_with(trainer: Any, parent_id: int) -> None:
+    # A process that the trainer forked later can hold the pipe behind `is_alive` open.
+    while trainer.is_alive() and os.getppid() == parent_id:
+        trainer.join(1)
+    os._exit(1)
 
 
-def wants_workers(loader: DataLoader[Any], *, in_place: bool) -> bool:
-    """Workers start only if there is user code for them to run."""
-    if loader.num_workers == 0:
-        return False
-    return loader.worker_init_fn is not None or not (in_place or holds_its_items(loader.dataset))
+@dataclass(frozen=True, slots=True)
+class StartWorker:
+    """A `worker_init_fn` around the user's, which ends the worker when the trainer has died.
+
+    PyTorch looks only between batches, and then waits for ever on a pipe that nobody reads.
+    """
+
+    initialise: Callable[[int], None] | None
+
+    def __call__(self, worker_id: int) -> None:
+        watched = multiprocessing.parent_process(), os.getppid()
+        if watched[0] is not None:
+            threading.Thread(target=_exit_with, args=watched, daemon=True).start()
+        worker = get_worker_info()
+        if worker is not None and isinstance(worker.dataset, _JobDataset):
+            object.__setattr__(worker, "dataset", worker.dataset.dataset)
+        if self.initialise is not None:
+            self.initialise(worker_id)
+
+
+def _unchanged(value: Any) -> Any:
+    return value
 
 
 class Fetcher:
-    """Its iterators carry on after an exception, as PyTorch's do."""
+    """Runs a job for each request. Its iterators carry on after an exception, as PyTorch's do."""
 
-    def __init__(self, process: Process, notices: Notices) -> None:
-        self._process = process
+    def __init__(self, job: Job, notices: Notices) -> None:
+        self._job = job
         self._notices = notices
         self._requests = _Requests()
         self._inner: DataLoader[Any] | None = None
 
     def __reduce__(self) -> Any:
-        return Fetcher, (self._process, self._notices)
+        return Fetcher, (self._job, self._notices)
 
     def here(self, dataset: Any, batches: Iterator[Any]) -> Iterator[Any]:
-        process = self._process
-
-        def fetch(indices: Any) -> Any:
-            indices = indices if isinstance(indices, list) else list(indices)
-            items = get_items(dataset, indices)
-            return process(items, ids_of(indices) if len(items) == len(indices) else ())
-
-        return map(fetch, batches)
+        job = self._job
+        return map(lambda indices: job(dataset, Request.of(indices)), batches)  # noqa: C417
 
     def through_torch(
         self,
@@ -140,24 +164,20 @@ class Fetcher:
 
         Without a `base_seed` for the workers, PyTorch draws one.
         """
-        indexed = not isinstance(loader.dataset, IterableDataset)
-        inner = self._inner
-        if inner is None:
-            cutting: dict[str, Any] = {"batch_sampler": self._requests}
-            if not indexed:
-                cutting = {"batch_size": batches.batch_size, "drop_last": batches.drop_last}
-            generator = (
-                loader.generator if base_seed is None else Generator().manual_seed(base_seed)
-            )
-            inner = DataLoader(
-                loader.dataset,
-                collate_fn=_Collate(self._process, self._notices, indexed, loader.num_workers > 0),
+        inner = (
+            self._inner
+            if self._inner is not None
+            else DataLoader(
                 pin_memory=pin_memory,
-                generator=generator,
-                **cutting,
+                generator=loader.generator
+                if base_seed is None
+                else Generator().manual_seed(base_seed),
+                worker_init_fn=StartWorker(loader.worker_init_fn),
+                **self._reading(loader.dataset, batches),
                 **{name: getattr(loader, name) for name in _WORKER_ARGUMENTS},
             )
-            self._inner = inner if loader.persistent_workers else None
+        )
+        self._inner = inner if loader.persistent_workers else None
         self._requests.batches = batches
         notices = self._notices
 
@@ -167,7 +187,27 @@ class Fetcher:
 
         return map(deliver, iter(inner))
 
+    def _reading(self, dataset: Any, batches: Any) -> dict[str, Any]:
+        if isinstance(dataset, IterableDataset):
+            assert isinstance(self._job, ItemJob)
+            return {
+                "dataset": dataset,
+                "batch_size": batches.batch_size,
+                "drop_last": batches.drop_last,
+                "collate_fn": _StreamCollate(self._job, self._notices),
+            }
+        return {
+            "dataset": _JobDataset(dataset, self._job, self._notices),
+            "batch_size": None,
+            "sampler": self._requests,
+            "collate_fn": _unchanged,
+        }
+
 
 def needs_torch(loader: DataLoader[Any], *, in_place: bool) -> bool:
-    streamed = isinstance(loader.dataset, IterableDataset | MapDataPipe)
-    return streamed or wants_workers(loader, in_place=in_place)
+    """Workers start only if there is user code for them to run."""
+    if isinstance(loader.dataset, IterableDataset):
+        return True
+    if loader.num_workers == 0:
+        return False
+    return loader.worker_init_fn is not None or not (in_place or holds_its_items(loader.dataset))

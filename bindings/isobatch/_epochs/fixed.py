@@ -19,9 +19,10 @@ from isobatch._epochs.arrivals import (
     settle_schema,
 )
 from isobatch._epochs.combined import CombinedSteps, combine
-from isobatch._epochs.fetcher import Fetcher, PlannedRequests, needs_torch
+from isobatch._epochs.epoch import Epoch, Started
+from isobatch._epochs.fetcher import Fetcher, ItemJob, PlannedRequests, needs_torch
 from isobatch._epochs.in_place import InPlaceReader, PrefetchedBatches, prefetch_depth
-from isobatch._epochs.iterator import Epoch, Started, can_pin
+from isobatch._epochs.iterator import pinner
 from isobatch._epochs.order import covers_all
 from isobatch._epochs.packing import Packer, record, too_few_steps, warn_if_mostly_padding
 from isobatch._epochs.randomness import isolated_randomness
@@ -88,7 +89,9 @@ class FixedEpochs:
         self._schedule = schedule
         self._joined = schedule.sharding.mini_batches
         settings = surveyor.settings
-        self._fetcher = Fetcher(partial(read_chunk, exclude=settings.exclude), settings.notices)
+        self._fetcher = Fetcher(
+            ItemJob(partial(read_chunk, exclude=settings.exclude)), settings.notices
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_running": None, "_last_plan": None, "_overrun": None}
@@ -189,7 +192,7 @@ class FixedEpochs:
     def iterate(self, loader: DataLoader[Any]) -> Epoch:
         self._schedule.progress.leave()
         epoch = Epoch(
-            partial(self._start, loader), pin=can_pin(loader), late=self._schedule.starts_late
+            partial(self._start, loader), pin=pinner(loader), late=self._schedule.starts_late
         )
         self._running = ref(epoch)
         return epoch
@@ -306,7 +309,7 @@ class FixedEpochs:
             raise ValueError(
                 "this loader packs graphs as they arrive, because a transform changes their sizes, "
                 "so the ranks cannot agree on a number of steps. Set steps_per_epoch, or fix the "
-                "sizes with GraphTable.from_dataset(dataset)"
+                "sizes with GraphTable.from_dataset(dataset), which runs it once"
             )
         return None if self._packer.regroups else self._num_steps(len(groups))
 
@@ -322,5 +325,6 @@ def _unknown_length() -> int:
     raise TypeError(
         "this loader packs graphs as they arrive, because their sizes are not known ahead (a "
         "transform changes them, or the dataset or sampler is a stream), so it has no len(). Set "
-        "steps_per_epoch, or fix the sizes with GraphTable.from_dataset(dataset)"
+        "steps_per_epoch, or fix the sizes with GraphTable.from_dataset(dataset), which reads "
+        "each graph once"
     )

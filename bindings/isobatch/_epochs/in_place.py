@@ -1,6 +1,7 @@
 """Epochs over a dataset that is read in place, where native code collates ahead."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from isobatch._bridge import BRIDGE
@@ -26,20 +27,19 @@ class InPlaceReader:
     def _attach(self, source: Columnar) -> None:
         self.source = source
         self.table = self.engine.table(source.block)
-        self._fingerprint = source.fingerprint()
 
-    def is_stale(self) -> bool:
-        return self.source.fingerprint() != self._fingerprint
-
-    def refresh(self) -> None:
-        if self.is_stale():
+    def refresh(self, graphs: Callable[[], Indices]) -> None:
+        if self.source.has_changed(graphs):
             source = read_in_place(self._dataset, self._exclude)
             if source is None or source.block.structure != self.source.block.structure:
-                raise RuntimeError("the dataset's keys or shapes changed during an epoch")
+                raise RuntimeError(
+                    "the dataset's keys, shapes or transform changed during an epoch. Change them "
+                    "between epochs"
+                )
             self._attach(source)
 
     def run(self, graphs: Indices) -> Collated:
-        self.refresh()
+        self.refresh(lambda: graphs)
         return self.engine.run(self.table, graphs)
 
     def collate(self, graphs: Indices) -> Any:
@@ -62,16 +62,22 @@ class PrefetchedBatches(PrefetchedSteps):
         self._reader = reader
         self._plan = plan
         self._observe = observe
+        depth = depth if reader.source.allows_prefetch else 0
         ahead = Prefetcher(reader.engine.collator, BRIDGE, reader.table, plan, depth, joined)
         super().__init__(-(-len(plan) // joined), ahead)
 
+    def _graphs_of(self, step: int) -> Indices:
+        starts = self._plan.starts[step * self._joined :][: self._joined + 1]
+        return self._plan.graphs[starts[0] : starts[-1]]
+
     def _make(self, step: int) -> Any:
         reader = self._reader
-        if self._ahead is not None and not reader.is_stale():
+        graphs = partial(self._graphs_of, step)
+        if self._ahead is not None and not reader.source.has_changed(graphs):
             collated = self._ahead.next()
         else:
             self._stop()
-            reader.refresh()
+            reader.refresh(graphs)
             collated = reader.engine.collator.collate_step(
                 BRIDGE, reader.table, self._plan, step, self._joined
             )

@@ -1,7 +1,7 @@
-"""The iterator that users hold, and what both loaders do around an epoch."""
+"""What the loaders do around an epoch."""
 
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch.utils.data import DataLoader, default_collate
@@ -9,65 +9,19 @@ from torch.utils.data._utils.pin_memory import pin_memory
 
 from isobatch import _native
 from isobatch._notices import warn
-from isobatch._resume import Position
-
-
-class Started(NamedTuple):
-    batches: Iterator[Any]
-    length: Callable[[], int]
-    position: Position | None = None
-    mini_batches: int = 1
-    """In each of `batches`. A position counts mini-batches."""
-
-
-class Epoch:
-    """One pass over a loader. An exception costs one batch, as in PyTorch, and not the rest."""
-
-    def __init__(
-        self, start: Callable[[], Started], *, pin: bool = False, late: bool = False
-    ) -> None:
-        """If `late`, it starts with its first batch."""
-        self._start: Callable[[], Started] | None = start
-        self._pin = pin
-        self.running = False
-        if not late:
-            self._begin()
-
-    def _begin(self) -> None:
-        if self._start is not None:
-            batches, self._length, position, self._stride = self._start()
-            self._batches = map(pin_memory, batches) if self._pin else batches
-            self._position = position or Position({}, None)
-            self._start, self.running = None, True
-
-    def __iter__(self) -> "Epoch":
-        return self
-
-    def __next__(self) -> Any:
-        if self._start is not None:
-            self._begin()
-        try:
-            batch = next(self._batches)
-        except StopIteration:
-            self.running, self._position.finished = False, True
-            self._batches = iter(())
-            raise
-        except Exception:
-            self._position.delivered += self._stride
-            raise
-        self._position.delivered += self._stride
-        return batch
-
-    def __len__(self) -> int:
-        self._begin()
-        return self._length()
 
 
 def follow_torch_threads() -> None:
     _native.set_num_threads(torch.get_num_threads())
 
 
+def pinner(loader: DataLoader[Any]) -> Callable[[Any], Any] | None:
+    return pin_memory if can_pin(loader) else None
+
+
 def can_pin(loader: DataLoader[Any]) -> bool:
+    if loader.pin_memory_device:
+        warn("pin_memory_device is ignored, as in PyTorch: the current accelerator is used")
     if not loader.pin_memory:
         return False
     if torch.accelerator.is_available() and not torch.backends.mps.is_available():

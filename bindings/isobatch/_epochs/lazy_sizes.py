@@ -95,6 +95,5 @@ def _resize_block(sample: Block, stored: Block, positions: Indices) -> Block | N
         matched[spec[:2]] if spec.form in TENSOR_FORMS else value and value[:1] * stored.size
         for spec, value in zip(sample.structure.fields, sample.values, strict=True)
     ]
-    return Block(
-        sample.structure, stored.size, values, {key: matched[key] for key in sample.counts}
-    )
+    counts = {key: matched[key] for key in sample.counts}
+    return Block(sample.structure, stored.size, values, counts, left_out=sample.left_out)

@@ -64,6 +64,7 @@ class Schedule:
         """With `looks_ahead`, `peek` works without a seed too."""
         sampler = self._sampler = loader.batch_sampler
         sharding.attach(sampler)
+        sharding.check_generators(loader.generator, getattr(sampler_of(sampler), "generator", None))
         self.sharding = sharding
         self.number = EpochNumber(loader, made_sampler=made_sampler)
         self.progress = Progress()

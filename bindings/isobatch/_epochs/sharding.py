@@ -11,6 +11,7 @@ from torch.utils.data import DataLoader, DistributedSampler, IterableDataset
 from isobatch import _arguments
 from isobatch._epochs.randomness import Seeds, isolated_randomness
 from isobatch._native import step_seed
+from isobatch._notices import warn
 from isobatch._ranks import Rank
 from isobatch._resume import Progress
 
@@ -138,12 +139,24 @@ class Sharding:
                 f"the loader is rank {self.place.rank} of {self.place.world_size}, but its "
                 f"DistributedSampler is rank {place.rank} of {place.world_size}. Give only one"
             )
+        if self._seed not in (None, getattr(sampler, "seed", self._seed)):
+            warn(
+                f"seed is not used for the order: the DistributedSampler's own, {sampler.seed}, "
+                "decides it. Give both the same"
+            )
         self._sampler, self.place = sampler, place
         self.drops_last |= sampler.drop_last
         if type(sampler) is not DistributedSampler:
             self._check_subclass()
         if (outer := sampler_of(batch_sampler)) is not sampler and isinstance(outer, Sized):
             self._check_wrapper(outer)
+
+    def check_generators(self, loaders: Any, samplers: Any) -> None:
+        """Warns if a generator and the seed would each decide the order."""
+        if samplers is not None and self._seed is not None:
+            warn("seed is not used for the order: the generator decides it. Give only one of them")
+        elif loaders is not None and loaders is not samplers and self.is_seeded:
+            warn("generator is not used: with a seed or ranks, all follows from the seed. Drop it")
 
     def _check_subclass(self) -> None:
         share, size = len(self._sampler), len(self._sampler.dataset)

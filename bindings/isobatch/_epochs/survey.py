@@ -125,7 +125,8 @@ class Surveyor:
             raise ValueError(
                 "an iterable dataset may be endless or readable only once, so a budget cannot be "
                 "derived from it. Pass fixed_size_options, for example "
-                "FixedSizeOptions.from_dataset(dataset, batch_size, sample_limit=10_000)"
+                "FixedSizeOptions.from_dataset(sample, batch_size), where the sample is read from "
+                "a second copy of the stream and has its largest graphs"
             )
         outline = stable_sizes(dataset, self.settings.exclude) if is_indexed(dataset) else None
         if outline is not None:

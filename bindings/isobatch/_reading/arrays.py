@@ -25,7 +25,6 @@ from isobatch._reading.block import (
 )
 from isobatch._reading.conform import fail_on_missing_key
 
-_MAX_RANK = 16
 _ARRAY_KEYS = rules.N_KEYS | rules.E_KEYS | {"y"}
 
 
@@ -83,6 +82,7 @@ class _DictReader:
         for key in dict.fromkeys(chain.from_iterable(self.items)):
             store, name = _split(key)
             values = [item.get(key) for item in self.items]
+            self.block.left_out |= exclude & {name}
             if name not in exclude and name != "ptr":
                 columns.setdefault(store, {})[name] = values
             elif name in rules.N_KEYS and all(getattr(v, "ndim", 0) for v in values):
@@ -116,7 +116,7 @@ class _DictReader:
             if len(having[name]) < len(present):
                 lacking = next(position for position in present if values[position] is None)
                 graphs = self.block.id(lacking), self.block.id(having[name][0])
-                fail_on_missing_key(spec.label, *graphs)
+                fail_on_missing_key(spec, *graphs)
             spec, value = self._read_field(store, spec, values, present)
             if spec.form == "rows":
                 arrays[name] = value
@@ -181,7 +181,8 @@ class _DictReader:
         count = ("inc", store.key, spec.path, 0)
         groups = [max(int(array.max()) + 1, 0) if array.size else 0 for array in arrays]
         self.block.counts[count] = self._spread(groups, present)
-        return FieldSpec(store.key, spec.path, form, column.type, (count,)), column
+        single = rules.is_single(column)
+        return FieldSpec(store.key, spec.path, form, column.type, (count,), single=single), column
 
     def _node_count(self, position: int, spec: FieldSpec, value: Any) -> int:
         try:
@@ -224,8 +225,8 @@ class _DictReader:
             if dtype.name not in dtypes.NATIVE_DTYPES:
                 position = next(p for p, a in zip(present, arrays, strict=True) if a.dtype == dtype)
                 self._fail(position, spec, f"is {dtype}, but an array must hold numbers or bools")
-        if arrays[0].ndim > _MAX_RANK:
-            self._fail(present[0], spec, f"has more than {_MAX_RANK} dimensions")
+        if arrays[0].ndim > rules.MAX_RANK:
+            self._fail(present[0], spec, f"has more than {rules.MAX_RANK} dimensions")
         if len(found) > 1:  # An empty array does not decide the dtype.
             found = {array.dtype for array in arrays if array.size} or found
         name = reduce(dtypes.promoted, sorted(dtype.name for dtype in found))

@@ -14,7 +14,7 @@ from isobatch._native import Column, InvalidGraphError, Offsets
 from isobatch._reading import rules
 from isobatch._reading.block import Block, FieldSpec, Form, Path, Special, StoreSpec
 from isobatch._reading.conform import fail_on_missing_key
-from isobatch._reading.tensors import flat_column, is_dense, read_irregular
+from isobatch._reading.tensors import is_dense, read_irregular
 
 
 def is_tensor_list(value: Any) -> bool:
@@ -61,9 +61,10 @@ class AttributeReader:
         return FieldSpec(self.spec.key, path, "object").label
 
     def _fail(self, position: int, path: Path, found: str, expected: str) -> NoReturn:
+        spec = FieldSpec(self.spec.key, path, "object")
         raise InvalidGraphError(
-            f"graph {self.block.id(position)}: '{self._label(path)}' is {found}, but {expected} in "
-            f"graph {self.block.id(self.present[0])}. Make them agree, or list it in exclude_keys"
+            f"graph {self.block.id(position)}: '{spec.label}' is {found}, but {expected} in "
+            f"graph {self.block.id(self.present[0])}. Make them agree, or {spec.exclusion}"
         )
 
     def _require(self, path: Path, values: list[Any], kind: Any, expected: str) -> None:
@@ -94,7 +95,8 @@ class AttributeReader:
             for key in model.keys() ^ values[position].keys():
                 graphs = self.block.id(position), self.block.id(self.present[0])
                 lacking, having = graphs if key in model else graphs[::-1]
-                fail_on_missing_key(self._label((*path, (dict, key))), lacking, having)
+                spec = FieldSpec(self.spec.key, (*path, (dict, key)), "object")
+                fail_on_missing_key(spec, lacking, having)
         for key in model:
             self._read_parts(path, str(key), values, (dict, key))
 
@@ -119,7 +121,7 @@ class AttributeReader:
                 "which overflows int64. Store it as a string"
             ) from None
         sizes = Offsets.uniform(len(values), 1) if whole else self._spread([1] * len(tensor))
-        column = flat_column(tensor, 0, sizes)
+        column = BRIDGE.read_flat(tensor, 0, sizes, tensor)
         assert column is not None
         self._add_column(path, key, "number", column, lambda position: values[position], None)
 
@@ -160,6 +162,8 @@ class AttributeReader:
             spec = self._ask_for_offsets(
                 FieldSpec(self.spec.key, path, form, column.type), key, value_at
             )
+            if spec.lanes != () and not self.custom_offsets:
+                spec = spec._replace(single=rules.is_single(column))
         else:
             spec = rules.stock_spec(self.spec, path, key, form, column)
         if special or len(self.fields) in self.block.originals:

@@ -73,6 +73,11 @@ class FieldSpec(NamedTuple):
         return "_".join([self.path[0], *(str(key) for _, key in self.path[1:])])
 
     @property
+    def exclusion(self) -> str:
+        """The advice to leave the field out. A label may not be a key that `exclude_keys` takes."""
+        return f"list {self.path[0]!r} in exclude_keys"
+
+    @property
     def label(self) -> str:
         """The field as messages show it."""
         text = str(self.path[0]) + "".join(f"[{key!r}]" for _, key in self.path[1:])
@@ -160,6 +165,11 @@ class Block:
     """The numbers by which errors name the graphs; their positions if empty."""
     originals: dict[int, list[Any]] = field(default_factory=dict)
     """By field: the users' tensors, where these record gradients."""
+    left_out: frozenset[str] = frozenset()
+    """The excluded keys that the graphs had."""
+
+    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
+        Block.__init__(self, **state[1])
 
     @staticmethod
     def without_graphs(structure: Structure) -> "Block":
@@ -196,6 +206,7 @@ class Block:
             counts,
             () if renumber else [self.id(graph) for graph in graphs.tolist()],
             {index: pick(tensors) for index, tensors in self.originals.items()},
+            self.left_out,
         )
 
     def slice(self, first: int, last: int) -> "Block":
@@ -207,7 +218,8 @@ class Block:
             return None if value is None else value.slice(first, last)
 
         counts = {key: cut(count) for key, count in self.counts.items()}
-        return Block(self.structure, last - first, [cut(value) for value in self.values], counts)
+        values = [cut(value) for value in self.values]
+        return Block(self.structure, last - first, values, counts, left_out=self.left_out)
 
     def without(self, keys: frozenset[str]) -> "Block":
         if not keys:
@@ -216,7 +228,10 @@ class Block:
         structure = self.structure._replace(fields=tuple(self.structure.fields[i] for i in kept))
         originals = {n: self.originals[i] for n, i in enumerate(kept) if i in self.originals}
         values = [self.values[i] for i in kept]
-        return replace(self, structure=structure, values=values, originals=originals)
+        left_out = self.left_out | keys.intersection(spec.path[0] for spec in self.structure.fields)
+        return replace(
+            self, structure=structure, values=values, originals=originals, left_out=left_out
+        )
 
     def hollow(self) -> "Block":
         """The sizes alone, and one sample of each object."""
@@ -263,4 +278,5 @@ class Block:
                 index: join([block.originals.get(index, [None] * block.size) for block in blocks])
                 for index in with_originals
             },
+            frozenset().union(*(block.left_out for block in blocks)),
         )

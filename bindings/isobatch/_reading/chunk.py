@@ -1,10 +1,11 @@
 """Items by column, where an item is a graph or a tuple or dict of graphs and plain values."""
 
 import reprlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.data.data import BaseData
@@ -15,6 +16,7 @@ from isobatch._reading.block import Block, Indices
 from isobatch._reading.items import read_items
 
 GRAPH, VALUE = "graph", "value"
+_GRAPH_KEYS = ("x", "pos", "edge_index")
 Tree = Any
 """GRAPH, VALUE, or (container type, keys, subtrees)."""
 
@@ -71,6 +73,38 @@ def join_parts(container: type, parts: dict[Any, Any]) -> Any:
     if container is dict:
         return parts
     return list(parts.values()) if container is list else container(*parts.values())
+
+
+def _holds_graphs(value: Any) -> bool:
+    return isinstance(value, BaseData) or (
+        container_of(value) is not None and any(map(_holds_graphs, parts_of(value).values()))
+    )
+
+
+def collate_parts(
+    items: Sequence[Any], ids: Sequence[int], collate: Callable[[list[Any]], Any]
+) -> dict[Any, Any]:
+    """Applies `collate` to each part of the items. An error about plain values names their key."""
+    results = {}
+    for key, part in split_parts(items, ids).items():
+        try:
+            if (
+                key in _GRAPH_KEYS
+                and isinstance(part[0], np.ndarray)
+                and not _holds_graphs(items[0])
+            ):
+                raise TypeError("it is a NumPy array")
+            results[key] = collate(part)
+        except (InvalidGraphError, RuntimeError, TypeError) as error:
+            if container_of(part[0]) is not None or isinstance(part[0], BaseData):
+                raise
+            remedy = ""
+            if isinstance(items[0], Mapping) and not _holds_graphs(items[0]):
+                remedy = ". If these dicts are graphs, read them with GraphTable.from_dataset"
+            raise type(error)(
+                f"the items' part {key!r} cannot be stacked: {error}{remedy}"
+            ) from None
+    return results
 
 
 def rebuild(tree: Tree, batches: Iterator[Any]) -> Any:
@@ -143,6 +177,5 @@ def _read_tree(
                 )
         blocks.append(read_items([_Value(value=item) for item in items], ids, frozenset()))
         return VALUE
-    parts = split_parts(items, ids)
-    subtrees = tuple(_read_tree(part, ids, exclude, blocks) for part in parts.values())
-    return container, tuple(parts), subtrees
+    subtrees = collate_parts(items, ids, lambda part: _read_tree(part, ids, exclude, blocks))
+    return container, tuple(subtrees), tuple(subtrees.values())

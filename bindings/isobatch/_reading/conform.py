@@ -17,11 +17,11 @@ from isobatch._reading.block import (
 from isobatch._reading.dtypes import cast_column, promoted
 
 
-def fail_on_missing_key(label: str, lacking: int, having: int | None) -> NoReturn:
+def fail_on_missing_key(spec: FieldSpec, lacking: int, having: int | None) -> NoReturn:
     others = "other graphs have" if having is None else f"graph {having} has"
     raise InvalidGraphError(
-        f"graph {lacking} has no '{label}', but {others}. Give every graph the same keys, "
-        "or list this one in exclude_keys"
+        f"graph {lacking} has no '{spec.label}', but {others}. Give every graph the same keys, "
+        f"or {spec.exclusion}"
     )
 
 
@@ -34,7 +34,7 @@ def _fail_on_conflict(block: Block, spec: FieldSpec, wanted: FieldSpec) -> NoRet
         found, expected = "of one kind", "of another (in class, device, gradients or offsets)"
     raise InvalidGraphError(
         f"graph {block.id(0)}: '{spec.label}' is {found}, but in the graphs read first it is "
-        f"{expected}. Give it one dtype and shape in all graphs, or list it in exclude_keys"
+        f"{expected}. Give it one dtype and shape in all graphs, or {spec.exclusion}"
     )
 
 
@@ -125,7 +125,7 @@ def _check_for_extras(block: Block, structure: Structure) -> None:
             )
         raise InvalidGraphError(
             f"graph {block.id(0)} has '{spec.label}', but the graphs read first do not. Give "
-            "every graph the same keys, or list this one in exclude_keys"
+            f"every graph the same keys, or {spec.exclusion}"
         )
 
 
@@ -141,7 +141,7 @@ def align(block: Block, structure: Structure, *, hollow: bool = False) -> Block:
         index = positions.get(wanted[:2])
         if index is None:
             if wanted.store in present and wanted.form != "count":
-                fail_on_missing_key(wanted.label, block.id(0), None)
+                fail_on_missing_key(wanted, block.id(0), None)
             values.append(_no_rows(wanted, block.size, hollow))
             continue
         values.append(_convert(block, index, wanted, hollow))
@@ -149,7 +149,7 @@ def align(block: Block, structure: Structure, *, hollow: bool = False) -> Block:
             originals[target] = block.originals[index]
     zeros = Offsets.uniform(block.size, 0)
     counts = {key: block.counts.get(key, zeros) for key in structure.count_keys()}
-    return Block(structure, block.size, values, counts, block.ids, originals)
+    return Block(structure, block.size, values, counts, block.ids, originals, block.left_out)
 
 
 def join(blocks: Sequence[Block], *, hollow: bool = False) -> Block:

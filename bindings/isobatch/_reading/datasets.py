@@ -2,18 +2,24 @@
 
 import copy
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, takewhile
 from typing import Any
 
 import numpy as np
 from torch import Tensor
-from torch.utils.data import ConcatDataset, Subset
-from torch_geometric.data import Dataset
+from torch.utils.data import ConcatDataset, StackDataset, Subset
+from torch_geometric.data import Dataset, OnDiskDataset
 
 from isobatch._reading.block import Block, Indices
-from isobatch._reading.storage import read_storage, serves_its_storage
+from isobatch._reading.memory import EditWatch
+from isobatch._reading.storage import Place, read_storage, serves_its_storage
 from isobatch._table import GraphTable
+
+_DECIDING = ("_data", "slices", "transform", "_indices")
+"""The attributes of an `InMemoryDataset` that decide what it gives."""
+_FEW_WATCHES = 4
 
 
 @dataclass(slots=True)
@@ -23,19 +29,30 @@ class Columnar:
     block: Block
     whole: Block
     """All graphs that it was selected from, so that its splits infer the same schema."""
-    tensors: list[Tensor]
-    """The users' memory under the block."""
+    watches: list[EditWatch]
+    """One for each `InMemoryDataset` under the block."""
+    origins: Indices | None = None
+    """If there are several of those: the one that each graph is from."""
 
-    def fingerprint(self) -> list[tuple[int, int]]:
-        """Changes when PyTorch writes to that memory, or moves it."""
-        return [(0 if t.is_inference() else t._version, t.data_ptr()) for t in self.tensors]
+    @property
+    def allows_prefetch(self) -> bool:
+        return all(watch.allows_prefetch for watch in self.watches)
+
+    def has_changed(self, graphs: Callable[[], Indices]) -> bool:
+        """Whether the user has edited, replaced or moved what these graphs were read from."""
+        watches: Iterable[EditWatch] = self.watches
+        if self.origins is not None and len(self.watches) > _FEW_WATCHES:
+            watches = map(self.watches.__getitem__, set(self.origins[graphs()].tolist()))
+        return any(map(EditWatch.has_changed, watches))
 
 
 def as_indices(values: Any, size: int) -> Indices:
     """Indices into `size` graphs, with negative ones counted from the end."""
     if isinstance(values, range):
         values = np.arange(values.start, values.stop, values.step)
-    indices = np.asarray(values.cpu() if isinstance(values, Tensor) else values)
+    indices = np.asarray(
+        np.from_dlpack(values.cpu()).copy() if isinstance(values, Tensor) else values
+    )
     if indices.size == 0:
         return np.empty(0, dtype=np.int64)
     if indices.ndim != 1 or indices.dtype.kind not in "iu":
@@ -51,29 +68,72 @@ def as_indices(values: Any, size: int) -> Indices:
 def _select(source: Columnar | None, indices: Any) -> Columnar | None:
     if source is None or indices is None:
         return source
-    block = source.block.take(as_indices(indices, source.block.size), renumber=True)
-    return Columnar(block, source.whole, source.tensors)
+    chosen = as_indices(indices, source.block.size)
+    origins = None if source.origins is None else source.origins[chosen]
+    return Columnar(source.block.take(chosen, renumber=True), source.whole, source.watches, origins)
+
+
+def _concat(parts: Sequence[Columnar]) -> Columnar:
+    block = Block.concat([part.block for part in parts])
+    watches: list[EditWatch] = []
+    firsts: dict[int, int] = {}
+    origins = []
+    for part in parts:
+        if id(part.watches) not in firsts:
+            firsts[id(part.watches)] = len(watches) if part.watches else 0
+            watches += part.watches
+        own = np.zeros(part.block.size, np.int64) if part.origins is None else part.origins
+        origins.append(own + firsts[id(part.watches)])
+    return Columnar(block, block, watches, np.concatenate(origins) if watches[1:] else None)
+
+
+class _InPlaceReading:
+    """Reads each dataset and each storage once, however many slices of it there are."""
+
+    def __init__(self, exclude: frozenset[str]) -> None:
+        self._exclude = exclude
+        self._datasets: dict[int, Columnar | None] = {}
+        self._storages: dict[tuple[int, int], tuple[Block, list[Place]] | None] = {}
+
+    def read(self, dataset: Any) -> Columnar | None:
+        if id(dataset) not in self._datasets:
+            self._datasets[id(dataset)] = self._read(dataset)
+        return self._datasets[id(dataset)]
+
+    def _read(self, dataset: Any) -> Columnar | None:
+        if type(dataset) is GraphTable:
+            block, whole = dataset._blocks_without(self._exclude)
+            needs_items = any(spec.form == "foreign" for spec in block.structure.fields)
+            return None if needs_items else Columnar(block, whole, [])
+        if serves_its_storage(dataset):
+            return _select(self._read_storage(dataset), dataset._indices)
+        if type(dataset) is Subset:
+            return _select(self.read(dataset.dataset), dataset.indices)
+        if type(dataset) is not ConcatDataset:
+            return None
+        parts = list(takewhile(bool, map(self.read, dataset.datasets)))
+        sound = [part for part in parts if part is not None]
+        # The dataset goes by the lengths that its parts had when it was made.
+        if list(accumulate(part.block.size for part in sound)) != dataset.cumulative_sizes:
+            return None
+        return _concat(sound) if len({part.block.structure for part in sound}) == 1 else None
+
+    def _read_storage(self, dataset: Any) -> Columnar | None:
+        key = id(dataset._data), id(dataset.slices)
+        if key not in self._storages:
+            self._storages[key] = read_storage(dataset, self._exclude)
+        if (storage := self._storages[key]) is None:
+            return None
+        block, places = storage
+        own = [(vars(dataset), name) for name in _DECIDING if name in vars(dataset)]
+        holders, keys = zip(*places, *own, strict=True)
+        watch = EditWatch(lambda: list(map(operator.getitem, holders, keys)))
+        return Columnar(block, block, [watch])
 
 
 def read_in_place(dataset: Any, exclude: frozenset[str]) -> Columnar | None:
     """None if the dataset has to be read item by item."""
-    if type(dataset) is GraphTable:
-        block, whole = dataset._blocks_without(exclude)
-        needs_items = any(spec.form == "foreign" for spec in block.structure.fields)
-        return None if needs_items else Columnar(block, whole, [])
-    if serves_its_storage(dataset):
-        storage = read_storage(dataset, exclude)
-        source = None if storage is None else Columnar(storage[0], *storage)
-        return _select(source, dataset._indices)
-    if type(dataset) is Subset:
-        return _select(read_in_place(dataset.dataset, exclude), dataset.indices)
-    if type(dataset) is not ConcatDataset:
-        return None
-    parts = [part for d in dataset.datasets if (part := read_in_place(d, exclude)) is not None]
-    if len(parts) < len(dataset.datasets) or len({part.block.structure for part in parts}) > 1:
-        return None
-    block = Block.concat([part.block for part in parts])
-    return Columnar(block, block, [tensor for part in parts for tensor in part.tensors])
+    return _InPlaceReading(exclude).read(dataset)
 
 
 def holds_its_items(dataset: Any) -> bool:
@@ -107,12 +167,29 @@ def transforms_of(dataset: Any) -> list[Any]:
     return [getattr(dataset, "transform", None)]
 
 
+def _owner_of(cls: type, *names: str) -> type | None:
+    """The first class that defines one of the names."""
+    return next((base for base in cls.__mro__ if any(name in vars(base) for name in names)), None)
+
+
 def get_items(dataset: Any, indices: Sequence[Any]) -> list[Any]:
-    if type(dataset) is list and len(indices) > 1:
+    """What `dataset[i]` gives for each index, by a batched read where that gives the same."""
+    cls = type(dataset)
+    if cls is list and len(indices) > 1:
         return list(operator.itemgetter(*indices)(dataset))
-    if get_many := getattr(type(dataset), "__getitems__", None):
-        return list(get_many(dataset, indices))
-    return [dataset[index] for index in indices]
+    batched = _owner_of(cls, "__getitems__")
+    # A subclass that changes how one item is read is not served by a base's batched read.
+    if batched is None or _owner_of(cls, "__getitems__", "__getitem__", "get") is not batched:
+        return [dataset[index] for index in indices]
+    if batched is Subset:
+        return get_items(dataset.dataset, [dataset.indices[index] for index in indices])
+    if batched is OnDiskDataset and len(ids_of(indices)) == len(indices):
+        shown = dataset.indices()  # PyG's batched read forgets that the dataset is a slice.
+        return list(dataset.multi_get([int(shown[index]) for index in indices]))
+    is_slice = isinstance(dataset, Dataset) and getattr(dataset, "_indices", None) is not None
+    if is_slice or batched in (StackDataset, OnDiskDataset) or not callable(cls.__getitems__):
+        return [dataset[index] for index in indices]
+    return list(dataset.__getitems__(indices))
 
 
 def ids_of(indices: Sequence[Any]) -> Sequence[int]:

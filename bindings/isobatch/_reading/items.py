@@ -100,6 +100,7 @@ class _ItemReader:
         columns = None if spec.partial else transpose(attribute_of(stores, "_mapping"))
         if columns is None:
             columns = self._transpose_slowly(spec, stores, present)
+        self.block.left_out |= self.exclude.intersection(columns)
         reader = AttributeReader(
             self.block,
             self.fields,
@@ -144,8 +145,9 @@ class _ItemReader:
                 continue
             having = next((p for p in present if values[p] is not None), None)
             if having is not None and key not in self.exclude:
-                label = FieldSpec(spec.key, (key,), "object").label
-                fail_on_missing_key(label, self.block.id(lacking[0]), self.block.id(having))
+                field = FieldSpec(spec.key, (key,), "object")
+                fail_on_missing_key(field, self.block.id(lacking[0]), self.block.id(having))
+            self.block.left_out |= self.exclude & {key}
             del columns[key]
         return columns
 

@@ -21,6 +21,7 @@ from isobatch._reading.block import (
 N_KEYS = frozenset({"x", "feat", "pos", "batch", "node_type", "n_id", "tf"})
 E_KEYS = frozenset({"edge_index", "edge_weight", "edge_attr", "edge_type", "e_id"})
 MAX_NODES = 2**40
+MAX_RANK = 16
 
 
 @lru_cache(maxsize=256)
@@ -98,9 +99,13 @@ def index_lanes(store: StoreSpec, value_type: ValueType) -> tuple[CountKey, ...]
     return (("nodes", store.key),)
 
 
+def names_indices(key: str) -> bool:
+    return "index" in key or key == "face"
+
+
 def holds_indices(store: StoreSpec, key: str) -> bool:
     if store.role == "graph":
-        return "index" in key or key == "face"
+        return names_indices(key)
     return store.role == "edge" and "index" in key
 
 

@@ -1,20 +1,21 @@
 """Reads the storage of an `InMemoryDataset` in place."""
 
+from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 from torch_geometric.data import Batch, Data, HeteroData, InMemoryDataset
 
 from isobatch._native import Column, InvalidGraphError, Offsets
 from isobatch._reading import rules
 from isobatch._reading.attributes import is_tensor_list
-from isobatch._reading.block import Block, FieldSpec, Path, StoreSpec, Structure
+from isobatch._reading.block import Block, FieldSpec, Indices, Path, StoreSpec, Structure
 from isobatch._reading.tensors import flat_column
 
 _ACCESSORS = ("__getitem__", "__len__", "get", "len", "indices")
+_LEVELS_OF_A_STORE = 4
 
 
 class _NotColumnar(Exception):
@@ -35,8 +36,12 @@ def serves_its_storage(dataset: Any) -> bool:
     )
 
 
-def read_storage(dataset: Any, exclude: frozenset[str]) -> tuple[Block, list[Tensor]] | None:
-    """All graphs of the storage, whatever subset `dataset` shows, and the tensors they lie in."""
+Place = tuple[Any, Any]
+"""A dict or a list, and a key of it."""
+
+
+def read_storage(dataset: Any, exclude: frozenset[str]) -> tuple[Block, list[Place]] | None:
+    """All graphs of the storage, whatever subset `dataset` shows, and the places of its values."""
     data, cls = dataset._data, type(dataset._data)
     if (
         not isinstance(data, Data | HeteroData)
@@ -49,7 +54,7 @@ def read_storage(dataset: Any, exclude: frozenset[str]) -> tuple[Block, list[Ten
         return None
     reader = _StorageReader(data, dataset.len(), exclude)
     try:
-        return reader.read(dataset.slices), reader.tensors
+        return reader.read(dataset.slices), reader.places
     except _NotColumnar:
         return None
 
@@ -60,7 +65,8 @@ class _StorageReader:
         self.exclude = exclude
         self.block = Block(Structure(type(data), (), ()), size, [], {})
         self.fields: list[FieldSpec] = []
-        self.tensors: list[Tensor] = []
+        self.bounds: deque[tuple[Indices, Offsets]] = deque(maxlen=_LEVELS_OF_A_STORE)
+        self.places: list[Place] = []
 
     def read(self, slices: Mapping[Any, Any]) -> Block:
         if isinstance(self.data, Data):
@@ -82,7 +88,10 @@ class _StorageReader:
         if "num_nodes" in keys:
             raise _NotColumnar
         for key in keys:
-            if key not in self.exclude and key != "ptr":
+            self.places += [(store._mapping, key), (slices, key)]
+            if key in self.exclude:
+                self.block.left_out |= {key}
+            elif key != "ptr":
                 self._read_value(spec, store, (key,), key, store[key], slices[key])
         stated = vars(store).get("_num_nodes")
         if stated is not None and "num_nodes" not in self.exclude:
@@ -123,9 +132,15 @@ class _StorageReader:
             raise _NotColumnar
         if slices.is_floating_point() or not slices.is_cpu or slices[0] != 0:
             raise _NotColumnar
-        self.tensors.append(slices)
+        bounds = np.from_dlpack(slices)
+        # They are copied, since sizes outlive epochs. Fields of one level share their copy.
+        known = next((known for copy, known in self.bounds if np.array_equal(copy, bounds)), None)
         try:
-            return Offsets.view(slices.to(torch.int64).numpy())
+            if known is None:
+                copy = bounds.astype(np.int64)
+                known = Offsets.view(copy)
+                self.bounds.appendleft((copy, known))
+            return known
         except InvalidGraphError as error:
             raise self._corrupt(spec, path, error) from None
 
@@ -144,9 +159,11 @@ class _StorageReader:
             self._add(rules.stock_spec(spec, path, key, "rows", column), column)
         elif isinstance(value, Mapping) and value:
             for name, part in value.items():
+                self.places += [(value, name), (slices, name)]
                 self._read_value(spec, store, (*path, (dict, name)), str(name), part, slices[name])
         elif isinstance(slices, list) and is_tensor_list(value):
             for index, part in enumerate(value):
+                self.places += [(value, index), (slices, index)]
                 self._read_value(spec, store, (*path, (list, index)), key, part, slices[index])
         elif isinstance(slices, Tensor) and self._holds_plain_objects(value):
             self._add(FieldSpec(spec.key, path, "object"), value)
@@ -166,7 +183,6 @@ class _StorageReader:
             raise self._corrupt(spec, path, error) from None
         if column is None:
             raise _NotColumnar
-        self.tensors.append(value)
         return column
 
     def _holds_plain_objects(self, value: Any) -> bool:

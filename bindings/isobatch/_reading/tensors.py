@@ -8,10 +8,12 @@ import torch
 from torch import Tensor
 from torch_geometric import EdgeIndex, Index
 
+from isobatch._arguments import Fill
 from isobatch._bridge import BRIDGE
 from isobatch._native import Column, InvalidGraphError, Offsets
 from isobatch._reading.block import Special
 from isobatch._reading.dtypes import NATIVE_DTYPES, warn_if_rounded
+from isobatch._reading.memory import owner_of
 
 _NATIVE_DTYPES = frozenset(getattr(torch, name) for name in NATIVE_DTYPES)
 # Any other dtype, such as a float8, is copied as integers of its width.
@@ -20,11 +22,13 @@ _CARRIERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 def flat_column(tensor: Tensor, axis: int, offsets: Offsets) -> Column | None:
     """None unless `tensor` is plain CPU memory. It is copied only if its rows are scattered."""
-    if type(tensor) is not Tensor or tensor.layout != torch.strided or tensor.is_nested:
+    if type(tensor) is not Tensor or not is_dense(tensor) or not tensor.is_cpu:
         return None
-    return BRIDGE.read_flat(tensor, axis, offsets) or BRIDGE.read_flat(
-        tensor.contiguous(), axis, offsets
-    )
+    column = BRIDGE.read_flat(tensor, axis, offsets, owner_of(tensor))
+    if column is None and not tensor.is_contiguous():
+        copy = tensor.contiguous()
+        return BRIDGE.read_flat(copy, axis, offsets, copy)
+    return column
 
 
 def is_dense(tensor: Tensor) -> bool:
@@ -106,8 +110,10 @@ def restore(tensor: Tensor, special: Special) -> Tensor:
     return tensor.as_subclass(cls)
 
 
-def carrier_value(value: float, special: Special, label: str) -> float:
+def carrier_value(value: Fill, special: Special, label: str) -> Fill:
     """The pad value as the native code must write it."""
+    if isinstance(value, tuple):
+        return tuple(carrier_value(part, special, label) for part in value)
     if special.dtype in _NATIVE_DTYPES:
         return value
     element = torch.tensor([value], dtype=torch.float64).to(special.dtype)

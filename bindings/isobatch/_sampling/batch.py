@@ -2,8 +2,10 @@
 
 import copy
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 from torch_geometric.data import Batch
 
@@ -17,6 +19,7 @@ _MARKS = (
     "_sample_layout",
     "_real_rows",
     "_hop_sizes",
+    "_repeats",
 )
 
 
@@ -33,6 +36,20 @@ class Cut(NamedTuple):
     axis: int
     per_row: int = 1
     """The rows of the dimension in one row of the value."""
+
+
+class Repeats(NamedTuple):
+    """The rows of a short batch that repeat its seeds. They lie between real rows."""
+
+    dimension: int
+    begin: int
+    end: int
+
+    def moved_last(self, rows: Any, axis: int = 0) -> Any:
+        if not isinstance(rows, Tensor):
+            return [*rows[: self.begin], *rows[self.end :], *rows[self.begin : self.end]]
+        seeds, repeats, rest = rows.tensor_split((self.begin, self.end), axis)
+        return torch.cat((seeds, rest, repeats), axis)
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,17 +117,60 @@ def _added_cut(batch: Any, layout: SampleLayout, store: Any, key: str) -> Cut | 
     return Cut((edges if edges and "edge" in key else fitting)[0], axis) if fitting else None
 
 
+def repeats_in(batch: Any) -> Repeats | None:
+    found = vars(batch.stores[0]).get("_repeats")
+    return None if found is None else Repeats(*found)
+
+
+def _cut_of(batch: Any, store: Any, key: str) -> Cut | None:
+    layout: SampleLayout = batch.stores[0]._sample_layout
+    place = store._key, key
+    return layout.cuts[place] if place in layout.cuts else _added_cut(batch, layout, store, key)
+
+
+def with_repeats_last(batch: Any) -> Any:
+    """The same batch, in which the real rows of every key come first."""
+    repeats = repeats_in(batch) if isinstance(batch, SampledBatch) else None
+    if repeats is None:
+        return batch
+    result = copy.copy(batch)
+    del vars(result.stores[0])["_repeats"]
+    node_type, slots, hop_key = batch.stores[0]._sample_layout.dimensions[repeats.dimension]
+    store = stores_of(result)[node_type]
+    for key, value in list(store.items()):
+        cut = _cut_of(batch, store, key)
+        if cut is not None and cut.dimension == repeats.dimension:
+            rows = value.size(cut.axis) if isinstance(value, Tensor) else len(value)
+            store[key] = repeats.moved_last(value, cut.axis) if rows == slots else value
+    if "ptr" in store:
+        store.ptr = store.ptr - store.ptr.new_tensor([0, repeats.end - repeats.begin, 0])
+    if hop_key in store:
+        sizes = batch.stores[0]._hop_sizes[repeats.dimension]
+        bounds = [max(bound, repeats.end) for bound in accumulate(sizes[:-1])]
+        store[hop_key] = [end - begin for begin, end in pairwise([0, *bounds, slots])]
+    new_rows = repeats.moved_last(torch.arange(slots)).argsort()
+    for edges in (edges for edges in result.edge_stores if "edge_index" in edges):
+        types = (None, None) if edges._key is None else (edges._key[0], edges._key[-1])
+        edges.edge_index = torch.stack(
+            [
+                new_rows.to(ends)[ends] if end_type == node_type else ends
+                for end_type, ends in zip(types, edges.edge_index, strict=True)
+            ]
+        )
+    return result
+
+
 def real_part(batch: Any) -> Any:
     """The sample without padding or masks, as PyG's loader would give it."""
+    batch = with_repeats_last(batch)
     layout, real = batch.stores[0]._sample_layout, batch.stores[0]._real_rows
     graph = _as_graph(batch)
     stores = stores_of(graph)
     for name, key in layout.padding_keys:
         stores[name].pop(key, None)
-    for name, store in stores.items():
+    for store in stores.values():
         for key, value in list(store.items()):
-            known = (name, key) in layout.cuts
-            cut = layout.cuts[name, key] if known else _added_cut(batch, layout, store, key)
+            cut = _cut_of(batch, store, key)
             if cut is None:
                 continue
             slots = layout.dimensions[cut.dimension].slots // cut.per_row
@@ -128,7 +188,8 @@ def real_part(batch: Any) -> Any:
     for index, (name, _, hop_key) in enumerate(layout.dimensions):
         store = stores[name]
         if hop_key in store:
-            store[hop_key] = list(batch.stores[0]._hop_sizes[index])
+            sizes = batch.stores[0]._hop_sizes[index]
+            store[hop_key] = list(sizes) if real[index] else [0] * len(sizes)
         if hop_key == "num_sampled_nodes" and "num_nodes" in store:
             store["num_nodes"] = real[index]
         if index == layout.seeds:

@@ -11,7 +11,7 @@ from isobatch._collation.budgets import typed_budget
 from isobatch._epochs.randomness import Seeds
 from isobatch._epochs.schedule import Schedule
 from isobatch._native import OverSizeError, Plan
-from isobatch._notices import progress
+from isobatch._notices import progress, warn
 from isobatch._options import FixedSizeOptions
 from isobatch._ranks import batches_at
 from isobatch._sampling.contents import graph_dimensions
@@ -22,7 +22,7 @@ SAMPLES = 500
 _SAMPLES_A_CALL = 50
 
 
-def _measure(maker: Maker, schedule: Schedule) -> NDArray[np.int64]:
+def _measure(maker: Maker, schedule: Schedule, batch_size: int, columns: int) -> NDArray[np.int64]:
     """Follows the loader's own sampler, with seeds that are the same in every process."""
     sizes: list[list[int]] = []
     with progress(SAMPLES, "Estimating the budget", unit="samples") as bar:
@@ -31,11 +31,14 @@ def _measure(maker: Maker, schedule: Schedule) -> NDArray[np.int64]:
             groups = schedule.rehearse(maker.count, seeds)
             if len(groups) == 0:
                 groups = Plan.chunks(np.arange(maker.count), max(maker.count, 1)).resized(1)
+            # Beside full batches, a short one has room for what its repeated seeds need.
+            copies = bool(np.diff(groups.starts).max() < batch_size)
             wanted = SAMPLES - len(sizes)
             steps = range(0, len(groups), max(len(groups) // wanted, 1))
             for first in range(0, len(steps), _SAMPLES_A_CALL):
                 plan = batches_at(groups, steps[first : first + _SAMPLES_A_CALL])
-                sizes += maker.measure(plan, seeds.torch + first)
+                found = maker.measure(plan, seeds.torch + first, batch_size, copies)
+                sizes += [rows[:columns] for rows in found]
                 bar.update(len(plan))
             if not (schedule.is_shuffled or maker.is_random) and len(steps) == len(groups):
                 return np.array(sizes * 2)
@@ -58,7 +61,7 @@ def capacities(sizes: NDArray[np.int64]) -> list[int]:
 def estimate(maker: Maker, schedule: Schedule, batch_size: int) -> FixedSizeOptions:
     sizes, seeds = maker.sizes(), maker.most_seeds(batch_size)
     columns = len(sizes.num_nodes) + len(sizes.num_edges)
-    room = iter(capacities(_measure(maker, schedule)[:, :columns]))
+    room = iter(capacities(_measure(maker, schedule, batch_size, columns)))
     nodes: dict[Any, int] = {key: max(next(room), seeds.get(key, 0)) + 1 for key in sizes.num_nodes}
     edges: dict[Any, int] = {key: next(room) for key in sizes.num_edges}
     if None in nodes:
@@ -69,6 +72,13 @@ def estimate(maker: Maker, schedule: Schedule, batch_size: int) -> FixedSizeOpti
 def completed(options: FixedSizeOptions, maker: Maker, batch_size: int) -> FixedSizeOptions:
     """With the number of graphs that the samples have."""
     num_graphs = batch_size + 1 if maker.disjoint else 2
+    for name, is_stated in (
+        ("num_graphs", options.num_graphs not in (2, num_graphs)),
+        ("graph_pad_value", options.graph_pad_value != 0),
+        ("field_budgets", bool(options.field_budgets)),
+    ):
+        if is_stated:
+            warn(f"the budget's {name} is not used: a sample has slots only for nodes and edges")
     if options.num_graphs != num_graphs:
         options = copy.copy(options)
         options.num_graphs = num_graphs

@@ -29,13 +29,12 @@ def native_column(value: Any, axis: int, rows: int) -> Column | None:
     value = _as_tensor(value)
     if not isinstance(value, Tensor) or value.requires_grad:
         return None
-    # The alias keeps the memory even if the user's tensor is given other data.
     return flat_column(value.detach(), axis, Offsets.uniform(1, rows))
 
 
-def _gather_tensor(value: Tensor, axis: int, fill: float, ids: Tensor) -> Tensor:
+def _gather_tensor(value: Tensor, axis: int, fill: Tensor, ids: Tensor) -> Tensor:
     shape = [len(ids) if index == axis else size for index, size in enumerate(value.shape)]
-    blank = torch.full((), fill, dtype=value.dtype, device=value.device)
+    blank = fill.to(value.device, value.dtype)
     if value.shape[axis] == 0:
         return blank.expand(shape).clone()
     ids = ids.to(value.device)
@@ -47,14 +46,14 @@ def _gather_objects(value: Any, blank: Any, ids: Tensor) -> list[Any]:
     return [value[row] if row >= 0 else blank for row in ids.tolist()]
 
 
-def gatherer(name: str, value: Any, axis: int, fill: float, blank: Any) -> Callable[[Tensor], Any]:
+def gatherer(name: str, value: Any, axis: int, fill: Tensor, blank: Any) -> Callable[[Tensor], Any]:
     """From ids to rows. The id -1 gives `fill` in a tensor, and `blank` in a list."""
     value = _as_tensor(value)
     if isinstance(value, Tensor):
         if not is_dense(value):
             raise TypeError(
                 f"'{name}' is sparse, nested or quantised, so its size cannot be fixed. Convert it "
-                "to a dense tensor, or list it in exclude_keys"
+                "to a dense tensor, or list its key in exclude_keys"
             )
         plain = value.as_tensor() if hasattr(value, "as_tensor") else value
         return partial(_gather_tensor, plain, axis, fill)

@@ -1,7 +1,7 @@
 """Decides which attributes of a graph have a row for each node or edge, and so go into a batch."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any
 
@@ -9,9 +9,11 @@ import numpy as np
 from torch import Tensor
 from torch_geometric.data.storage import N_KEYS
 
+from isobatch._arguments import Fill
 from isobatch._collation.settings import Settings
 from isobatch._field import Field
 from isobatch._native import DimensionKind, InvalidGraphError
+from isobatch._options import FixedSizeOptions
 from isobatch._reading.block import StoreKey, noun_of
 from isobatch._sampling.graph import GraphSizes, label
 from isobatch._stores import stores_of
@@ -53,7 +55,7 @@ class Entry:
     dimension: int
     value: Any
     axis: int = 0
-    fill: float | None = None
+    fill: Fill | None = None
     finish: Callable[[Tensor], Any] | None = None
     """Turns ends into the key's value, whose rows then lie along its first axis."""
 
@@ -68,6 +70,8 @@ class Contents:
     counted: set[StoreKey] = field(default_factory=set)
     """The stores that have a `num_nodes`."""
     excluded: frozenset[str] = frozenset()
+    left_out: set[str] = field(default_factory=set)
+    """The excluded keys that a batch would have had."""
 
     def typed_keys(self) -> set[tuple[StoreKey, str]]:
         shared = {(store, key) for store, values in self.constants.items() for key in values}
@@ -184,7 +188,7 @@ class ContentsReader:
                 f"'{label(store, key)}' has {rows or 'no'} rows, but the "
                 f"{'sample' if self._of_samples else 'graph'} has {levels[level].rows} "
                 f"{levels[level].name}. If it has no row for each, give it another level, such as "
-                f'fields={{"{key}": Field(level="graph")}}, or list it in exclude_keys'
+                f'fields={{"{key}": Field(level="graph")}}, or list "{key}" in exclude_keys'
             )
         return indices[level]
 
@@ -201,25 +205,54 @@ class ContentsReader:
         replaced = {*taken, *((entry.store, entry.key) for entry in contents.entries)}
         stores, exclude = stores_of(data), self._settings.exclude
         contents.excluded = exclude
+        by_store: dict[StoreKey, dict[int, Dimension]] = {name: {} for name in sizes.stores}
+        for number, dimension in enumerate(contents.dimensions):
+            by_store.setdefault(dimension.store, {})[number] = dimension
         for name in sizes.stores:
             store, constants = stores.get(name, {}), contents.constants.setdefault(name, {})
-            own = {i: d for i, d in enumerate(contents.dimensions) if d.store == name}
+            contents.left_out |= exclude.intersection(store.keys())
             if "num_nodes" in store:
                 contents.counted.add(name)
             for key, value in store.items():
                 if key in _LOADERS_OWN or key in exclude or (name, key) in replaced:
                     continue
                 rows, axis = _length_of(data, store, key) or (None, 0)
-                index = self._level(name, key, rows, own)
-                fill = self._override(name, key).fill
+                index = self._level(name, key, rows, by_store[name])
                 if index is None:
                     constants[key] = value
                 else:
-                    fill = -1 if fill is None and key in _ID_KEYS.values() else fill
+                    fill = -1 if key in _ID_KEYS.values() else None
                     contents.entries.append(Entry(name, key, index, value, axis, fill))
         self._add_structure(contents)
-        contents.entries = [entry for entry in contents.entries if entry.key not in exclude]
+        contents.left_out |= exclude & {*HOP_KEYS.values(), *(e.key for e in contents.entries)}
+        contents.entries = [self._filled(e) for e in contents.entries if e.key not in exclude]
         return contents
+
+    def _filled(self, entry: Entry) -> Entry:
+        fill = self._override(entry.store, entry.key).fill
+        return entry if fill is None or entry.value is Own.Ends else replace(entry, fill=fill)
+
+    def report(self, contents: Contents, options: FixedSizeOptions) -> None:
+        """Warns of arguments that do nothing to these contents."""
+        settings = self._settings
+        settings.report_unknown(contents.typed_keys(), frozenset(contents.left_out), options)
+        entries = {(entry.store, entry.key): entry for entry in contents.entries}
+        for store, key in contents.typed_keys():
+            override, entry = self._override(store, key), entries.get((store, key))
+            value, name = None if entry is None else entry.value, f"'{label(store, key)}'"
+            is_list = isinstance(value, list | tuple) or getattr(value, "dtype", None) == np.object_
+            if override.offset not in (None, value is Own.Ends) or override.ignore_index:
+                reason = "of a graph's indices, a sample renumbers edge_index and the links alone"
+                settings.ignore(f"the offset of {name}", reason)
+            if override.fill is not None and (entry is None or value is Own.Ends or is_list):
+                settings.ignore(f"the fill of {name}", "it has no padding that could hold it")
+            if key in options.pad_graph_defaults and not is_list:
+                reason = "in a sample it pads only lists. Use Field(fill=...) for a tensor"
+                settings.ignore(f"pad_graph_defaults[{key!r}]", reason)
+            level = None if entry is None else _level_of(contents.dimensions[entry.dimension])
+            if override.level not in (None, level or "graph"):
+                reason = "a sample takes rows of nodes and of edges, and passes all else on whole"
+                settings.ignore(f"the level of {name}", reason)
 
     def _add_structure(self, contents: Contents) -> None:
         present = {(entry.store, entry.key) for entry in contents.entries}

@@ -1,6 +1,7 @@
 """The types, sizes and edges of one large graph."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from isobatch._reading.block import Indices, StoreKey, noun_of, type_name
 from isobatch._stores import stores_of
 
 _ADJACENCY_KEYS = ("adj", "adj_t")
+_MAX_NODES = 2**32 - 1
 
 
 def label(store: StoreKey, key: str) -> str:
@@ -25,10 +27,15 @@ def ends_of(edge_type: StoreKey) -> tuple[StoreKey, StoreKey]:
 
 
 def as_array(values: Any) -> NDArray[Any]:
+    """It may share a tensor's memory, which PyTorch can free. Copy whatever is kept."""
     if not isinstance(values, Tensor):
         return np.asarray(values)
     tensor = (values.as_tensor() if hasattr(values, "as_tensor") else values).detach().cpu()
-    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()
+    tensor = (
+        tensor.resolve_neg().float() if tensor.dtype == torch.bfloat16 else tensor.resolve_neg()
+    )
+    # Unlike `numpy()`, this leaves the tensor resizable. Older versions of NumPy lack bools here.
+    return tensor.clone().numpy() if tensor.dtype == torch.bool else np.from_dlpack(tensor)
 
 
 def as_integers(name: str, values: Any) -> Indices:
@@ -55,7 +62,7 @@ def as_vector(name: str, values: Any, length: int) -> NDArray[Any]:
     return array.reshape(length)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class GraphSizes:
     """A homogeneous graph has one type of each kind, None."""
 
@@ -82,12 +89,16 @@ class GraphSizes:
         base = type(data).__bases__[-1] if isinstance(data, Batch) else type(data)
         return cls(base, tuple(stores), nodes, edges)
 
+    @cached_property
+    def _numbers(self) -> dict[StoreKey, int]:
+        return {node_type: number for number, node_type in enumerate(self.num_nodes)}
+
     def node_number(self, node_type: StoreKey) -> int:
         if node_type not in self.num_nodes:
             raise ValueError(
                 f"the graph has no node type {node_type!r}, only {list(self.num_nodes)}"
             )
-        return list(self.num_nodes).index(node_type)
+        return self._numbers[node_type]
 
     def end_numbers(self, edge_type: StoreKey) -> tuple[int, int]:
         source, target = ends_of(edge_type)
@@ -95,7 +106,10 @@ class GraphSizes:
 
     def mirrors(self) -> list[int | None]:
         """For each edge type, the one that PyG takes to hold its reverses."""
-        types: list[Any] = list(self.num_edges)
+        types: dict[Any, int] = {key: number for number, key in enumerate(self.num_edges)}
+        by_ends: dict[Any, list[Any]] = {}
+        for key in types:
+            by_ends.setdefault(ends_of(key), []).append(key)
 
         def mirror(key: Any) -> Any:
             source, name, target = key
@@ -103,12 +117,12 @@ class GraphSizes:
             found = [other for other in named if other in types and other != key]
             if found or source == target:
                 return (*found, key)[0]
-            opposite = [other for other in types if ends_of(other) == (target, source)]
+            opposite = by_ends.get((target, source), [])
             return opposite[0] if len(opposite) == 1 else None
 
-        if types == [None]:
+        if None in types:
             return [0]
-        return [None if (other := mirror(key)) is None else types.index(other) for key in types]
+        return [None if (other := mirror(key)) is None else types[other] for key in types]
 
 
 def _count_nodes(store: Any) -> int:
@@ -116,6 +130,11 @@ def _count_nodes(store: Any) -> int:
     if count is None:
         raise InvalidGraphError(
             f"the number of {noun_of(store._key, 'nodes')} is unknown: set num_nodes"
+        )
+    if not 0 <= count <= _MAX_NODES:
+        raise ValueError(
+            f"the graph has {count} {noun_of(store._key, 'nodes')}, but sampling takes from 0 to "
+            f"{_MAX_NODES}. Correct num_nodes if it is wrong"
         )
     return int(count)
 

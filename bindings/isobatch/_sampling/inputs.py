@@ -59,13 +59,15 @@ class Inputs(Protocol):
 
 
 def _tensor(values: Any) -> Tensor | None:
-    return None if values is None else torch.as_tensor(values)
+    """The loader's own copy, unless gradients are to reach the user's."""
+    tensor = None if values is None else torch.as_tensor(values)
+    return tensor if tensor is None or tensor.requires_grad else tensor.clone()
 
 
 def _input_ids(given: Any, count: int) -> Any:
     if given is None:
         return Own.Ids
-    return torch.from_numpy(as_integers("input_id", as_vector("input_id", given, count)))
+    return torch.tensor(as_integers("input_id", as_vector("input_id", given, count)))
 
 
 class NodeInputs:
@@ -80,7 +82,7 @@ class NodeInputs:
                 f"input_nodes must be a vector, not of shape {list(self._nodes.shape)}"
             )
         self.count = len(self._nodes)
-        self.times = None if times is None else as_vector("input_time", times, self.count)
+        self.times = None if times is None else as_vector("input_time", times, self.count).copy()
         self._seed_time = _tensor(times)
         self._ids = _input_ids(input_id, self.count)
 
@@ -168,7 +170,8 @@ class _Negatives:
             return cls()
         if not math.isfinite(rules.amount):
             raise ValueError(f"the amount of negatives must be finite, not {rules.amount}")
-        return cls(rules.mode.value, rules.amount, (rules.src_weight, rules.dst_weight))
+        weights = _tensor(rules.src_weight), _tensor(rules.dst_weight)
+        return cls(rules.mode.value, rules.amount, weights)
 
     def count(self, links: int) -> int:
         return math.ceil(links * self.amount)
@@ -201,10 +204,12 @@ class LinkInputs:
     def __init__(self, edge_type: StoreKey, links: Any, loader: Any) -> None:
         """The loader's attributes are named as PyG's arguments."""
         self._type = edge_type
-        self._ends = as_pairs("edge_label_index", links)
+        self._ends = tuple(ends.copy() for ends in as_pairs("edge_label_index", links))
         self.count = len(self._ends[0])
         times = loader.edge_label_time
-        self.times = None if times is None else as_vector("edge_label_time", times, self.count)
+        self.times = (
+            None if times is None else as_vector("edge_label_time", times, self.count).copy()
+        )
         self._link_time = _tensor(times)
         self._ids = _input_ids(loader.input_id, self.count)
         self._negatives = _Negatives.parse(loader.neg_sampling, loader.neg_sampling_ratio)
@@ -245,7 +250,7 @@ class LinkInputs:
         if not self._is_triplet:
             yield Entry(self._type, "edge_label_index", pairs, Own.Ends, axis=1)
             if self._labels is not None:
-                yield Entry(self._type, "edge_label", labels, self._labels, fill=0)
+                yield Entry(self._type, "edge_label", labels, self._labels)
             if self._link_time is not None:
                 yield Entry(self._type, "edge_label_time", pairs, self._link_time)
             return
@@ -274,7 +279,8 @@ class LinkInputs:
         return _native.SampleSource.links(
             sampler,
             *sizes.end_numbers(self._type),
-            *self._ends,
+            self._ends[0],
+            self._ends[1],
             times.inputs,
             _native.NegativeMode[negatives.mode],
             negatives.amount,

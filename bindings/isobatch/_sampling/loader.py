@@ -1,25 +1,26 @@
 """What the neighbour, link and cluster loaders share."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from isobatch import _arguments
 from isobatch._epochs.combined import CombinedSteps, mini_batches_of
+from isobatch._epochs.epoch import Epoch, Started
 from isobatch._epochs.fetcher import PlannedRequests
-from isobatch._epochs.iterator import Epoch, Started, can_pin, follow_torch_threads
+from isobatch._epochs.iterator import follow_torch_threads, pinner
 from isobatch._epochs.order import largest_group
 from isobatch._epochs.resumable import ResumableLoader, makes_own_sampler
 from isobatch._epochs.schedule import Schedule
 from isobatch._epochs.sharding import Sharding
-from isobatch._native import OverSizeError
-from isobatch._notices import Notices
+from isobatch._native import Filling, OverSizeError, Plan
+from isobatch._notices import Notices, warn
 from isobatch._options import FixedSizeOptions, own_options
 from isobatch._ranks import batches_at
 from isobatch._resume import budget_identity, checksum
 from isobatch._sampling import budget
-from isobatch._sampling.makers import Maker
+from isobatch._sampling.makers import Maker, NativeMaker
 from isobatch._sampling.writer import Shape
 from isobatch._stats import LoaderStats, Tally
 from isobatch._strategies import OverSizeStrategy
@@ -64,8 +65,11 @@ class SampleLoader(ResumableLoader):
             size = largest_group(batch_sampler)
         vars(self)["batch_size"] = size
 
+        if self.worker_init_fn is not None and isinstance(maker, NativeMaker):
+            warn("worker_init_fn is not used: threads make these samples, and run no code of yours")
         maker.prepare(size)
         options = self.fixed_size_options
+        self._is_estimated = options is None
         if options is None:
             options = budget.estimate(maker, self._timeline, size)
         self.fixed_size_options = budget.completed(own_options(options), maker, size)
@@ -90,8 +94,16 @@ class SampleLoader(ResumableLoader):
             "batch size": self._shape.batch_size,
             **self._subject_identity,
             "budget": budget_identity(self.fixed_size_options),
+            "short batches": "repeat their seeds",
             "over_size_strategy": self.over_size_strategy.name,
         }
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        saved = state_dict.get("loader") if isinstance(state_dict, Mapping) else None
+        # An estimate that left no room for repeats is not today's, and gives the same samples.
+        if self._is_estimated and isinstance(saved, Mapping) and "short batches" not in saved:
+            state_dict = {**state_dict, "loader": {k: v for k, v in saved.items() if k != "budget"}}
+        super().load_state_dict(state_dict)
 
     def __len__(self) -> int:
         return self._timeline.num_steps(self._maker.count) // self._timeline.sharding.mini_batches
@@ -99,7 +111,7 @@ class SampleLoader(ResumableLoader):
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         follow_torch_threads()
         self._timeline.progress.leave()
-        return Epoch(self._start, pin=can_pin(self), late=self._timeline.starts_late)
+        return Epoch(self._start, pin=pinner(self), late=self._timeline.starts_late)
 
     def _start(self) -> Started:
         self._subject_identity = None
@@ -115,10 +127,24 @@ class SampleLoader(ResumableLoader):
             )
         steps = self._timeline.sharding.steps(len(turn.groups))
         left = steps[turn.position.delivered :]
-        requests = PlannedRequests(batches_at(turn.groups, left), turn.seed, left)
+        plan, fillings = batches_at(turn.groups, left), [Filling.Repeats] * len(left)
+        if self._maker.most_seeds(self._shape.batch_size):
+            plan, fillings = _with_stand_ins(plan, turn.groups)
+        requests = PlannedRequests(plan, turn.seed, left)
         self._tally = Tally(self._notices, trims="sample", skips="cluster")
-        batches = self._maker.batches(self, self._shape, requests, self._tally)
+        batches = self._maker.batches(self, self._shape, requests, fillings, self._tally)
         count = self._timeline.sharding.mini_batches
         if count > 1:
             batches = CombinedSteps(batches, count)
         return Started(batches, steps[::count].__len__, turn.position, count)
+
+
+def _with_stand_ins(plan: Plan, epoch: Plan) -> tuple[Plan, list[Filling]]:
+    """A batch without inputs borrows some of the epoch's, so that no seed or link is made up."""
+    sizes = np.diff(plan.starts)
+    if sizes.all() or len(epoch.graphs) == 0:
+        return plan, [Filling.Repeats] * len(plan)
+    borrowed = epoch[int(np.diff(epoch.starts).argmax())]
+    groups = [plan[step] if size else borrowed for step, size in enumerate(sizes)]
+    fillings = [Filling.Repeats if size else Filling.StandIn for size in sizes]
+    return Plan(np.concatenate(groups), np.cumsum([0, *map(len, groups)])), fillings

@@ -8,11 +8,13 @@ from isobatch._collation.slots import warn_of_hubs
 from isobatch._epochs.fetcher import PlannedRequests
 from isobatch._epochs.in_place import prefetch_depth
 from isobatch._epochs.prefetched import PrefetchedSteps
-from isobatch._native import Plan, SamplePrefetcher
+from isobatch._native import Filling, Plan, SamplePrefetcher
 from isobatch._notices import Notices
 from isobatch._reading.block import Indices, StoreKey
+from isobatch._reading.memory import EditWatch
+from isobatch._sampling.contents import ContentsReader
 from isobatch._sampling.graph import GraphSizes
-from isobatch._sampling.subjects import Subject, fingerprint
+from isobatch._sampling.subjects import Subject
 from isobatch._sampling.writer import Columns, Shape, Writer, Written
 from isobatch._stats import Tally
 
@@ -28,8 +30,11 @@ class Maker(Protocol):
     def sizes(self) -> GraphSizes:
         """Only its types matter."""
 
-    def measure(self, plan: Plan, seed: int) -> list[list[int]]:
-        """For each batch, the rows that its sample has in each dimension."""
+    def measure(self, plan: Plan, seed: int, batch_size: int, copies: bool) -> list[list[int]]:
+        """For each batch, its rows in each dimension, with the repeats of a short one's seeds.
+
+        `copies` says whether the copies of their neighbourhoods count too.
+        """
 
     def most_seeds(self, batch_size: int) -> dict[StoreKey, int]: ...
 
@@ -37,7 +42,12 @@ class Maker(Protocol):
         """Raises now for what would make every batch fail."""
 
     def batches(
-        self, loader: Any, shape: Shape, requests: PlannedRequests, tally: Tally
+        self,
+        loader: Any,
+        shape: Shape,
+        requests: PlannedRequests,
+        fillings: list[Filling],
+        tally: Tally,
     ) -> Iterator[Any]: ...
 
     def identity(self) -> dict[str, Any]: ...
@@ -46,7 +56,7 @@ class Maker(Protocol):
 def count_batch(
     writer: Writer, written: Written, num_graphs: int, tally: Tally, notices: Notices
 ) -> None:
-    _, real_graphs, degree, real, _, trimmed, _ = written
+    _, real_graphs, degree, real, _, trimmed, _, _ = written
     if trimmed:
         real = [kept + lost for kept, lost in zip(real, trimmed, strict=True)]
     rows = dict(zip(writer.slots, real, strict=True), graphs=real_graphs)
@@ -68,28 +78,23 @@ class Gatherer:
     def _attach(self) -> None:
         subject, shape = self._subject, self._shape
         self.source = subject.index()[0]
-        self._values = subject.values()
-        self._fingerprint = fingerprint(self._values)
+        self.watch = EditWatch(subject.values)
         self.columns = Columns(subject.contents(), shape.options if shape else None)
         if (signature := self.columns.signature()) != self._signature:
             self.writer = Writer(self.columns, shape, disjoint=subject.disjoint)
             self._signature = signature
 
     def is_stale(self) -> bool:
-        subject = self._subject
-        return (
-            fingerprint(subject.values()) != self._fingerprint
-            or subject.index()[0] is not self.source
-        )
+        return self.watch.has_changed() or self._subject.index()[0] is not self.source
 
     def refresh(self) -> None:
         if self.is_stale():
             self._subject.refresh()
             self._attach()
 
-    def write(self, inputs: Indices, seed: int) -> Written:
+    def write(self, inputs: Indices, seed: int, filling: Filling = Filling.Repeats) -> Written:
         self.refresh()
-        return self.writer.write(self.source.sample(inputs, seed), self.columns)
+        return self.writer.write(self.source.sample(inputs, seed), self.columns, filling)
 
 
 def _default_depth(batch_bytes: int) -> int:
@@ -105,12 +110,13 @@ class _NativeBatches(PrefetchedSteps):
         self,
         gatherer: Gatherer,
         requests: PlannedRequests,
+        fillings: list[Filling],
         loader: Any,
         tally: Tally,
         notices: Notices,
     ) -> None:
         self._gatherer, self._requests, self._tally = gatherer, requests, tally
-        self._notices = notices
+        self._notices, self._fillings = notices, fillings
         self._num_graphs: int = loader.fixed_size_options.num_graphs
         steps = len(requests.plan)
         self._writer, self._columns = gatherer.writer, gatherer.columns
@@ -122,7 +128,8 @@ class _NativeBatches(PrefetchedSteps):
             BRIDGE,
             requests.plan,
             [requests.seed_of(step) for step in range(steps)],
-            depth if steps > 1 else 0,
+            fillings,
+            depth if steps > 1 and gatherer.watch.allows_prefetch else 0,
             max(loader.num_workers, 1),
         )
         super().__init__(steps, ahead)
@@ -133,9 +140,11 @@ class _NativeBatches(PrefetchedSteps):
             written = self._ahead.next()
         else:
             self._stop()
-            written = gatherer.write(self._requests.plan[step], self._requests.seed_of(step))
+            written = gatherer.write(
+                self._requests.plan[step], self._requests.seed_of(step), self._fillings[step]
+            )
         count_batch(gatherer.writer, written, self._num_graphs, self._tally, self._notices)
-        if skipped := written[-1]:
+        if skipped := written[-2]:
             self._tally.add_skipped(self._requests.plan[step][skipped].tolist())
         return gatherer.writer.build(written, gatherer.columns)
 
@@ -156,23 +165,31 @@ class NativeMaker:
     def sizes(self) -> GraphSizes:
         return self.subject.index()[1]
 
-    def measure(self, plan: Plan, seed: int) -> list[list[int]]:
-        return self.subject.index()[0].sizes(plan, seed)
+    def measure(self, plan: Plan, seed: int, batch_size: int, copies: bool) -> list[list[int]]:
+        return self.subject.index()[0].sizes(plan, seed, batch_size, copies)
 
     def most_seeds(self, batch_size: int) -> dict[StoreKey, int]:
         return self.subject.most_seeds(batch_size)
 
     def check(self, shape: Shape) -> None:
-        self.subject.settings.report_unknown(self.subject.contents().typed_keys())
         self._gatherer = Gatherer(self.subject, shape)
+        reader = ContentsReader(self.subject.settings, of_samples=False)
+        reader.report(self._gatherer.columns.contents, shape.options)
 
     def batches(
-        self, loader: Any, shape: Shape, requests: PlannedRequests, tally: Tally
+        self,
+        loader: Any,
+        shape: Shape,
+        requests: PlannedRequests,
+        fillings: list[Filling],
+        tally: Tally,
     ) -> Iterator[Any]:
         self.subject.refresh()
         gatherer = self._gatherer = self._gatherer or Gatherer(self.subject, shape)
         gatherer.refresh()
-        return _NativeBatches(gatherer, requests, loader, tally, self.subject.settings.notices)
+        return _NativeBatches(
+            gatherer, requests, fillings, loader, tally, self.subject.settings.notices
+        )
 
     def identity(self) -> dict[str, Any]:
         return self.subject.identity()

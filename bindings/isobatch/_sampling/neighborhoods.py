@@ -32,6 +32,14 @@ _PYG_ARGUMENTS = (
     "custom_cls",
 )
 
+_OF_THE_SAMPLER = {
+    "replace": False,
+    "subgraph_type": "directional",
+    "disjoint": False,
+    "weight_attr": None,
+    "is_sorted": False,
+}
+
 
 class NeighborhoodLoader(SampleLoader):
     data: Any
@@ -53,7 +61,39 @@ class NeighborhoodLoader(SampleLoader):
             raise ValueError("seeds are never skipped: choose Error, or a strategy that trims")
         settings = Settings.of(None, attributes["exclude_keys"], attributes["fields"])
         rules = NeighborRules.of(self)
+        self._warn_of_unused(rules, settings)
         self._set_up(self._choose_maker(rules, settings), settings.notices, batch_size, kwargs)
+
+    def _warn_of_unused(self, rules: NeighborRules, settings: Settings) -> None:
+        given, own = vars(self), self.neighbor_sampler
+        for name, is_unused, reason in (
+            (
+                "filter_per_worker",
+                given["filter_per_worker"] is not None,
+                "features are gathered where the sample is made",
+            ),
+            (
+                "custom_cls",
+                given["custom_cls"] is not None and not isinstance(self.data, tuple),
+                "it is the class of a feature store's samples",
+            ),
+            (
+                "temporal_strategy",
+                rules.temporal_strategy != "uniform" and rules.time_attr is None,
+                "there is no time_attr",
+            ),
+            (
+                "neg_sampling",
+                given.get("neg_sampling") is not None and given.get("neg_sampling_ratio"),
+                "neg_sampling_ratio takes its place",
+            ),
+        ):
+            if is_unused:
+                settings.ignore(name, reason)
+        for name, default in _OF_THE_SAMPLER.items() if own is not None else ():
+            value, theirs = given[name], getattr(own, name, None)
+            if getattr(value, "value", value) not in (default, getattr(theirs, "value", theirs)):
+                settings.ignore(name, "the neighbor_sampler decides what is drawn")
 
     def _choose_maker(self, rules: NeighborRules, settings: Settings) -> Maker:
         subject = None

@@ -46,7 +46,8 @@ def fan_outs_by_type(num_neighbors: Any, edge_types: Sequence[StoreKey]) -> list
     if not isinstance(values, Mapping):
         return [_fan_outs("num_neighbors", values)] * len(edge_types)
     by_type: dict[Any, Any] = {_edge_type(key): value for key, value in values.items()}
-    if unknown := [key for key in by_type if key not in edge_types]:
+    known = set(edge_types)
+    if unknown := [key for key in by_type if key not in known]:
         raise ValueError(
             f"num_neighbors names {unknown[0]}, which is not an edge type of the graph"
         )

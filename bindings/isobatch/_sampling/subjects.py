@@ -1,33 +1,22 @@
 """What a loader samples from natively: a graph with its inputs, or the clusters of a graph."""
 
-from collections.abc import Iterable
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from isobatch import _native
 from isobatch._collation.settings import Settings
 from isobatch._epochs.identity import tensor_checksum
 from isobatch._reading.block import StoreKey
+from isobatch._reading.memory import EditWatch
 from isobatch._resume import checksum
 from isobatch._sampling.contents import Contents, ContentsReader, Entry
 from isobatch._sampling.graph import GraphSizes, as_integers
 from isobatch._sampling.inputs import Inputs
 from isobatch._sampling.neighbors import NeighborRules, fan_outs_by_type
 from isobatch._stores import stores_of
-
-
-def fingerprint(values: Iterable[Any]) -> list[Any]:
-    """Changes when one of the values is replaced, or PyTorch writes to it or moves it."""
-    return [
-        (id(value), value._version, value.data_ptr())
-        if type(value) is Tensor and value.layout == torch.strided and not value.is_inference()
-        else id(value)
-        for value in values
-    ]
 
 
 class Subject:
@@ -42,13 +31,13 @@ class Subject:
         self.data = data
         self.settings = settings
         self._built: tuple[_native.SampleSource, GraphSizes] | None = None
-        self._built_from: tuple[list[Any], list[Any]] = ([], [])
+        self._watch: EditWatch | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_built": None, "_built_from": ([], [])}
+        return {**vars(self), "_built": None, "_watch": None}
 
-    def _structure(self) -> list[Any]:
-        """The values that the index is built from."""
+    def _structure(self) -> Callable[[], list[Any]]:
+        """Reads the values that the index is built from, without a reference to this object."""
         raise NotImplementedError
 
     def _build(self) -> tuple[_native.SampleSource, GraphSizes]:
@@ -65,11 +54,13 @@ class Subject:
         raise NotImplementedError
 
     def refresh(self) -> None:
-        structure = self._structure()
-        if self._built is None or fingerprint(structure) != self._built_from[0]:
+        watch = self._watch
+        if self._built is None or watch is None or not watch.sees_writes or watch.has_changed():
             self._built = None
-            # The values are kept, so that their ids cannot be given to others.
-            self._built, self._built_from = self._build(), (fingerprint(structure), structure)
+            self._built, self._watch = (
+                self._build(),
+                EditWatch(self._structure(), of_parameters=True),
+            )
 
     def index(self) -> tuple[_native.SampleSource, GraphSizes]:
         if self._built is None:
@@ -93,9 +84,9 @@ class Neighborhoods(Subject):
         self.is_random = inputs.is_random or rules.is_random(GraphSizes.of(data))
         self.index_bytes = 0
 
-    def _structure(self) -> list[Any]:
-        stores = stores_of(self.data).values()
-        return [store.get(key) for store in stores for key in ("num_nodes", *self.rules.keys)]
+    def _structure(self) -> Callable[[], list[Any]]:
+        data, keys = self.data, ("num_nodes", *self.rules.keys)
+        return lambda: [store.get(key) for store in stores_of(data).values() for key in keys]
 
     def _build(self) -> tuple[_native.SampleSource, GraphSizes]:
         sizes = GraphSizes.of(self.data)
@@ -138,11 +129,12 @@ class Clusters(Subject):
         self._partition = cluster_data.partition
         self.count = len(cluster_data)
 
-    def _structure(self) -> list[Any]:
-        return [self._partition.indptr, self._partition.index, self._partition.partptr]
+    def _structure(self) -> Callable[[], list[Any]]:
+        partition = self._partition
+        return lambda: [partition.indptr, partition.index, partition.partptr]
 
     def _build(self) -> tuple[_native.SampleSource, GraphSizes]:
-        starts, others, bounds = (as_integers("a partition", part) for part in self._structure())
+        starts, others, bounds = (as_integers("a partition", part) for part in self._structure()())
         count = len(starts) - 1
         owners = np.repeat(np.arange(count), np.diff(starts))
         adjacency = _native.Adjacency("edge_index", others, owners, count, count)

@@ -1,7 +1,7 @@
 """Pads samples that a transform, a user's sampler or a feature store has made in PyG's form."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from itertools import chain, repeat
 from typing import Any
 
@@ -9,9 +9,9 @@ import numpy as np
 
 from isobatch import _native
 from isobatch._collation.settings import Settings
-from isobatch._epochs.fetcher import Fetcher, PlannedRequests, requested_seed
+from isobatch._epochs.fetcher import Fetcher, PlannedRequests, Request
 from isobatch._epochs.randomness import Seeds, isolated_randomness
-from isobatch._native import DimensionKind, InvalidGraphError, Plan
+from isobatch._native import DimensionKind, Filling, InvalidGraphError, Plan
 from isobatch._reading.block import Indices, StoreKey
 from isobatch._sampling.contents import HOP_KEYS, Contents, ContentsReader, Dimension, Own
 from isobatch._sampling.graph import GraphSizes, as_integers, as_pairs, label
@@ -26,14 +26,13 @@ from isobatch._stores import stores_of
 _TRIES_FOR_DISTINCT_SIZES = 8
 
 
-class _InWorker:
-    def __init__(self, make: MakeSample) -> None:
-        self._make = make
+@dataclass(frozen=True, slots=True)
+class _SampleJob:
+    make: MakeSample
 
-    def __call__(self, inputs: list[int], ids: Sequence[int]) -> Any:
-        if not inputs:
-            return None
-        return self._make(np.array(inputs), requested_seed()), len(inputs), requested_seed()
+    def __call__(self, _: Any, request: Request) -> tuple[Any, int, int] | None:
+        inputs, seed = request.indices, request.seed or 0
+        return (self.make(np.array(inputs), seed), len(inputs), seed) if inputs else None
 
 
 def _given_hops(sample: Any, contents: Contents) -> list[list[int]]:
@@ -77,7 +76,7 @@ class UserCodeMaker:
         self._reader = ContentsReader(settings, of_samples=True)
         if self._subject is not None:
             self._reader.learn_from(self._subject.contents())
-        self._fetcher = Fetcher(_InWorker(make), settings.notices)
+        self._fetcher = Fetcher(_SampleJob(make), settings.notices)
         self._first: Contents | None = None
         self._num_hops: list[int] = []
         self._writing: tuple[Writer, Columns, dict[str, Any]] | None = None
@@ -137,19 +136,25 @@ class UserCodeMaker:
         lists = [replace(d, rows=n) for d, (n, _) in zip(inputs.lists(sizes), rows, strict=True)]
         return self._reader.read(sample, sizes, lists, given, inputs.replaced_keys()), rows, seeds
 
-    def measure(self, plan: Plan, seed: int) -> list[list[int]]:
-        found = (
-            self._sizes_of(self._sample(plan[step], _native.step_seed(seed, step)))
-            for step in range(len(plan))
-        )
-        return [[*sizes.num_nodes.values(), *sizes.num_edges.values()] for sizes in found]
+    def measure(self, plan: Plan, seed: int, batch_size: int, copies: bool) -> list[list[int]]:
+        def sizes(step: int) -> list[int]:
+            inputs, own_seed = plan[step], _native.step_seed(seed, step)
+            sample = self._sample(inputs, own_seed)
+            if 0 < len(inputs) < batch_size:
+                return self._native_sample(sample, len(inputs), own_seed)[0].sizes(
+                    batch_size, copies
+                )
+            found = self._sizes_of(sample)
+            return [*found.num_nodes.values(), *found.num_edges.values()]
+
+        return list(map(sizes, range(len(plan))))
 
     def most_seeds(self, batch_size: int) -> dict[StoreKey, int]:
         return (self._subject or self._inputs).most_seeds(batch_size)
 
     def check(self, shape: Shape) -> None:
         assert self._first is not None
-        self._settings.report_unknown(self._first.typed_keys())
+        self._reader.report(self._first, shape.options)
         columns = Columns(self._first, shape.options)
         self._writing = Writer(columns, shape, disjoint=self.disjoint), columns, columns.signature()
 
@@ -205,7 +210,9 @@ class UserCodeMaker:
         kinds = DimensionKind.Nodes, DimensionKind.Edges, DimensionKind.Own
         return _native.Sample(by_kind[kinds[0]], by_kind[kinds[1]], by_kind[kinds[2]], 0, 0)
 
-    def _pad(self, made: tuple[Any, int, int] | None, shape: Shape, tally: Tally) -> Any:
+    def _pad(
+        self, made: tuple[Any, int, int] | None, stand_ins: set[int], shape: Shape, tally: Tally
+    ) -> Any:
         assert self._writing is not None
         writer, columns, expected = self._writing
         if made is None:
@@ -214,15 +221,25 @@ class UserCodeMaker:
             sample, contents = self._native_sample(*made)
             columns = Columns(_in_order_of(contents, columns.contents), shape.options)
             _require_same(columns.signature(), expected)
-        written = writer.write(sample, columns)
+        stands_in = made is not None and made[2] in stand_ins
+        written = writer.write(sample, columns, Filling.StandIn if stands_in else Filling.Repeats)
         count_batch(writer, written, shape.options.num_graphs, tally, self._settings.notices)
         return writer.build(written, columns)
 
     def batches(
-        self, loader: Any, shape: Shape, requests: PlannedRequests, tally: Tally
+        self,
+        loader: Any,
+        shape: Shape,
+        requests: PlannedRequests,
+        fillings: list[Filling],
+        tally: Tally,
     ) -> Iterator[Any]:
         if self._writing is None:
             self.check(shape)
+        if self._subject is not None:
+            self._subject.refresh()
+        # Workers may deliver out of order, so a sample is known by its seed.
+        stand_ins = {requests.seed_of(i) for i, x in enumerate(fillings) if x is Filling.StandIn}
 
         def here(step: int) -> tuple[Any, int, int] | None:
             inputs, seed = requests.plan[step], requests.seed_of(step)
@@ -232,7 +249,7 @@ class UserCodeMaker:
             made = self._fetcher.through_torch(loader, requests, base_seed=requests.seed)
         else:
             made = map(here, range(len(requests.plan)))
-        return map(lambda one: self._pad(one, shape, tally), made)  # noqa: C417 (survives errors)
+        return map(lambda one: self._pad(one, stand_ins, shape, tally), made)  # noqa: C417
 
     def identity(self) -> dict[str, Any]:
         if self._subject is not None:
@@ -254,5 +271,5 @@ def _require_same(found: dict[str, Any], expected: dict[str, Any]) -> None:
     key = next(key for key in found if found[key] != expected[key])
     raise InvalidGraphError(
         f"'{key}' changes its shape or dtype between samples. If it has a row for each node or "
-        "edge, say which with fields; otherwise list it in exclude_keys"
+        "edge, say which with fields; otherwise list its key in exclude_keys"
     )

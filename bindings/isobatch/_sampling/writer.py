@@ -2,17 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
 from math import prod
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from isobatch import _native
 from isobatch._bridge import BRIDGE
 from isobatch._collation.batch_factory import BatchFactory
 from isobatch._collation.budgets import typed_budget
-from isobatch._native import Column, DimensionKind, OutputKind
+from isobatch._collation.fills import flattened, spread
+from isobatch._collation.layout import native_field
+from isobatch._native import Column, DimensionKind, Filling, OutputKind
 from isobatch._options import FixedSizeOptions
 from isobatch._reading.block import StoreKey
 from isobatch._sampling.batch import Cut, Rows, SampledBatch, SampleLayout
@@ -21,8 +23,8 @@ from isobatch._sampling.contents import HOP_KEYS, Contents, Dimension, Entry, Ow
 from isobatch._sampling.graph import label
 from isobatch._strategies import OverSizeStrategy
 
-Written = tuple[list[Tensor], int, int, list[int], list[list[int]], list[int], list[int]]
-"""Arrays, real graphs, padding degree, real rows, hop sizes, rows trimmed, clusters skipped."""
+Written = tuple[list[Tensor], int, int, list[int], list[list[int]], list[int], list[int], int]
+"""Arrays, real graphs, padding degree, real rows, hop sizes, trimmed, skipped, repeats."""
 # Copying a larger value of the whole graph would make a batch cost as much as the graph.
 _MAX_COPIED = 2**16
 _OWN_TYPES = {Own.Ids: ("int64", (), ()), Own.Ends: ("int64", (2,), ())}
@@ -52,19 +54,27 @@ class Columns:
         self.native: list[Column | None] = []
         self.types: list[Any] = []
         self.finishers: list[tuple[int, Callable[[Tensor], Any]]] = []
-        self.fills = [entry.fill for entry in contents.entries]
+        self.fills: list[Any] = []
+        self.blanks: list[tuple[int, Entry, Tensor]] = []
+        """The entries of lists that have a fill, which their repeated rows take."""
         for index, entry in enumerate(contents.entries):
             dimension, column = contents.dimensions[entry.dimension], None
             if not isinstance(entry.value, Own):
                 column = native_column(entry.value, entry.axis, dimension.rows)
+            fill = entry.fill
+            if dimension.kind == DimensionKind.Own and fill is not None:
+                self.blanks.append((index, entry, _fill_tensor(entry, fill)))
+                fill = None
             if column is None and not isinstance(entry.value, Own):
-                self.finishers.append((index, _gatherer(entry, dimension, options)))
-                self.fills[index] = -1
+                self.finishers.append((index, _gatherer(entry, fill, dimension, options)))
+                fill = -1
             elif entry.finish is not None:
                 self.finishers.append((index, entry.finish))
             self.native.append(column)
             own = entry.value if isinstance(entry.value, Own) else Own.Ids
             self.types.append(_OWN_TYPES[own] if column is None else column.type)
+            name = label(entry.store, entry.key)
+            self.fills.append(None if fill is None else flattened(fill, name, self.types[-1]))
 
     def signature(self) -> dict[str, Any]:
         """By key: what decides its shape and dtype in a batch."""
@@ -85,10 +95,16 @@ def _row_type(entry: Entry) -> Any:
     return entry.value.dtype, [n for axis, n in enumerate(entry.value.shape) if axis != entry.axis]
 
 
+def _fill_tensor(entry: Entry, fill: Any) -> Tensor:
+    shape = tuple(getattr(entry.value, "shape", (1,)))
+    value_type = "", shape[: entry.axis], shape[entry.axis + 1 :]
+    return torch.tensor(spread(fill, label(entry.store, entry.key), value_type))
+
+
 def _gatherer(
-    entry: Entry, dimension: Dimension, options: FixedSizeOptions | None
+    entry: Entry, fill: Any, dimension: Dimension, options: FixedSizeOptions | None
 ) -> Callable[[Tensor], Any]:
-    fill, blank = entry.fill, None
+    blank = None
     if options is not None:
         by_kind = {
             DimensionKind.Nodes: options.node_pad_value,
@@ -96,15 +112,19 @@ def _gatherer(
         }
         fill = by_kind.get(dimension.kind) if fill is None else fill
         blank = options.pad_graph_defaults.get(entry.key)
-    return gatherer(label(entry.store, entry.key), entry.value, entry.axis, fill or 0, blank)
+    return gatherer(
+        label(entry.store, entry.key),
+        entry.value,
+        entry.axis,
+        _fill_tensor(entry, fill or 0),
+        blank,
+    )
 
 
-def _padded_hops(sizes: list[int], seed_slots: int, slots: int) -> list[int]:
+def _padded_hops(sizes: list[int], repeats: int, slots: int) -> list[int]:
     """So that PyG's trim_to_layer drops the padding first, and never a slot for a seed."""
-    if sizes[0] >= seed_slots:
-        return [*sizes[:-1], slots - sum(sizes[:-1])]
-    bounds = [max(bound, seed_slots) for bound in accumulate(sizes[:-1])]
-    return [end - begin for begin, end in pairwise([0, *bounds, slots])]
+    earlier = [sizes[0] + repeats, *sizes[1:]][:-1]
+    return [*earlier, slots - sum(earlier)]
 
 
 class Writer:
@@ -134,10 +154,9 @@ class Writer:
         if shape is not None and shape.add_masks:
             padding_keys += self._add_masks(contents)
         self._layout = self._layout_of(contents, padding_keys)
-        self._by_store = [
-            [(key, index) for index, (owner, key) in enumerate(self._places) if owner == store]
-            for store in self._stores
-        ]
+        self._by_store: dict[StoreKey, list[tuple[str, int]]] = {s: [] for s in self._stores}
+        for index, (store, key) in enumerate(self._places):
+            self._by_store[store].append((key, index))
         self.native = self._native_writer(columns)
         self.slots = {d.name: n for d, n in zip(contents.dimensions, self._slots, strict=True)}
         self.batch_bytes = sum(
@@ -167,8 +186,9 @@ class Writer:
             for key in dimension.masks
         ]
         masks.append((None, "graphs_mask", OutputKind.GraphMask, 0))
+        taken = set(self._places)
         for store, key, _, _ in masks:
-            if (store, key) in self._places or key in contents.constants[store]:
+            if (store, key) in taken or key in contents.constants[store]:
                 raise ValueError(
                     f"the graph has a key '{key}', which is the name of a padding mask. Rename it, "
                     "list it in exclude_keys, or turn the masks off"
@@ -185,7 +205,7 @@ class Writer:
             (store, key): None for store, values in contents.constants.items() for key in values
         }
         for index, store in enumerate(contents.sizes.num_nodes):
-            cuts[store, "batch"] = Cut(index, 0)
+            cuts[store, "batch"], cuts[store, "ptr"] = Cut(index, 0), None
         for entry in contents.entries:
             slots = contents.dimensions[entry.dimension].slots
             per_row = slots(1) if slots and entry.finish else 1
@@ -199,7 +219,7 @@ class Writer:
     def _native_writer(self, columns: Columns) -> _native.SampleWriter:
         dimensions, shape = columns.contents.dimensions, self._shape
         fields = [
-            _native.Field(
+            native_field(
                 label(entry.store, entry.key),
                 value_type,
                 entry.dimension,
@@ -225,26 +245,30 @@ class Writer:
             padding = _native.Padding(native, _native.OverSize(shape.over_size.value), False)
         return _native.SampleWriter(schema, padding, self._outputs)
 
-    def write(self, sample: _native.Sample, columns: Columns) -> Written:
-        return self.native.write(BRIDGE, sample, columns.native)
+    def write(self, sample: _native.Sample, columns: Columns, filling: Filling) -> Written:
+        return self.native.write(BRIDGE, sample, columns.native, filling)
 
     def build(self, written: Written, columns: Columns) -> Any:
         values: list[Any]
-        values, num_real, _, real_rows, hop_sizes, _, _ = written
+        values, num_real, _, real_rows, hop_sizes, _, _, repeats = written
         for index, finish in columns.finishers:
             values[index] = finish(values[index])
         contents, shape = columns.contents, self._shape
+        for index, entry, fill in columns.blanks:
+            real, rows = real_rows[entry.dimension], self._slots[entry.dimension]
+            if real < rows:
+                values[index].narrow(entry.axis, real, rows - real).copy_(fill)
         mappings = {
             store: {**contents.constants[store], **{key: values[index] for key, index in keys}}
-            for store, keys in zip(self._stores, self._by_store, strict=True)
+            for store, keys in self._by_store.items()
         }
         for store, key in self._copied:
             mappings[store][key] = mappings[store][key].clone()
         slots = self._slots if shape else real_rows
         for index, (store, _, hop_key) in enumerate(self._layout.dimensions):
             if hop_key and hop_sizes[index] and hop_key not in contents.excluded:
-                least = slots[self._seeds or 0] if index == self._seed_nodes else 0
-                mappings[store][hop_key] = _padded_hops(hop_sizes[index], least, slots[index])
+                added = repeats if index == self._seed_nodes else 0
+                mappings[store][hop_key] = _padded_hops(hop_sizes[index], added, slots[index])
             if store in contents.counted and hop_key == "num_sampled_nodes":
                 mappings[store]["num_nodes"] = slots[index]
         if self._seeds is not None:
@@ -258,4 +282,7 @@ class Writer:
             _real_rows=real_rows,
             _hop_sizes=hop_sizes,
         )
+        if repeats and num_real:
+            seed_slots = slots[self._seeds or 0]
+            states[0]["_repeats"] = self._seed_nodes, seed_slots - repeats, seed_slots
         return self._make(states)

@@ -8,6 +8,7 @@ import torch
 from torch.nn import Module
 
 from isobatch import _arguments
+from isobatch._sampling.batch import with_repeats_last
 from isobatch._static.batches import batches_in, padding_of
 from isobatch._static.cloning import clone_tree
 from isobatch._static.compare import Tolerance
@@ -159,7 +160,7 @@ def check_static(
             raise ValueError(
                 "check_static needs fixed-size batches, as FixedSizeDataLoader gives them"
             )
-        batches = [b for b in batches if batches_in(b)[0].graphs_mask.any()]
+        batches = [with_repeats_last(b) for b in batches if batches_in(b)[0].graphs_mask.any()]
         if not batches:
             raise ValueError("check_static: the batches hold nothing but padding")
         base, in_float64 = _working_copy(

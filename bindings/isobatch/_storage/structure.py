@@ -148,8 +148,9 @@ class StructureReader:
         _require(spec.form == "rows" or spec.type[1] == (), f"{spec.label!r} cannot be stacked")
         _require(spec.form != "number" or spec.type[2] == (), f"{spec.label!r} is no number")
         spec = spec._replace(lanes=self._lanes(entry, spec, stored["offset_by"]))
-        if spec.lanes and "increments" not in entry and rules.is_single(column):
-            spec = spec._replace(checked=True, single=True)
+        by_name = "increments" not in entry
+        if spec.lanes and (by_name or not self._has_hooks) and rules.is_single(column):
+            spec = spec._replace(checked=by_name, single=True)
         if "torch" in entry:
             names = [_get(entry["torch"], key, str) for key in ("class", "dtype")]
             _require(names[0] in SPECIAL_CLASSES, f"{names[0]!r} is no known class of tensor")

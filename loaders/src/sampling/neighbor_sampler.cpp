@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <set>
 #include <utility>
 
 #include "../random.hpp"
@@ -16,6 +17,7 @@ namespace isobatch {
 namespace {
 
 constexpr std::int64_t kLookAhead = 16;
+constexpr std::int64_t kHubDegree = 1024;
 
 /// The most edges in one sample: with their nodes, and what trimming needs, half of the memory.
 std::int64_t max_sampled_rows() {
@@ -28,6 +30,19 @@ void add_edge(SampledEdges& edges, std::int64_t source, std::int64_t target, std
   edges.sources.push_back(source);
   edges.targets.push_back(target);
   edges.ids.push_back(id);
+}
+
+auto index_hubs(const Adjacency& adjacency) {
+  std::unordered_map<std::int64_t, std::vector<std::uint32_t>> hubs;
+  const auto starts = adjacency.starts();
+  for (std::int64_t node = 0; node < adjacency.num_targets(); ++node) {
+    if (starts[node + 1] - starts[node] < kHubDegree) continue;
+    std::vector<std::uint32_t>& positions = hubs[node];
+    positions.resize(starts[node + 1] - starts[node]);
+    std::iota(positions.begin(), positions.end(), starts[node]);
+    std::ranges::sort(positions, {}, [&](auto at) { return adjacency.neighbors()[at].node; });
+  }
+  return hubs;
 }
 
 SampledEdges no_edges_of(const Relation& relation) {
@@ -208,7 +223,7 @@ class NeighborSampler::Walk {
     all.reserve(sample_.edges.size());
     for (std::size_t type = 0; type < sample_.edges.size(); ++type) {
       const Relation& relation = sampler_.relations_[type];
-      all.push_back(options_.subgraph == SubgraphType::Induced ? induced(relation)
+      all.push_back(options_.subgraph == SubgraphType::Induced ? induced(type)
                                                                : with_reverses(type));
       all.back().mirror = relation.mirror;
     }
@@ -216,21 +231,60 @@ class NeighborSampler::Walk {
     for (SampledNodes& nodes : sample_.nodes) nodes.hop_sizes.clear();
   }
 
-  SampledEdges induced(const Relation& relation) {
+  SampledEdges induced(std::size_t type) {
+    const Relation& relation = sampler_.relations_[type];
     SampledEdges edges = no_edges_of(relation);
     const NodeMap& sources = maps_[relation.source_type];
     if (sample_.nodes[relation.source_type].size() == 0) return edges;
     for (std::int64_t target = 0; target < sample_.nodes[relation.target_type].size(); ++target) {
-      const auto [begin, degree] = edges_into(relation, target);
       const std::int64_t graph = graph_of(relation.target_type, target);
       const std::int64_t before = edges.size();
-      for (const Neighbor neighbor : relation.adjacency->neighbors().subspan(begin, degree)) {
+      for (const Neighbor neighbor : candidates(type, target)) {
         const std::int64_t source = sources.find(neighbor.node, graph);
         if (source != NodeMap::kAbsent) add_edge(edges, source, target, neighbor.edge);
       }
       count_rows(edges.size() - before);
     }
     return edges;
+  }
+
+  /// The edges into a sampled node, in order, among which are all that start at a sampled one. A
+  /// hub is in most samples, so there the few sampled nodes are looked up among its edges.
+  std::span<const Neighbor> candidates(std::size_t type, std::int64_t target) {
+    constexpr std::int64_t kStepsOfSearch = 16;
+    const Relation& relation = sampler_.relations_[type];
+    const auto neighbors = relation.adjacency->neighbors();
+    const Range range = edges_into(relation, target);
+    if (range.size < kHubDegree) return neighbors.subspan(range.begin, range.size);
+    const auto sampled = nodes_in(relation.source_type, graph_of(relation.target_type, target));
+    if (range.size < kStepsOfSearch * std::ssize(sampled)) {
+      return neighbors.subspan(range.begin, range.size);
+    }
+    const auto& hub = sampler_.hubs_[type].at(sample_.nodes[relation.target_type].ids[target]);
+    const auto source_at = [&](std::uint32_t at) -> std::int64_t { return neighbors[at].node; };
+    std::set<std::uint32_t> positions;
+    for (const std::int64_t node : sampled) {
+      for (auto at = std::ranges::lower_bound(hub, node, {}, source_at);
+           at != hub.end() && source_at(*at) == node; ++at) {
+        if (*at < range.begin + range.size) positions.insert(*at);
+      }
+    }
+    found_.clear();
+    for (const std::uint32_t at : positions) found_.push_back(neighbors[at]);
+    return found_;
+  }
+
+  std::span<const std::int64_t> nodes_in(int type, std::int64_t graph) {
+    const SampledNodes& nodes = sample_.nodes[type];
+    if (!options_.disjoint) return nodes.ids;
+    auto& by_graph = nodes_by_graph_[type];
+    if (by_graph.empty()) {
+      by_graph.resize(sample_.num_graphs);
+      for (std::int64_t row = 0; row < nodes.size(); ++row) {
+        by_graph[nodes.graphs[row]].push_back(nodes.ids[row]);
+      }
+    }
+    return by_graph[graph];
   }
 
   SampledEdges with_reverses(std::size_t type) {
@@ -271,6 +325,8 @@ class NeighborSampler::Walk {
   /// By graph.
   std::vector<std::int64_t> times_;
   std::int64_t rows_ = 0;
+  std::vector<Neighbor> found_;
+  std::unordered_map<int, std::vector<std::vector<std::int64_t>>> nodes_by_graph_;
 };
 
 NeighborSampler::NeighborSampler(std::vector<std::int64_t> num_nodes,
@@ -287,6 +343,9 @@ NeighborSampler::NeighborSampler(std::vector<std::int64_t> num_nodes,
     is_temporal_ = is_temporal_ || !relation.adjacency->times().empty();
   }
   if (is_temporal_ && !options_.disjoint) fail("edges with times need disjoint sampling");
+  if (options_.subgraph == SubgraphType::Induced) {
+    for (const Relation& relation : relations_) hubs_.push_back(index_hubs(*relation.adjacency));
+  }
   if (options_.subgraph != SubgraphType::Bidirectional) return;
   for (const Relation& relation : relations_) {
     std::vector<std::uint32_t>& reverses = reverses_.emplace_back();
@@ -337,6 +396,9 @@ std::int64_t NeighborSampler::num_bytes() const {
   std::int64_t bytes = 0;
   for (const Relation& relation : relations_) bytes += relation.adjacency->num_bytes();
   for (const auto& reverses : reverses_) bytes += std::span(reverses).size_bytes();
+  for (const auto& hubs : hubs_) {
+    for (const auto& hub : hubs) bytes += std::span(hub.second).size_bytes();
+  }
   return bytes;
 }
 

@@ -125,10 +125,33 @@ Array SampleArrays::describe(const Output& output) const {
   }
 }
 
-ElementBytes SampleArrays::fill_of(int field) const {
-  if (budget_ != nullptr) return budget_->fill(field);
+void SampleArrays::blank(int field, std::int64_t plane, std::span<std::byte> out) const {
+  if (budget_ != nullptr) {
+    budget_->pad(field, plane, out);
+    return;
+  }
   const Field& spec = schema_.fields()[field];
-  return encode(spec.fill.value_or(std::int64_t{0}), spec.type.dtype).value_or(ElementBytes{});
+  const auto fill = encode(spec.fill.value_or(std::int64_t{0}), spec.type.dtype);
+  fill_with(out.data(), std::ssize(out), fill.value_or(ElementBytes{}), item_size(spec.type.dtype));
+}
+
+std::int64_t SampleArrays::repeats_in(int dimension) const {
+  const bool has_repeats = batch_.sample.num_repeats > 0 && batch_.num_real_graphs > 0;
+  return has_repeats && dimension < std::ssize(sample_.nodes) &&
+                 sample_.nodes[dimension].num_seeds > 0
+             ? batch_.sample.num_repeats
+             : 0;
+}
+
+std::int64_t SampleArrays::real_extent(int dimension) const {
+  return batch_.sample.real_rows[dimension] + repeats_in(dimension);
+}
+
+void SampleArrays::write_row_mask(int dimension, std::byte* out) const {
+  write_mask(out, real_extent(dimension), slots(dimension));
+  if (const std::int64_t repeats = repeats_in(dimension)) {
+    std::memset(out + sample_.nodes[dimension].num_seeds, 0, repeats);
+  }
 }
 
 void SampleArrays::gather(int field, std::int64_t part, std::int64_t parts, std::byte* out) const {
@@ -138,10 +161,9 @@ void SampleArrays::gather(int field, std::int64_t part, std::int64_t parts, std:
   if (!column || row_bytes == 0) return;
   const std::int64_t count = column->offsets().total();
   const Piece piece = column->piece(0, count);
-  const std::int64_t begin = real(spec.level) * part / parts;
-  const std::int64_t end = real(spec.level) * (part + 1) / parts;
+  const std::int64_t begin = taken(spec.level) * part / parts;
+  const std::int64_t end = taken(spec.level) * (part + 1) / parts;
   const auto ids = std::span(rows_of(sample_, spec.level).ids).subspan(begin, end - begin);
-  const ElementBytes blank = fill_of(field);
   for (std::int64_t plane = 0; plane < spec.type.planes(); ++plane) {
     std::byte* const first = out + (((plane * slots(spec.level)) + begin) * row_bytes);
     const auto missing = [&](std::int64_t i) {
@@ -149,9 +171,9 @@ void SampleArrays::gather(int field, std::int64_t part, std::int64_t parts, std:
         fail<InvalidGraphError>("'", spec.name, "' has ", count, " rows, but the sample needs row ",
                                 ids[i]);
       }
-      fill_with(first + (i * row_bytes), row_bytes, blank, item_size(spec.type.dtype));
+      blank(field, plane, std::span(first + (i * row_bytes), row_bytes));
     };
-    with_copy(row_bytes, real(spec.level), [&](const auto& copy) {
+    with_copy(row_bytes, taken(spec.level), [&](const auto& copy) {
       copy_chosen({piece.row(plane, 0), piece.row_stride, count}, ids, row_bytes, first, copy,
                   missing);
     });
@@ -165,8 +187,8 @@ void SampleArrays::write_rest(const Output& output, std::byte* out) const {
     case Kind::Field: finish_field(index, out); break;
     case Kind::Ptr: write_bounds(index, integers); break;
     case Kind::Batch: write_graphs(index, integers); break;
-    case Kind::Mask: write_mask(out, real(index), slots(index)); break;
-    default: write_mask(out, sample_.num_graphs, graph_slots());
+    case Kind::Mask: write_row_mask(index, out); break;
+    default: write_mask(out, batch_.num_real_graphs, graph_slots());
   }
 }
 
@@ -186,7 +208,7 @@ void SampleArrays::write_ends(int dimension, std::int64_t* out) const {
   for (const auto& [ends, type] : {std::pair(&edges.sources, edges.source_type),
                                    std::pair(&edges.targets, edges.target_type)}) {
     out = std::ranges::copy(*ends, out).out;
-    if (spare(dimension) > 0) spread(out, 1, spare(dimension), real(type), spare(type));
+    if (spare(dimension) > 0) spread(out, 1, spare(dimension), taken(type), spare(type));
     out += spare(dimension);
   }
 }
@@ -206,10 +228,10 @@ void SampleArrays::write_bounds(int dimension, std::int64_t* out) const {
   const std::int64_t first = sample_.num_graphs;
   if (first > 1) fail("the nodes of a sample of several graphs are not in the order of its graphs");
   out[0] = 0;
-  out[first] = real(dimension);
+  out[first] = real_extent(dimension);
+  const std::int64_t rest = slots(dimension) - out[first];
   for (std::int64_t graph = first; graph < graph_slots(); ++graph) {
-    out[graph + 1] =
-        out[graph] + spare_share(spare(dimension), graph - first, graph_slots() - first);
+    out[graph + 1] = out[graph] + spare_share(rest, graph - first, graph_slots() - first);
   }
 }
 
@@ -217,8 +239,8 @@ void SampleArrays::pad(int field, std::byte* out) const {
   const Field& spec = schema_.fields()[field];
   const std::int64_t row_bytes = spec.type.row_bytes();
   for (std::int64_t plane = 0; plane < spec.type.planes(); ++plane) {
-    fill_with(out + (((plane * slots(spec.level)) + real(spec.level)) * row_bytes),
-              spare(spec.level) * row_bytes, fill_of(field), item_size(spec.type.dtype));
+    const std::int64_t first = (plane * slots(spec.level)) + taken(spec.level);
+    blank(field, plane, std::span(out + (first * row_bytes), spare(spec.level) * row_bytes));
   }
 }
 

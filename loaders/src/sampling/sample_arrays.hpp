@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "isobatch/loaders/sampling/sample_writer.hpp"
 
@@ -13,10 +14,10 @@ const SampledRows& rows_of(const Sample& sample, int dimension);
 /// Writes the arrays of one sample, which has been checked and fits. All but `gather` write once.
 class SampleArrays {
  public:
-  /// `budget` is null for no padding.
-  SampleArrays(const Sample& sample, const GraphColumns& columns, const Schema& schema,
-               const Budget* budget)
-      : sample_(sample), columns_(columns), schema_(schema), budget_(budget) {}
+  /// `batch` says which of the sample's rows and graphs are real. `budget` is null for no padding.
+  SampleArrays(const Sample& sample, const Batch& batch, const GraphColumns& columns,
+               const Schema& schema, const Budget* budget)
+      : sample_(sample), batch_(batch), columns_(columns), schema_(schema), budget_(budget) {}
 
   /// Without its memory.
   [[nodiscard]] Array describe(const Output& output) const;
@@ -30,27 +31,32 @@ class SampleArrays {
   [[nodiscard]] std::int64_t padding_degree() const;
 
  private:
-  [[nodiscard]] std::int64_t real(int dimension) const {
+  [[nodiscard]] std::int64_t taken(int dimension) const {
     return rows_of(sample_, dimension).size();
   }
   [[nodiscard]] std::int64_t slots(int dimension) const {
-    return budget_ != nullptr ? budget_->slots(dimension) : real(dimension);
+    return budget_ != nullptr ? budget_->slots(dimension) : taken(dimension);
   }
   [[nodiscard]] std::int64_t spare(int dimension) const {
-    return slots(dimension) - real(dimension);
+    return slots(dimension) - taken(dimension);
   }
   [[nodiscard]] std::int64_t graph_slots() const {
     return budget_ != nullptr ? budget_->num_graphs() : sample_.num_graphs;
   }
-  [[nodiscard]] ElementBytes fill_of(int field) const;
+  /// The rows up to the last real one.
+  [[nodiscard]] std::int64_t real_extent(int dimension) const;
+  [[nodiscard]] std::int64_t repeats_in(int dimension) const;
 
   void finish_field(int field, std::byte* out) const;
   void write_ends(int dimension, std::int64_t* out) const;
+  void write_row_mask(int dimension, std::byte* out) const;
   void write_graphs(int dimension, std::int64_t* out) const;
   void write_bounds(int dimension, std::int64_t* out) const;
   void pad(int field, std::byte* out) const;
+  void blank(int field, std::int64_t plane, std::span<std::byte> out) const;
 
   const Sample& sample_;
+  const Batch& batch_;
   const GraphColumns& columns_;
   const Schema& schema_;
   const Budget* budget_;

@@ -94,7 +94,9 @@ class Admission {
         nodes_(none_of(sample.nodes)),
         edges_(none_of(sample.edges)),
         random_(sample.random_seed) {
+    types_into_.resize(sample.nodes.size());
     for (const SampledEdges& edges : sample.edges) {
+      types_into_[edges.target_type].push_back(static_cast<int>(incoming_.size()));
       incoming_.emplace_back(edges, sample.nodes[edges.target_type].size());
     }
   }
@@ -131,8 +133,7 @@ class Admission {
 
   template <typename Visit>
   void for_each_incoming(const Claim& node, const Visit& visit) const {
-    for (int type = 0; type < std::ssize(sample_.edges); ++type) {
-      if (sample_.edges[type].target_type != node.type) continue;
+    for (const int type : types_into_[node.type]) {
       const EdgesByTarget& incoming = incoming_[type];
       for (auto at = incoming.starts[node.row]; at < incoming.starts[node.row + 1]; ++at) {
         visit(type, incoming.rows[at]);
@@ -228,6 +229,8 @@ class Admission {
   Kept edges_;
   Random random_;
   std::vector<EdgesByTarget> incoming_;
+  /// By node type: the edge types that end at it.
+  std::vector<std::vector<int>> types_into_;
   std::vector<Claim> frontier_;
   std::int64_t num_owners_ = 0;
 };

@@ -5,6 +5,7 @@
 
 #include "../outputs.hpp"
 #include "isobatch/core/parallel.hpp"
+#include "isobatch/loaders/sampling/repeats.hpp"
 #include "sample_arrays.hpp"
 
 namespace isobatch {
@@ -35,6 +36,10 @@ void check_field(const Field& field, const std::optional<Column>& column, const 
       lacks_ends(list < 0 ? sample.edges[field.level - sample.nodes.size()] : sample.lists[list])) {
     fail("the sample lacks the ends that '", field.name, "' holds");
   }
+}
+
+int first_list(const Sample& sample) {
+  return static_cast<int>(sample.nodes.size() + sample.edges.size());
 }
 
 void write_arrays(const SampleArrays& arrays, Batch& batch, std::int64_t bytes) {
@@ -84,21 +89,57 @@ SampleWriter::SampleWriter(std::shared_ptr<const Schema> schema,
   over_size_ = padding->over_size;
 }
 
-Batch SampleWriter::write(Sample sample, const GraphColumns& columns) const {
+Batch SampleWriter::write(Sample sample, const GraphColumns& columns, Filling filling) const {
   check_arguments(sample, columns);
+  if (!budget_ || sample.lists.empty()) filling = Filling::None;
+  const bool stands_in = filling == Filling::StandIn;
   Batch batch{outputs_, {}, 0, {}, 0};
-  fit(sample, batch);
+  fit(sample, repeats_of(sample, filling),
+      stands_in ? OverSizeStrategy::TrimNodesAndEdges : over_size_, batch);
   batch.num_real_graphs = sample.num_graphs;
-  const SampleArrays arrays(sample, columns, *schema_, budget_ ? &*budget_ : nullptr);
-  batch.padding_degree = arrays.padding_degree();
   batch.sample.real_rows = sizes_of(sample);
   for (int d = 0; d < schema_->num_dimensions(); ++d) {
     batch.sample.hop_sizes.push_back(rows_of(sample, d).hop_sizes);
   }
+  if (filling != Filling::None) batch.sample.num_repeats = fill_up(sample);
+  if (stands_in) {
+    batch.num_real_graphs = 0;
+    batch.trimmed = {};
+    std::ranges::fill(batch.sample.real_rows, 0);
+  }
+  const SampleArrays arrays(sample, batch, columns, *schema_, budget_ ? &*budget_ : nullptr);
+  batch.padding_degree = arrays.padding_degree();
   batch.arrays.reserve(outputs_->size());
   for (const Output& output : *outputs_) batch.arrays.push_back(arrays.describe(output));
   write_arrays(arrays, batch, allocate_arrays(batch, pool_));
   return batch;
+}
+
+std::vector<std::int64_t> SampleWriter::repeats_of(const Sample& sample, Filling filling) const {
+  std::vector<std::int64_t> rows(schema_->num_dimensions());
+  const std::optional<int> type = seed_type(sample);
+  if (budget_ && type && filling != Filling::None) {
+    const std::int64_t slots = budget_->slots(first_list(sample));
+    rows[*type] = std::max<std::int64_t>(slots - sample.nodes[*type].num_seeds, 0);
+  }
+  return rows;
+}
+
+std::int64_t SampleWriter::fill_up(Sample& sample) const {
+  if (!budget_) return 0;
+  int list = first_list(sample);
+  if (!seed_type(sample)) {
+    for (SampledEdges& rows : sample.lists) repeat_rows(rows, budget_->slots(list++));
+    return 0;
+  }
+  const std::vector<std::int64_t> none(schema_->num_dimensions());
+  const std::int64_t repeats =
+      repeat_seeds(sample, budget_->slots(list),
+                   capacity_for(sample, none, OverSizeStrategy::TrimNodesAndEdges));
+  if (sample.num_graphs >= budget_->num_graphs()) {
+    fail_too_many_graphs(sample.num_graphs, budget_->num_graphs() - 1);
+  }
+  return repeats;
 }
 
 void SampleWriter::check_arguments(const Sample& sample, const GraphColumns& columns) const {
@@ -117,53 +158,58 @@ void SampleWriter::check_arguments(const Sample& sample, const GraphColumns& col
   }
 }
 
-std::optional<int> SampleWriter::first_excess(const Sample& sample) const {
-  for (int d = 0; budget_ && d < schema_->num_dimensions(); ++d) {
-    if (rows_of(sample, d).size() > budget_->capacity(d)) return d;
-  }
-  return std::nullopt;
-}
-
 /// What the strategy may not trim gets all the room that it needs.
-SampleCapacity SampleWriter::capacity_for(const Sample& sample) const {
-  const bool skips = over_size_ == OverSizeStrategy::Skip;
+SampleCapacity SampleWriter::capacity_for(const Sample& sample,
+                                          std::span<const std::int64_t> reserved,
+                                          OverSizeStrategy strategy) const {
+  const bool skips = strategy == OverSizeStrategy::Skip;
   SampleCapacity capacity;
   int d = 0;
   const auto room = [&](const SampledRows& rows, bool may_trim) {
-    const std::int64_t limit = budget_ ? budget_->capacity(d++) : rows.size();
+    const std::int64_t limit = budget_ ? budget_->capacity(d) - reserved[d] : rows.size();
+    ++d;
     return may_trim || skips ? limit : rows.size();
   };
   for (const SampledNodes& nodes : sample.nodes) {
     const std::int64_t seeds = sample.cluster_sizes.empty() ? nodes.num_seeds : 0;
-    capacity.nodes.push_back(std::max(seeds, room(nodes, trims_nodes(over_size_))));
+    capacity.nodes.push_back(std::max(seeds, room(nodes, trims_nodes(strategy))));
   }
   for (const SampledEdges& edges : sample.edges) {
-    capacity.edges.push_back(room(edges, trims_edges(over_size_)));
+    capacity.edges.push_back(room(edges, trims_edges(strategy)));
   }
   return capacity;
 }
 
-void SampleWriter::fit(Sample& sample, Batch& batch) const {
+void SampleWriter::fit(Sample& sample, std::span<const std::int64_t> reserved,
+                       OverSizeStrategy strategy, Batch& batch) const {
   if (!budget_) return;
-  if (sample.num_graphs >= budget_->num_graphs()) {
-    fail_too_many_graphs(sample.num_graphs, budget_->num_graphs() - 1);
+  const Budget& budget = *budget_;
+  if (sample.num_graphs >= budget.num_graphs()) {
+    fail_too_many_graphs(sample.num_graphs, budget.num_graphs() - 1);
   }
-  if (!first_excess(sample)) return;
+  const auto first_excess = [&]() -> std::optional<int> {
+    for (int d = 0; d < schema_->num_dimensions(); ++d) {
+      if (rows_of(sample, d).size() + reserved[d] > budget.capacity(d)) return d;
+    }
+    return std::nullopt;
+  };
+  if (!first_excess()) return;
   const std::vector<std::int64_t> before = sizes_of(sample);
-  if (trims(over_size_)) {
-    trim_sample(sample, capacity_for(sample));
+  if (trims(strategy)) {
+    trim_sample(sample, capacity_for(sample, reserved, strategy));
     batch.trimmed = {1, before};
     std::ranges::transform(before, sizes_of(sample), batch.trimmed.rows.begin(), std::minus());
-  } else if (over_size_ == OverSizeStrategy::Skip && !sample.cluster_sizes.empty()) {
-    batch.sample.skipped = skip_clusters(sample, capacity_for(sample));
+  } else if (strategy == OverSizeStrategy::Skip && !sample.cluster_sizes.empty()) {
+    batch.sample.skipped = skip_clusters(sample, capacity_for(sample, reserved, strategy));
   }
-  const std::optional<int> excess = first_excess(sample);
+  const std::optional<int> excess = first_excess();
   if (!excess) return;
   const int d = *excess;
   fail<OverSizeError>(
       "a sample has ", before[d], " ", schema_->dimensions()[d].name,
-      describe_excess(before[d], budget_->capacity(d), budget_->slots(d), over_size_),
-      over_size_ == OverSizeStrategy::TrimNodesAndEdges
+      reserved[d] > 0 ? message(" and ", reserved[d], " slots for the seeds that it lacks") : "",
+      describe_excess(before[d] + reserved[d], budget.capacity(d), budget.slots(d), strategy),
+      strategy == OverSizeStrategy::TrimNodesAndEdges
           ? ""
           : ", or choose OverSizeStrategy.TrimNodesAndEdges");
 }

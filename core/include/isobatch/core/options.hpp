@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -39,6 +40,8 @@ class Budget {
   /// The slots that real graphs may take.
   [[nodiscard]] std::int64_t capacity(int dimension) const { return capacity_[dimension]; }
   [[nodiscard]] const ElementBytes& fill(int field) const { return fills_[field]; }
+  /// Writes padding rows of one plane of a field over `out`.
+  void pad(int field, std::int64_t plane, std::span<std::byte> out) const;
 
  private:
   void check_memory(const Schema& schema) const;
@@ -48,6 +51,8 @@ class Budget {
   std::vector<std::int64_t> slots_;
   std::vector<std::int64_t> capacity_;
   std::vector<ElementBytes> fills_;
+  /// By field: the bytes that its padding repeats, for each plane or for all.
+  std::vector<std::vector<std::vector<std::byte>>> patterns_;
 };
 
 }  // namespace isobatch

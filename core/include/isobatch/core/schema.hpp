@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -41,6 +43,11 @@ struct Field {
   bool check_range = true;
   /// Replaces the budget's pad value. Offset fields have none: they point at padding.
   std::optional<Scalar> fill{};
+  /// In place of `fill`: the elements of one padding row, in row-major order. At the level of a
+  /// `Graphs` dimension, those of all rows of one graph.
+  std::vector<Scalar> fill_values{};
+  /// A negative value that names no row. It is neither checked nor offset, and padding holds it.
+  std::optional<std::int64_t> ignore_index{};
 
   [[nodiscard]] bool is_offset() const { return !offset_by.empty(); }
   /// The dimension indexed by the `lane`th element of a row, counted across the planes.
@@ -70,6 +77,10 @@ class Schema {
  private:
   std::vector<Dimension> dimensions_;
   std::vector<Field> fields_;
+  // These keep the work linear in the number of types.
+  std::set<std::string> names_;
+  std::set<int> indexed_;
+  std::map<int, int> anchors_;
 };
 
 }  // namespace isobatch

@@ -45,6 +45,8 @@ struct SampleSizes {
   std::vector<std::vector<std::int64_t>> hop_sizes;
   /// The positions in the batch of the clusters that were left out.
   std::vector<std::int64_t> skipped;
+  /// The rows after the seeds that repeat them. They lie among the real rows of their type.
+  std::int64_t num_repeats = 0;
 };
 
 /// Owns its arrays, and stays valid after the table and the collator are gone.

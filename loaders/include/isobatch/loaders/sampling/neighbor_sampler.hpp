@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <unordered_map>
 #include <vector>
 
 #include "isobatch/loaders/sampling/adjacency.hpp"
@@ -77,6 +78,8 @@ class NeighborSampler {
   bool is_temporal_ = false;
   /// By relation: for each edge of its mirror, the reverse.
   std::vector<std::vector<std::uint32_t>> reverses_;
+  /// By relation and hub, for induced subgraphs: the positions of its edges, in order of source.
+  std::vector<std::unordered_map<std::int64_t, std::vector<std::uint32_t>>> hubs_;
 };
 
 }  // namespace isobatch

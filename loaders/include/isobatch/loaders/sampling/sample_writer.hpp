@@ -18,6 +18,13 @@ namespace isobatch {
 /// a column is int64, and takes the sample's own values: its ends if it is offset, else its ids.
 using GraphColumns = std::vector<std::optional<Column>>;
 
+/// What a padded batch holds in the slots of the seeds or links that a short sample lacks.
+enum class Filling : std::uint8_t {
+  None,     ///< The rows that follow: neighbours of the seeds, and padding.
+  Repeats,  ///< Repeats of the sample's own, which the masks hide. See `repeats.hpp`.
+  StandIn,  ///< The same, and the masks hide the sample too: it stands in for one without inputs.
+};
+
 /// Writes a sample as a batch in one pass: each field's rows are gathered straight into their final
 /// buffer, and padded as a `Collator` pads. Thread-safe.
 ///
@@ -30,13 +37,19 @@ class SampleWriter {
                std::vector<Output> outputs);
 
   /// Throws `OverSizeError` for a sample that the strategy cannot fit.
-  [[nodiscard]] Batch write(Sample sample, const GraphColumns& columns) const;
+  [[nodiscard]] Batch write(Sample sample, const GraphColumns& columns,
+                            Filling filling = Filling::None) const;
 
  private:
   void check_arguments(const Sample& sample, const GraphColumns& columns) const;
-  void fit(Sample& sample, Batch& batch) const;
-  [[nodiscard]] std::optional<int> first_excess(const Sample& sample) const;
-  [[nodiscard]] SampleCapacity capacity_for(const Sample& sample) const;
+  void fit(Sample& sample, std::span<const std::int64_t> reserved, OverSizeStrategy strategy,
+           Batch& batch) const;
+  [[nodiscard]] SampleCapacity capacity_for(const Sample& sample,
+                                            std::span<const std::int64_t> reserved,
+                                            OverSizeStrategy strategy) const;
+  /// By dimension: the rows that repeats of the seeds will take.
+  [[nodiscard]] std::vector<std::int64_t> repeats_of(const Sample& sample, Filling filling) const;
+  [[nodiscard]] std::int64_t fill_up(Sample& sample) const;
 
   std::shared_ptr<const Schema> schema_;
   std::shared_ptr<const std::vector<Output>> outputs_;
