@@ -1,18 +1,15 @@
 """Copies a dataset into a block of its own."""
 
-import copy
 from dataclasses import replace
 from typing import Any
 
 from isobatch._reading import conform
 from isobatch._reading.block import Block
+from isobatch._reading.copies import copy_object
 from isobatch._reading.encoded import EncodedObjects
-from isobatch._reading.stream import block_in_place, blocks_of
+from isobatch._reading.stream import blocks_of
 
-
-def copy_object(value: Any) -> Any:
-    is_tensor = hasattr(value, "__torch_function__") and hasattr(value, "detach")
-    return value.detach().clone() if is_tensor else copy.deepcopy(value)
+__all__ = ["copy_object", "snapshot"]
 
 
 def _detached(block: Block) -> Block:
@@ -27,10 +24,7 @@ def _detached(block: Block) -> Block:
 
 
 def snapshot(dataset: Any, exclude: frozenset[str], show: bool | None) -> Block:
-    whole = block_in_place(dataset, exclude)
-    if whole is not None and whole.size > 0:
-        return _detached(whole)
-    blocks = list(map(_detached, blocks_of(dataset, exclude, "Reading graphs", show)))
+    blocks = list(map(_detached, blocks_of(dataset, exclude, "Reading graphs", show, cut=False)))
     if not blocks:
         raise ValueError("a table needs at least one graph")
-    return replace(conform.join(blocks).compact(), ids=())
+    return replace(conform.join(blocks).compact() if blocks[1:] else blocks[0], ids=())

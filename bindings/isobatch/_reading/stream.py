@@ -1,5 +1,6 @@
 """Any source of graphs as a stream of blocks. Only PyG's graphs bring PyTorch in."""
 
+import difflib
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from dataclasses import replace
@@ -9,6 +10,7 @@ from typing import Any
 from isobatch._notices import progress, warn
 from isobatch._reading.arrays import read_dicts
 from isobatch._reading.block import Block
+from isobatch._reading.copies import copy_graph, is_pyg_graph, name_in
 
 _BLOCK_BYTES = 16 << 20
 _MOST_ITEMS = 1024
@@ -55,8 +57,7 @@ def _items_of(source: Any) -> Iterator[Any]:
 def _reader_of(item: Any) -> Callable[[Sequence[Any], Sequence[int], frozenset[str]], Block]:
     if isinstance(item, Mapping):
         return read_dicts
-    pyg = sys.modules.get("torch_geometric.data.data")
-    if pyg is None or not isinstance(item, pyg.BaseData):
+    if not is_pyg_graph(item):
         raise TypeError(
             "a table holds Data or HeteroData objects or dicts of arrays, not tuples or plain "
             f"values such as this {type(item).__name__}"
@@ -66,29 +67,66 @@ def _reader_of(item: Any) -> Callable[[Sequence[Any], Sequence[int], frozenset[s
     return read_items
 
 
-def _item_blocks(source: Any, exclude: frozenset[str]) -> Iterator[Block]:
+def _keys_in(source: Any) -> set[Any]:
+    """The names in a graph, or in a dataset that is read in place, with those that are left out."""
+    if isinstance(source, Mapping):
+        return {name_in(key) for key, value in source.items() if value is not None}
+    if is_pyg_graph(source):
+        return {key for store in source.stores for key in store._mapping}
+    if hasattr(source, "_block"):
+        return {spec.path[0] for spec in source._block.structure.fields}
+    if hasattr(source, "_data"):
+        return _keys_in(source._data)
+    parts = source.datasets if hasattr(source, "datasets") else [source.dataset]
+    return set().union(*map(_keys_in, parts))
+
+
+def _report_keys(keys: set[Any], exclude: frozenset[str]) -> None:
+    if "ptr" in keys - exclude:
+        warn("'ptr' is the key of a batch's own offsets, so it is left out. Rename it")
+    for key in sorted(exclude - keys, key=str):
+        close = difflib.get_close_matches(str(key), keys, n=1)
+        hint = f"Did you mean {close[0]!r}?" if close else f"They have {sorted(keys)}"
+        warn(f"exclude_keys names {key!r}, but the graphs have no such key. {hint}")
+
+
+def _item_blocks(source: Any, exclude: frozenset[str], keys: set[Any]) -> Iterator[Block]:
+    """It adds to `keys` those that it meets."""
     items, read, first, step = _items_of(source), None, 0, 16
+    if type(source) not in (list, tuple):
+        # Making the next item runs users' code, which may overwrite or move this one.
+        items = (copy_graph(item, exclude) for item in items)
     while part := list(islice(items, step)):
-        if read is None:
-            read = _reader_of(part[0])
-            if "ptr" in part[0] and "ptr" not in exclude:
-                warn("'ptr' is the key of a batch's own offsets, so it is left out. Rename it")
+        read = read or _reader_of(part[0])
         block = read(part, range(first, first + len(part)), exclude)
+        keys.update(*map(_keys_in, part[:1] if keys >= exclude else part))
         yield block
         first += len(part)
         step = _fitting(block, min(8 * step, _MOST_ITEMS))
 
 
 def blocks_of(
-    source: Any, exclude: frozenset[str], label: str, show: bool | None
+    source: Any, exclude: frozenset[str], label: str, show: bool | None, *, cut: bool = True
 ) -> Iterator[Block]:
-    """The graphs in order, a few megabytes at a time. A block may borrow the source's memory."""
+    """The graphs in order, a few megabytes at a time.
+
+    A block may borrow the source's memory, so copy what must outlast the request for the next.
+    Without `cut`, a source that is in columns already is one block.
+    """
     whole = block_in_place(source, exclude)
+    keys: set[Any] = set()
+    if whole is None:
+        blocks = _item_blocks(source, exclude, keys)
+    else:
+        blocks = _slices(whole) if cut or not whole.size else iter([whole])
+        keys = _keys_in(source)
     try:
         total = len(source)
     except TypeError:
         total = None
     with progress(total, label, show) as bar:
-        for block in _item_blocks(source, exclude) if whole is None else _slices(whole):
+        for block in blocks:
             yield block
             bar.update(block.size)
+    if keys:
+        _report_keys(keys, exclude)
