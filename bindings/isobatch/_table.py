@@ -1,3 +1,4 @@
+import copy
 import operator
 import os
 from collections.abc import Iterable, Iterator
@@ -9,12 +10,25 @@ import numpy as np
 
 from isobatch import _arguments
 from isobatch._native import InvalidTableError
+from isobatch._notices import warn
+from isobatch._reading import rules
 from isobatch._reading.arrays import graph_as_dict
 from isobatch._reading.block import Block, Indices, Structure
 from isobatch._reading.snapshot import snapshot
 from isobatch._reading.stream import blocks_of
 from isobatch._storage.reader import StoredTable, absolute, open_stored
 from isobatch._storage.writer import write_table
+from isobatch._text import printable
+
+
+def _compare_rules(written: Structure, given: type) -> None:
+    has_hooks = rules.overrides(given, "__cat_dim__", "__inc__", "num_nodes", "num_edges")
+    if has_hooks != written.has_hooks and given.__name__ != written.class_name:
+        warn(
+            f"data_class is {given.__name__}, but the table was written from {written.class_name}, "
+            "which has other rules for batching, and the loaders follow those. Pass that class, "
+            f"or write the table from graphs of the class {given.__name__}"
+        )
 
 
 class GraphTable:
@@ -117,6 +131,7 @@ class GraphTable:
         table = cls._mapped(open_stored(absolute(path)), data_class)
         if data_class is not None:
             table._for_pyg(table._block)
+            _compare_rules(table._block.structure, data_class)
         return table
 
     @classmethod
@@ -135,6 +150,17 @@ class GraphTable:
             return self._of, (self._block, self._whole, self._data_class)
         stored = self._stored
         return self._reopen, (stored.folder, stored.checksum, self._data_class, self._selection)
+
+    def __copy__(self) -> "GraphTable":
+        """Shares the mapping, which outlives the folder that a pickle would open again."""
+        table = object.__new__(type(self))
+        vars(table).update(vars(self))
+        return table
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "GraphTable":
+        if self._stored is not None:
+            return copy.copy(self)  # Nothing can write to a mapped table.
+        return self._of(*copy.deepcopy((self._block, self._whole, self._data_class), memo))
 
     @property
     def path(self) -> Path | None:
@@ -220,7 +246,7 @@ class GraphTable:
 
     def __repr__(self) -> str:
         keys = ", ".join(dict.fromkeys(spec.label for spec in self._block.structure.fields))
-        return f"GraphTable({len(self)} graphs: {keys})"
+        return f"GraphTable({len(self)} graphs: {printable(keys)})"
 
     def _for_pyg(self, block: Block) -> Block:
         """The block with PyG's classes, where it was made with only their names."""

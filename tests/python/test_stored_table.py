@@ -1,9 +1,11 @@
 """Tables on disk hold what tables in memory hold."""
 
+import copy
 import hashlib
 import itertools
 import os
 import pickle
+import shutil
 import weakref
 
 import numpy as np
@@ -243,6 +245,20 @@ def test_a_pickle_holds_the_path_and_the_choice_of_graphs(path, monkeypatch):
     GraphTable.write(path, graphs[1:])
     with pytest.raises(InvalidTableError, match="replaced after it was pickled"):
         pickle.loads(data)
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy])
+def test_a_copy_outlives_the_folder(duplicate, path):
+    graphs = plain_graphs()
+    table = GraphTable.write(path, graphs)
+    expected, pickled = list(table), pickle.dumps(table[1:])
+    assert pickle.dumps(duplicate(table[1:])) == pickled
+    for change in (lambda: GraphTable.write(path, varied(2)), lambda: shutil.rmtree(path)):
+        change()
+        for part in (table, GraphTable.from_dataset(table)):
+            assert_same(list(duplicate(part)), expected)
+            assert_same(list(duplicate(part[[2, 0]])), expected[::-2])
+        assert duplicate(table).path == path
 
 
 def _require_the_shared_mapping(_):
