@@ -1,9 +1,12 @@
 import json
+import os
 import subprocess
 import sys
 from types import SimpleNamespace
+from xml.etree import ElementTree
 
 import pytest
+from matplotlib import rc_context
 from matplotlib.image import imread
 from torch_geometric.datasets import TUDataset
 
@@ -161,13 +164,25 @@ def test_public_tu_folders(plan, tu_folder, name):
         ({"A": "1, 2\n1\n"}, "T_A.txt:2: the line has 1 value"),
         ({"A": "1, 2.5\n"}, "T_A.txt:1: a node number is '2.5'"),
         (
+            {"graph_indicator": "2\n2\n2\n1\n1\n"},
+            "T_graph_indicator.txt:4: graph 1 follows graph 2",
+        ),
+        (
             {"graph_indicator": "1\n1\n1\n3\n3\n"},
-            "T_graph_indicator.txt:4: graph 3 follows graph 1",
+            "T_graph_labels.txt:3: the file has 2 rows, but T_graph_indicator.txt has 3",
+        ),
+        (
+            {"graph_indicator": "1\n1\n1\n" + "2000000000\n" * 2},
+            "T_graph_indicator.txt:4: graph 2000000000 would leave over 100,000 graphs without",
+        ),
+        (
+            {"graph_indicator": "1\n1\n1\n" + f"{10**30}\n" * 2},
+            "T_graph_indicator.txt:4: the graph number is '1000",
         ),
         ({"graph_indicator": ""}, "T_graph_indicator.txt:1: the file is empty"),
         (
-            {"graph_labels": "1\n1\n1\n"},
-            "T_graph_labels.txt:3: the file has 3 rows, but T_graph_indicator.txt has 2",
+            {"graph_labels": "1\n" * 5},
+            "T_graph_labels.txt:3: the file has 5 rows, but T_graph_indicator.txt has 2",
         ),
         ({"node_labels": "0\n"}, "T_node_labels.txt:2: the file has 1 rows"),
         (
@@ -197,6 +212,68 @@ def test_the_plot(plan_csv, tmp_path, content):
     assert imread(tmp_path / "fill.png").std() > 0.05
     assert "must end in a format" in plan_csv(content, "--plot", tmp_path / "fill")
     assert "No such file" in plan_csv(content, "--plot", tmp_path / "none" / "fill.svg")
+
+
+NAMES = {
+    "\x1b[2J\x01\n": r"\x1b[2J\x01\n",
+    "\x9b\uffff": r"\x9b\uffff",
+    os.fsdecode(b"\xff"): r"\udcff",
+    r"$\nothing^$ <é&--->": r"$\nothing^$ <é&--->",
+}
+
+
+@pytest.mark.parametrize(("name", "shown"), NAMES.items(), ids=range(len(NAMES)))
+def test_a_name_stays_text_in_a_plot(tmp_path, name, shown):
+    (tmp_path / name).write_text(CLEAN)
+    for fonts in ("path", "none"):
+        with rc_context({"svg.fonttype": fonts, "text.usetex": True}):
+            assert main(["plan", str(tmp_path / name), "--plot", str(tmp_path / "a.svg")]) == 0
+        texts = list(ElementTree.parse(tmp_path / "a.svg").getroot().itertext())
+    assert f"{shown}: 3 graphs" in texts
+
+
+@pytest.mark.parametrize(("name", "shown"), NAMES.items(), ids=range(len(NAMES)))
+def test_a_name_stays_text_on_a_terminal(tmp_path, monkeypatch, capsys, name, shown):
+    def assert_shown():
+        output = "".join(capsys.readouterr())
+        assert shown in output
+        assert output.replace("\n", "").isprintable()
+
+    monkeypatch.chdir(tmp_path)
+    for command in ("plan", "info"):
+        assert main([command, name]) == 1
+        assert_shown()
+    with pytest.raises(SystemExit):
+        main(["doctor", name])
+    assert_shown()
+    print(isobatch.GraphTable.write(name, [{"num_nodes": 1, name: 1.0}]))
+    assert_shown()
+    [values] = (path for path in (tmp_path / name).glob("*.npy") if "offsets" not in path.name)
+    values.write_bytes(values.read_bytes()[:-1] + b"!")
+    for command, status in (("plan", 0), ("info", 0), ("verify", 1)):
+        assert main([command, name]) == status
+        assert_shown()
+
+
+def test_the_graph_that_forces_larger_batches_is_named(plan_csv, tmp_path, capsys):
+    sizes = "nodes,edges,count\n10,20,300\n400,900,1\n10,20,300\n"
+    report = plan_csv(sizes, "--graphs-per-batch", 8)
+    [warning] = report["warnings"]
+    given = report["strategies"]["TightPack"]["graphs_per_batch"]
+    assert f"holds {given:.1f} graphs, and not 8" in warning
+    assert "the graph on line 3, with 400 nodes and 900 edges" in warning
+    main(["plan", str(tmp_path / "sizes.csv"), "--graphs-per-batch", "8"])
+    assert warning in capsys.readouterr().out
+    assert plan_csv(sizes, "--graphs-per-batch", 40)["warnings"] == []
+
+
+def test_flags_of_plan_are_followed_or_warned_of(plan_csv):
+    report = plan_csv("nodes,edges,count\n3,4,90\n", "--graphs-per-batch", 9, "--multiple-of", 4)
+    padded = report["strategies"]["PadToMax"]
+    keys = ("num_nodes", "num_edges", "num_graphs", "batches")
+    assert [padded[key] for key in keys] == [28, 40, 12, 10]
+    assert plan_csv(CLEAN)["warnings"] == ["A batch cannot hold 64 graphs: the data has 3."]
+    assert "PadToMax takes more" in plan_csv(CLEAN, "--max-bytes", 20_000)["warnings"][-1]
 
 
 def test_the_command_runs_without_torch_and_fails_without_a_traceback(tmp_path):

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from workloads import Molhiv
 
 from isobatch import DataLoader, FixedSizeDataLoader, FixedSizeOptions, GraphTable
 from isobatch._cli.main import main
+from isobatch._cli.sources import read_source
 from isobatch.datasets import GeneratedMolecules
 
 TU = {
@@ -27,14 +29,14 @@ TU = {
 
 @pytest.fixture
 def run(capsys, tmp_path, monkeypatch):
-    """Returns the output, or the error."""
+    """Returns the output, or else the error or the warnings."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
 
     def run(*arguments):
         status = main(list(map(str, arguments)))
         output = capsys.readouterr()
-        assert (status == 0) == (output.err == "")
+        assert (status == 0) == all("isobatch: warning: " in e for e in output.err.splitlines())
         return output.err or output.out
 
     return run
@@ -63,6 +65,57 @@ def test_a_tu_folder_is_read_as_pyg_reads_it(run, tmp_path, attributes, extra):
     assert_holds(
         "out", TUDataset(tmp_path, "T", use_node_attr=attributes, use_edge_attr=attributes)
     )
+
+
+@pytest.mark.filterwarnings("ignore:.*read as graphs without nodes")
+@pytest.mark.parametrize("without", [(), ("node_labels", "node_attributes")])
+@pytest.mark.parametrize(
+    ("first", "second", "nodes"), [(2, 3, [0, 3, 2]), (1, 4, [3, 0, 0, 2]), (1, 3, [3, 0, 2, 0])]
+)
+def test_tu_numbers_that_skip_are_graphs_without_nodes(
+    run, tmp_path, first, second, nodes, without
+):
+    files = {part: text for part, text in TU.items() if part not in without}
+    files["graph_indicator"] = f"{first}\n" * 3 + f"{second}\n" * 2
+    files["graph_labels"] = "".join(f"{label}\n" for label in range(len(nodes)))
+    folder = write_tu(tmp_path, files)
+    assert ("graphs without nodes" in run("convert", folder, "out")) == (nodes[-1] == 0)
+    table, theirs = GraphTable.open("out"), TUDataset(tmp_path, "T")
+    assert [(data.y.item(), data.num_nodes) for data in table] == list(enumerate(nodes))
+    assert len(theirs) == second  # It drops the empty graphs at the end.
+    assert_same(*(list(DataLoader(source, 9)) for source in (table[:second], theirs)))
+    plans = [read_source(data, []).sizes.tolist() for data in (str(folder), "out")]
+    assert plans[0] == plans[1]
+
+
+def test_an_empty_list_of_edges_is_warned_of(run, tmp_path):
+    folder = write_tu(tmp_path, TU | {"A": "", "edge_labels": ""})
+    assert "T_A.txt: the file is empty, so no graph has an edge" in run("convert", folder, "out")
+    assert [(d.num_nodes, d.num_edges) for d in GraphTable.open("out")] == [(3, 0), (2, 0)]
+
+
+def test_flags_that_change_nothing_are_warned_of(run, tmp_path):
+    folder = write_tu(tmp_path, {part: TU[part] for part in ("A", "graph_indicator")})
+    assert "it has no node or edge attributes" in run("convert", folder, "out", "--attributes")
+    assert "--exclude names 'y', but" in run("convert", folder, "out", "--exclude", "y")
+    assert "--exclude names 'y', but" in run("plan", folder, "--exclude", "y")
+    GraphTable.write("out", [{"x": np.ones((2, 1))}])
+    assert "--edge-bytes changes nothing" in run("plan", "out", "--edge-bytes", 4)
+
+
+@pytest.mark.parametrize("source", ["a.npz", "T", "some:graphs"])
+def test_plan_reads_what_convert_reads(run, tmp_path, monkeypatch, source):
+    np.savez("a.npz", **NPZ, x=np.ones((5, 3)), y=np.ones(2))
+    write_tu(tmp_path, TU)
+    graphs = [graph(n % 7 + 1, y=n) for n in range(200)]
+    monkeypatch.setitem(sys.modules, "some", SimpleNamespace(graphs=lambda: iter(graphs)))
+    for flags in ([], ["--exclude", "y"]):
+        assert "Wrote" in run("convert", source, "out", *flags)
+        direct, stored = (
+            json.loads(run("plan", "--json", *a)) for a in ([source, *flags], ["out"])
+        )
+        assert direct | {"data": "", "python": ""} == stored | {"data": "", "python": ""}
+        assert ("exclude_keys=['y']" in direct["python"]) == bool(flags)
 
 
 @pytest.mark.parametrize("name", ["MUTAG", "AIDS"])
@@ -97,7 +150,7 @@ NPZ = {"num_nodes": [2, 3], "num_edges": [1, 4], "edge_index": np.ones((2, 5), n
 
 def test_an_npz_file(run):
     np.savez("a.npz", **NPZ, smiles=["CC", "CCO"], node_w=np.arange(5.0), junk=np.ones(7))
-    run("convert", "a.npz", "out", "--exclude", "junk")
+    assert "Wrote 2" in run("convert", "a.npz", "out", "--exclude", "junk")
     expected = {"num_nodes": 3, "edge_index": np.ones((2, 4), np.int64), "smiles": "CCO"}
     assert_same(GraphTable.open("out").arrays(1), expected | {"node_w": np.arange(2.0, 5)})
 
@@ -161,5 +214,5 @@ def test_info(run):
     assert summary["dimensions"][1] == {"name": "nodes", "kind": "nodes", "total": 6, "max": 3}
     assert summary["bytes"] == sum(f.stat().st_size for f in (VERSION_1 / "plain").glob("*.npy"))
     GraphTable.write("out", [{"\x1b[2J": np.ones((1, 3), "f4")}])
-    assert "'\\x1b[2J'   float32 [*, 3]" in run("info", "out")
+    assert "\\x1b[2J   float32 [*, 3]" in run("info", "out")
     assert "No such file" in run("info", "absent")

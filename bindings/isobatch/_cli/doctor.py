@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from isobatch import _native
+from isobatch._text import printable
 from isobatch.ipu._options import TARGETS
 
 _NVIDIA_VENDOR = "0x10de"
@@ -91,5 +92,5 @@ def examine() -> int:
         "Device ipu": f"simulated ({', '.join(TARGETS)}); isobatch cannot use IPU hardware",
     }
     for name, finding in findings.items():
-        print(f"{name:<13}{finding}")
+        print(f"{name:<13}{printable(finding)}")
     return int(any(module is None for module, _ in libraries.values()))

@@ -1,18 +1,15 @@
 """`isobatch info` and `isobatch verify`."""
 
 import json
-import sys
 from typing import Any
 
 from isobatch._cli.report import as_bytes, as_columns
+from isobatch._cli.terminal import complain
 from isobatch._notices import progress
 from isobatch._reading.block import describe_type
 from isobatch._storage.format import MANIFEST, file_checksum
 from isobatch._storage.reader import StoredTable, absolute, open_stored
-
-
-def _printable(text: str) -> str:
-    return text if text.isprintable() else ascii(text)
+from isobatch._text import printable
 
 
 def _files(stored: StoredTable) -> dict[str, int]:
@@ -72,8 +69,8 @@ def _as_text(summary: dict[str, Any]) -> str:
         f"{summary['path']}: {count:,} graphs of the class {summary['class']}, "
         f"{as_bytes(summary['bytes'])}, version {summary['version']}"
     )
-    tables = (as_columns([list(map(_printable, row)) for row in rows]) for rows in (sizes, fields))
-    return "\n\n".join([_printable(title), *tables])
+    tables = (as_columns([list(map(printable, row)) for row in rows]) for rows in (sizes, fields))
+    return "\n\n".join([printable(title), *tables])
 
 
 def info(path: str, as_json: bool) -> int:
@@ -90,7 +87,7 @@ def verify(path: str) -> int:
         bar.unit_scale = True
         damaged += [n for n in files if file_checksum(stored.folder / n, bar) != expected[n]]
     for name in damaged:
-        print(f"isobatch: {stored.folder / name}: it differs from its checksum", file=sys.stderr)
+        complain(f"{stored.folder / name}: it differs from its checksum")
     if not damaged:
         print(f"All {len(files) + 1} files match their checksums")
     return 1 if damaged else 0

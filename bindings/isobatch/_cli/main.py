@@ -4,9 +4,21 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from isobatch import OverSizeError, __version__
+from isobatch._cli.terminal import complain, plain_warnings
+from isobatch._text import printable
+
+_GRAPHS = (
+    "a table; a TU folder; an .npz file; MODULE:NAME for a dataset in Python, or a function that "
+    "returns one; or 'demo' for generated molecules"
+)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(printable(message))
 
 
 def _integer(least: int) -> Callable[[str], int]:
@@ -20,22 +32,21 @@ def _integer(least: int) -> Callable[[str], int]:
     return parse
 
 
+def _add_exclude(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--exclude", action="append", default=[], metavar="KEY", help="leave a key out; repeatable"
+    )
+
+
 def _add_table_commands(commands: Any) -> None:
     about = "write a dataset as a table on disk"
     convert = commands.add_parser("convert", help=about, description=about)
-    convert.add_argument(
-        "source",
-        metavar="SOURCE",
-        help="a TU folder; an .npz file; a table; MODULE:NAME for a dataset in Python, or a "
-        "function that returns one; or 'demo' for generated molecules",
-    )
+    convert.add_argument("source", metavar="SOURCE", help=_GRAPHS)
     convert.add_argument("table", metavar="TABLE", help="the folder to write")
     convert.add_argument(
         "--attributes", action="store_true", help="keep a TU folder's node and edge attributes"
     )
-    convert.add_argument(
-        "--exclude", action="append", default=[], metavar="KEY", help="leave a key out; repeatable"
-    )
+    _add_exclude(convert)
     about = "show a table's sizes and fields"
     info = commands.add_parser("info", help=about, description=about)
     info.add_argument("--json", action="store_true", help="print JSON, for scripts")
@@ -46,7 +57,7 @@ def _add_table_commands(commands: Any) -> None:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="isobatch", description="Fixed-size graph batching.")
+    parser = _Parser(prog="isobatch", description="Fixed-size graph batching.")
     parser.add_argument("--version", action="version", version=f"isobatch {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     about = "plan a budget, and compare the packing strategies"
@@ -54,8 +65,7 @@ def _parser() -> argparse.ArgumentParser:
     plan.add_argument(
         "data",
         metavar="DATA",
-        help="a table; a TU folder; a CSV file with the columns num_nodes, num_edges and "
-        "optionally count; or 'demo' for generated molecules",
+        help=f"a CSV file with the columns num_nodes, num_edges and optionally count; {_GRAPHS}",
     )
     for flag, least, default, text in (
         ("--graphs-per-batch", 1, 64, "real graphs in a batch, on average (default: 64)"),
@@ -65,6 +75,7 @@ def _parser() -> argparse.ArgumentParser:
         ("--edge-bytes", 0, None, "the same for an edge, without edge_index"),
     ):
         plan.add_argument(flag, type=_integer(least), default=default, metavar="N", help=text)
+    _add_exclude(plan)
     plan.add_argument("--json", action="store_true", help="print JSON, for scripts")
     plan.add_argument(
         "--plot", type=Path, metavar="FILE", help="draw sizes and fill (.png, .svg, .pdf)"
@@ -79,7 +90,7 @@ def _plan(arguments: argparse.Namespace) -> int:
     from isobatch._cli.report import Request, as_text, make_report
     from isobatch._cli.sources import read_source
 
-    source = read_source(arguments.data)
+    source = read_source(arguments.data, arguments.exclude)
     request = Request(*(getattr(arguments, name) for name in Request._fields))
     report = make_report(source, request)
     if arguments.plot is not None:
@@ -110,17 +121,18 @@ def _run(arguments: argparse.Namespace) -> int:
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     try:
-        status = _run(arguments)
+        with plain_warnings():
+            status = _run(arguments)
         sys.stdout.flush()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except OSError as error:
         where = "" if error.filename is None else f"{error.filename}: "
-        print(f"isobatch: {where}{error.strerror or error}", file=sys.stderr)
+        complain(f"{where}{error.strerror or error}")
         return 1
     except (ValueError, OverSizeError) as error:
-        print(f"isobatch: {error}", file=sys.stderr)
+        complain(error)
         return 1
     except KeyboardInterrupt:
         return 130

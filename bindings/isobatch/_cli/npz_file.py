@@ -16,11 +16,12 @@ _COUNTS = {"node": "num_nodes", "edge": "num_edges"}
 _UNREADABLE = (ValueError, EOFError, RuntimeError, MemoryError, SyntaxError, TokenError)
 
 
-def _load(path: Path, exclude: Collection[str]) -> dict[str, NDArray[Any]]:
+def _load(path: Path, exclude: Collection[str]) -> tuple[dict[str, NDArray[Any]], set[str]]:
+    """The arrays, and the keys of those that were not read."""
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-            wanted = [key for key in archive if key not in exclude or key in _COUNTS.values()]
-            return {key: np.asarray(archive[key]) for key in wanted}
+            unread = set(archive).intersection(exclude).difference(_COUNTS.values())
+            return {key: np.asarray(archive[key]) for key in archive if key not in unread}, unread
     except (*_UNREADABLE, zipfile.BadZipFile, zlib.error) as error:
         raise ValueError(
             f"{path}: this is not a whole .npz file of plain arrays: {error}"
@@ -51,6 +52,8 @@ def _level(path: Path, key: str, rows: int, bounds: dict[str, NDArray[np.int64]]
         return (named or fitting)[0]
     totals = ", ".join(f"{starts[-1]:,} {level}s" for level, starts in bounds.items())
     remedy = "put 'node', 'edge' or 'graph' in its name" if fitting else "mend it, or --exclude it"
+    if not fitting and "edge" in key and "edge" not in bounds:
+        remedy = "add the array 'num_edges', with each graph's number of edges"
     raise ValueError(f"{path}: '{key}' has {rows:,} rows, and there are {totals}; {remedy}")
 
 
@@ -67,12 +70,19 @@ def _check_indices(
 
 
 def read_npz_graphs(path: Path, exclude: Collection[str]) -> Iterator[dict[str, Any]]:
-    arrays = _load(path, exclude)
+    arrays, unread = _load(path, exclude)
     bounds = _bounds(path, arrays)
     columns, has_x = [], False
     for key, array in arrays.items():
         axis = -1 if "index" in key or key == "face" else 0
-        level = _level(path, key, array.shape[axis] if array.ndim else 0, bounds)
+        if array.ndim == 0:
+            raise ValueError(
+                f"{path}: '{key}' is one value; repeat it for each graph, or --exclude it"
+            )
+        if key == "edge_index" and array.shape[:-1] != (2,):
+            shape = list(array.shape)
+            raise ValueError(f"{path}: '{key}' has the shape {shape}; give it the shape [2, edges]")
+        level = _level(path, key, array.shape[axis], bounds)
         if array.dtype.kind in "US" and (level != "graph" or array.ndim != 1):
             raise ValueError(f"{path}: '{key}' is text, so it must have one entry for each graph")
         if axis == -1 and array.dtype.kind in "iu":
@@ -83,6 +93,7 @@ def read_npz_graphs(path: Path, exclude: Collection[str]) -> Iterator[dict[str, 
         columns.append((key, array, axis, bounds[level].tolist()))
     for graph, nodes in enumerate(np.diff(bounds["node"]).tolist()):
         item: dict[str, Any] = {} if has_x else {"num_nodes": nodes}
+        item |= dict.fromkeys(unread, "")  # So that they are not warned of as unknown keys.
         for key, array, axis, starts in columns:
             rows = slice(starts[graph], starts[graph + 1])
             is_text = array.dtype.kind in "US"

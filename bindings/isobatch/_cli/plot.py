@@ -10,6 +10,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentF
 
 from isobatch._cli.report import DIMENSIONS, Report
 from isobatch._cli.sources import Source
+from isobatch._text import printable
 
 _COLOURS = {"nodes": "#2166ac", "edges": "#e08214", "graphs": "#8c96a0"}
 _INK = "#333333"
@@ -26,6 +27,7 @@ _STYLE: Any = {
     "font.size": 9.5,
     "text.color": _INK,
     "text.parse_math": False,
+    "text.usetex": False,
 }
 
 
@@ -91,11 +93,5 @@ def draw(source: Source, report: Report, path: Path) -> None:
             _draw_sizes(panels[name], name, values, report["sizes"][name])
         _draw_fill(panels["fill"], report["strategies"])
         title = f"{report['data']}: {report['num_graphs']:,} graphs"
-        figure.suptitle(
-            title.encode(errors="replace").decode(),
-            x=0.013,
-            ha="left",
-            fontsize=13,
-            fontweight="bold",
-        )
+        figure.suptitle(printable(title), x=0.013, ha="left", fontsize=13, fontweight="bold")
         figure.savefig(path)

@@ -1,7 +1,7 @@
 """What `isobatch plan` finds, as the JSON document and as text."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,10 +12,13 @@ from isobatch._collation.planning import Demand
 from isobatch._native import DimensionKind
 from isobatch._packing import pack
 from isobatch._strategies import FixedSizeStrategy
+from isobatch._text import printable
 
 DIMENSIONS = ("nodes", "edges")
 Report = dict[str, Any]
 _OUTLIERS = 5
+_WELL_MORE = 1.5
+"""Whole numbers of batches alone can raise the graphs in each by a third."""
 _KINDS = (DimensionKind.Nodes, DimensionKind.Edges)
 
 
@@ -25,6 +28,7 @@ class Request(NamedTuple):
     max_bytes: int | None
     node_bytes: int | None
     edge_bytes: int | None
+    exclude: list[str]
 
 
 def _demands(source: Source, request: Request) -> list[Demand]:
@@ -62,12 +66,13 @@ def _try_strategy(
     budget: _native.Options,
     strategy: FixedSizeStrategy,
     costs: _native.BudgetRequest,
+    max_graphs: int | None = None,
 ) -> dict[str, Any]:
     slots, graphs = budget.slots, budget.num_graphs
     nodes, edges = (sum(slots[d.name] for d in source.demands if d.kind == k) for k in _KINDS)
     sizes = np.stack([demand.sizes.sizes() for demand in source.demands], axis=1)
     capacity = [slots[demand.name] - demand.spare for demand in source.demands]
-    batches = len(pack(sizes, capacity, max_graphs=graphs - 1, strategy=strategy))
+    batches = len(pack(sizes, capacity, max_graphs=max_graphs or graphs - 1, strategy=strategy))
     real = *source.sizes.sum(axis=0).tolist(), len(source.sizes)
     fill = zip((*DIMENSIONS, "graphs"), real, (nodes, edges, graphs), strict=True)
     return {
@@ -79,6 +84,38 @@ def _try_strategy(
         "fill": {name: total / (slots * batches) if slots else 1.0 for name, total, slots in fill},
         "bytes_per_batch": int(costs.batch_bytes(budget)),
     }
+
+
+def _cause_of_excess(source: Source, request: Request) -> str:
+    demands = [d.sizes for d in source.demands if d.sizes.total]
+    times_mean = [sizes.largest * len(sizes) / sizes.total for sizes in demands]
+    # The tightest dimension decides how many graphs fit the room that the largest needs.
+    if request.multiple_of > 1 and min(times_mean, default=0) <= request.graphs_per_batch:
+        return f"--multiple-of {request.multiple_of} rounds the budget up; lower it"
+    graph = int(demands[np.argmax(times_mean)].sizes().argmax()) if demands else 0
+    place = f"graph {graph}" if source.lines is None else f"the graph on line {source.lines[graph]}"
+    nodes, edges = source.sizes[graph]
+    return (
+        f"every batch needs room for {place}, with {nodes:,} nodes and {edges:,} edges; leave "
+        "the largest graphs out for smaller batches"
+    )
+
+
+def _warnings(source: Source, request: Request, strategies: dict[str, Any]) -> Iterator[str]:
+    """Where the figures do not follow the arguments."""
+    asked, given = request.graphs_per_batch, strategies["TightPack"]["graphs_per_batch"]
+    if given > _WELL_MORE * asked:
+        cause = _cause_of_excess(source, request)
+        yield f"A batch holds {given:,.1f} graphs, and not {asked:,}: {cause}."
+    if asked > len(source.sizes):
+        yield f"A batch cannot hold {asked:,} graphs: the data has {len(source.sizes):,}."
+    if request.max_bytes and strategies["PadToMax"]["bytes_per_batch"] > request.max_bytes:
+        yield "PadToMax takes more than --max-bytes, which limits only the packed batches."
+    for kind, name, count in zip(
+        _KINDS, DIMENSIONS, (request.node_bytes, request.edge_bytes), strict=True
+    ):
+        if count is not None and all(demand.kind != kind for demand in source.demands):
+            yield f"--{name[:-1]}-bytes changes nothing: the graphs have no {name}."
 
 
 def make_report(source: Source, request: Request) -> Report:
@@ -93,27 +130,33 @@ def make_report(source: Source, request: Request) -> Report:
     )
     planned = costs.plan(request.graphs_per_batch)
     per_batch = min(request.graphs_per_batch, len(source.sizes))
-    largest = {demand.name: demand.sizes.largest * per_batch + 1 for demand in source.demands}
-    padded = _native.Options(largest, per_batch + 1, 0, 0, 0)
+    step = request.multiple_of
+
+    def padded_slots(size: int) -> int:
+        return (size * per_batch + step) // step * step
+
+    largest = {demand.name: padded_slots(demand.sizes.largest) for demand in source.demands}
+    padded = _native.Options(largest, padded_slots(1), 0, 0, 0)
+    strategies = {
+        strategy.name: _try_strategy(source, planned, strategy, costs)
+        if strategy is not FixedSizeStrategy.PadToMax
+        else _try_strategy(source, padded, strategy, costs, per_batch)
+        for strategy in FixedSizeStrategy
+    }
     options = source.options(planned)
+    exclude = f"exclude_keys={request.exclude!r}, " if request.exclude else ""
     return {
         "data": source.name,
         "num_graphs": len(source.sizes),
         "sizes": dict(zip(DIMENSIONS, map(_distribution, source.sizes.T), strict=True)),
         "outliers": _outliers(source),
-        "strategies": {
-            strategy.name: _try_strategy(
-                source,
-                padded if strategy is FixedSizeStrategy.PadToMax else planned,
-                strategy,
-                costs,
-            )
-            for strategy in FixedSizeStrategy
-        },
-        "counts_features": bool(source.lines is None or request.node_bytes or request.edge_bytes),
+        "strategies": strategies,
+        "warnings": list(_warnings(source, request, strategies)),
+        "counts_features": source.lines is None
+        or (request.node_bytes, request.edge_bytes) != (None, None),
         "options": json.loads(options.to_json()),
         "python": "loader = isobatch.FixedSizeDataLoader(dataset, shuffle=True, "
-        f"fixed_size_options=isobatch.{options!r}, "
+        f"{exclude}fixed_size_options=isobatch.{options!r}, "
         "fixed_size_strategy=isobatch.FixedSizeStrategy.TightPack)",
     }
 
@@ -160,13 +203,13 @@ def as_text(report: Report) -> str:
         outliers.append(
             [place, *(f"{entry[name]:,}" for name in DIMENSIONS), f"{entry['times_mean']:.1f}"]
         )
-    name = report["data"] if report["data"].isprintable() else ascii(report["data"])
     return "\n\n".join(
         [
-            f"{name}: {report['num_graphs']:,} graphs\n{as_columns(sizes)}",
+            f"{printable(report['data'])}: {report['num_graphs']:,} graphs\n{as_columns(sizes)}",
             "The largest graphs. PadToMax keeps this much room for every graph; packing, once a "
             f"batch.\n{as_columns(outliers)}",
             f"One shuffled epoch\n{_strategy_table(report)}",
+            *(f"Warning: {text}" for text in report["warnings"]),
             f"In Python\n  {report['python']}",
         ]
     )

@@ -9,17 +9,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from isobatch import _native
+from isobatch._cli.readers import graphs_of, kind_of
 from isobatch._cli.sizes_csv import read_sizes_csv
 from isobatch._cli.tu_folder import read_tu_folder
 from isobatch._collation.levels import padded_layout
 from isobatch._collation.planning import Demand, demands_of, planned_options
-from isobatch._molecules import generate_molecules
 from isobatch._native import DimensionKind
 from isobatch._options import FixedSizeOptions
-from isobatch._storage.format import MANIFEST
-from isobatch._storage.reader import absolute, open_stored
+from isobatch._reading import conform
+from isobatch._reading.stream import blocks_of
+from isobatch._storage.reader import absolute
 
-DEMO_GRAPHS = 8192
 _INDEX = 8
 OVERHEAD = {DimensionKind.Nodes: _INDEX + 1, DimensionKind.Edges: 2 * _INDEX + 1}
 """Besides its features, a node has an entry in `batch`, and an edge two in `edge_index`. Each has
@@ -65,35 +65,34 @@ def _homogeneous(
     return Source(name, sizes, demands, feature_bytes[2] + _INDEX + 1, _INDEX, options, lines)
 
 
-def _read_table(folder: Path) -> Source:
-    block = open_stored(folder).block
+def _read_graphs(data: str, name: str, exclude: list[str]) -> Source:
+    with graphs_of(data, exclude) as graphs:
+        blocks = blocks_of(graphs, frozenset(exclude), "Reading sizes", None, cut=False)
+        parts = [block.hollow() for block in blocks]
+    if not parts:
+        raise ValueError(f"{data}: there are no graphs")
+    block = conform.join(parts, hollow=True)
     layouts = [padded_layout(block, {}, sizes_only=True)]
     demands, graph_bytes, batch_bytes = demands_of(layouts, [block])
     if not demands:
-        raise ValueError(f"{folder}: these graphs have no nodes or edges to plan a budget for")
+        raise ValueError(f"{data}: these graphs have no nodes or edges to plan a budget for")
     sizes = np.zeros((block.size, 2), dtype=np.int64)
     for demand in demands:
         if demand.kind in OVERHEAD:
             sizes[:, int(demand.kind == DimensionKind.Edges)] += demand.sizes.sizes()
     options = partial(planned_options, layouts)
-    return Source(folder.name, sizes, demands, graph_bytes, batch_bytes, options)
+    return Source(name, sizes, demands, graph_bytes, batch_bytes, options)
 
 
-def read_source(data: str) -> Source:
-    if data == "demo":
-        arrays, bounds = generate_molecules(DEMO_GRAPHS, seed=0)
-        sizes = np.stack([np.diff(bounds["x"]), np.diff(bounds["edge_index"])], axis=1)
-        node, edge, graph = (arrays[key][0].nbytes for key in ("x", "edge_attr", "y"))
-        return _homogeneous("Generated molecules", sizes, (node, edge, graph))
-    path = Path(data)
-    if (path / MANIFEST).exists():
-        return _read_table(absolute(path))
-    if path.is_dir():
+def read_source(data: str, exclude: list[str]) -> Source:
+    kind, path = kind_of(data), Path(data)
+    if kind == "csv":
+        if exclude:
+            raise ValueError(f"{data}: a CSV file has no keys to --exclude; omit it")
+        sizes, lines = read_sizes_csv(path)
+        return _homogeneous(path.name, sizes, (0, 0, 0), lines)
+    if kind == "tu" and not exclude:  # Its one-hot labels may not fit in memory.
         tu = read_tu_folder(path)
         return _homogeneous(tu.name, tu.sizes, (tu.node_bytes, tu.edge_bytes, tu.graph_bytes))
-    if not path.exists():
-        raise ValueError(
-            f"{path}: no such file or folder. DATA is a table, a TU folder, a CSV file or 'demo'"
-        )
-    sizes, lines = read_sizes_csv(path)
-    return _homogeneous(path.name, sizes, (0, 0, 0), lines)
+    name = "Generated molecules" if kind == "demo" else absolute(path).name
+    return _read_graphs(data, name, exclude)

@@ -39,7 +39,7 @@ def read_text(path: Path) -> str:
     except UnicodeDecodeError:
         text = data.decode("cp1252", errors="replace")
     if "\0" in text:
-        raise ValueError(f"{path}: this is not a text file; save it as CSV")
+        raise ValueError(f"{path}: this is not a text file; unpack it, or export it as CSV")
     text = text.replace("\ufeff", "").replace("\r\r\n", "\n")
     return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
 

@@ -10,11 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from isobatch._cli.text_files import error_at, parse_integer, read_text, shown
+from isobatch._notices import warn
 
 _SEPARATOR = re.compile(r"\s*[,;]\s*|\s+")
 _FLOAT_BYTES = 4
 _LABEL_BYTES = 8
 _MAX_ONE_HOT = 2**30
+_MAX_SKIPPED = 100_000
+"""A graph number this far above the count of nodes is taken for a slip."""
 
 
 @dataclass(frozen=True)
@@ -102,7 +105,9 @@ def find_files(folder: Path) -> tuple[str, dict[str, Path]]:
         files = [path for path in place.glob("*") if not path.name.startswith(".")]
         names = sorted(f.name[: -len("_A.txt")] for f in files if f.name.lower().endswith("_a.txt"))
         if len(names) > 1:
-            raise ValueError(f"{place}: there are several datasets here ({', '.join(names)})")
+            raise ValueError(
+                f"{place}: there are several datasets here ({', '.join(names)}); give each a folder"
+            )
         if names:
             prefix = names[0].lower() + "_"
             own = [
@@ -120,16 +125,36 @@ def _graph_of_each_node(file: _File) -> NDArray[np.int64]:
     if len(graph) == 0:
         raise file.error(0, "the file is empty")
     steps = np.diff(graph, prepend=0)
-    for row in np.flatnonzero((steps < 0) | (steps > 1))[:1]:
+    for row in np.flatnonzero(steps < 0)[:1]:
         raise file.error(
             row,
-            f"graph {graph[row]} follows graph {graph[row] - steps[row]}, but graphs must be "
-            "numbered 1, 2, 3 and so on, with the nodes of each together",
+            f"graph {graph[row]} follows graph {graph[row - 1]}, but the numbers must not fall; "
+            "sort the nodes by graph, in every file that lists or numbers them",
         )
+    for row in np.flatnonzero(graph > len(graph) + _MAX_SKIPPED)[:1]:
+        text = f"graph {graph[row]} would leave over {_MAX_SKIPPED:,} graphs without nodes"
+        raise file.error(row, f"{text}; number the graphs 1, 2, 3 and so on")
     return graph - 1
 
 
+def _count_graphs(graph: NDArray[np.int64], targets: dict[str, _File]) -> int:
+    """Graphs without nodes at the end show only in the files that have a row for each graph."""
+    numbered = int(graph[-1]) + 1
+    for file in targets.values():
+        # With a row for each node, the file may just as well hold the nodes' targets.
+        if numbered < len(file) != len(graph):
+            warn(
+                f"{file.path}: the file has {len(file):,} rows, but the last graph with nodes is "
+                f"{numbered:,}. The rest are read as graphs without nodes; remove these rows to "
+                "leave them out, as TUDataset does"
+            )
+            return len(file)
+    return numbered
+
+
 def _read_edges(file: _File, graph: NDArray[np.int64], indicator: Path) -> NDArray[np.int64]:
+    if len(file) == 0:
+        warn(f"{file.path}: the file is empty, so no graph has an edge")
     ends = file.integers("a node number", 2, least=1) - 1
     for row in np.flatnonzero((ends >= len(graph)).any(axis=1))[:1]:
         text = (
@@ -157,17 +182,20 @@ class _Folder:
         self.kept = ends[:, 0] != ends[:, 1]
         keys, self.merged = np.unique(ends[self.kept] @ [len(graph), 1], return_inverse=True)
         self.edge_index = np.stack(np.divmod(keys, len(graph)))
-        counts = np.bincount(graph[self.edge_index[0]], minlength=graph[-1] + 1)
-        self.sizes = np.stack([np.bincount(graph), counts], axis=1)
         self.files: dict[str, dict[str, _File]] = {}
         """By level, then "attributes" or "labels"."""
+        for level in ("node", "edge", "graph"):
+            paths = {kind: parts.get(f"{level}_{kind}") for kind in ("attributes", "labels")}
+            self.files[level] = {kind: _File(path) for kind, path in paths.items() if path}
+        graphs = _count_graphs(graph, self.files["graph"])
+        owners = graph, graph[self.edge_index[0]]
+        self.sizes = np.stack([np.bincount(owner, minlength=graphs) for owner in owners], axis=1)
         for level, count, other in (
             ("node", len(graph), indicator),
             ("edge", len(edges), edges),
-            ("graph", len(self.sizes), indicator),
+            ("graph", graphs, indicator),
         ):
-            paths = {kind: parts.get(f"{level}_{kind}") for kind in ("attributes", "labels")}
-            files = {kind: _File(path) for kind, path in paths.items() if path}
+            files = self.files[level]
             for file in files.values():
                 file.require_rows(count, f"{level}s", other.path)
             self.files[level] = files if count else {}
@@ -216,6 +244,8 @@ def _targets(files: dict[str, _File]) -> NDArray[Any] | None:
 
 def read_tu_graphs(folder: Path, attributes: bool) -> Iterator[dict[str, Any]]:
     tu = _Folder(folder)
+    if attributes and not any("attributes" in tu.files[level] for level in ("node", "edge")):
+        warn(f"{folder}: --attributes changes nothing: it has no node or edge attributes")
     x, listed = (_features(tu.files[level], attributes) for level in ("node", "edge"))
     y, edge_attr = _targets(tu.files["graph"]), None
     if listed is not None:

@@ -1,0 +1,65 @@
+"""Chooses the reader for a command's source of graphs."""
+
+import pkgutil
+import re
+import sys
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal
+
+from isobatch._cli.npz_file import read_npz_graphs
+from isobatch._cli.tu_folder import read_tu_graphs
+from isobatch._molecules import molecule_dicts
+from isobatch._storage.format import MANIFEST
+from isobatch._table import GraphTable
+
+_DEMO_GRAPHS = 8192
+_PYTHON_NAME = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
+_CHOICES = "a table, a TU folder, an .npz file, MODULE:NAME or 'demo'"
+
+
+def kind_of(source: str) -> Literal["demo", "table", "tu", "npz", "csv", "python"]:
+    path = Path(source)
+    if source == "demo":
+        return "demo"
+    if path.is_dir():
+        return "table" if (path / MANIFEST).exists() else "tu"
+    if path.exists():
+        return "npz" if path.suffix.lower() == ".npz" else "csv"
+    if _PYTHON_NAME.fullmatch(source):
+        return "python"
+    raise ValueError(
+        f"{source}: no such file or folder. Give {_CHOICES}; plan also takes a CSV file of sizes"
+    )
+
+
+def _imported(name: str) -> Any:
+    sys.path.insert(0, "")  # As `python -m` does.
+    try:
+        found = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError) as error:
+        raise ValueError(f"{name}: {error}") from None
+    return found() if callable(found) else found
+
+
+@contextmanager
+def graphs_of(
+    source: str, exclude: Collection[str], attributes: bool = False
+) -> Iterator[Iterable[Any]]:
+    """Yields the graphs. Items of a wrong type, found as they are read, are the source's fault."""
+    kind, path = kind_of(source), Path(source)
+    if kind == "csv":
+        raise ValueError(f"{source}: this kind of file cannot be converted. Give {_CHOICES}")
+    if attributes and kind != "tu":
+        raise ValueError(f"{source}: --attributes is for a TU folder, and this is none; omit it")
+    try:
+        yield {
+            "demo": lambda: molecule_dicts(_DEMO_GRAPHS, seed=0),
+            "table": lambda: GraphTable.open(path),
+            "tu": lambda: read_tu_graphs(path, attributes),
+            "npz": lambda: read_npz_graphs(path, exclude),
+            "python": lambda: _imported(source),
+        }[kind]()
+    except TypeError as error:
+        raise ValueError(f"{source}: {error}") from None
