@@ -22,7 +22,6 @@ from isobatch._storage.structure import SPECIAL_CLASSES, describe
 from isobatch._storage.transaction import replacing
 
 _TEXT = ("uint8", (), ())
-_LEAVE_OUT = "Convert it, or leave it out with GraphTable.write(path, graphs, exclude_keys=...)"
 
 
 def write_table(
@@ -42,6 +41,11 @@ def write_table(
     return open_stored(folder), None if isinstance(cls, str) else cls
 
 
+def _remedy(spec: FieldSpec) -> str:
+    """`exclude_keys` takes a bare name, without the type and the nesting of a label."""
+    return f"Make it a plain dense tensor, or list {spec.path[0]!r} in exclude_keys"
+
+
 def _require_storable(spec: FieldSpec) -> None:
     reason = None
     if spec.form == "foreign":
@@ -51,7 +55,7 @@ def _require_storable(spec: FieldSpec) -> None:
     elif spec.special and spec.special.class_name not in SPECIAL_CLASSES:
         reason = f"is a {spec.special.class_name}"
     if reason is not None:
-        raise ValueError(f"'{spec.label}' {reason}, so a table cannot store it. {_LEAVE_OUT}")
+        raise ValueError(f"'{spec.label}' {reason}, so a table cannot store it. {_remedy(spec)}")
 
 
 def _texts(block: Block, spec: FieldSpec, objects: Any) -> Column:
@@ -65,7 +69,7 @@ def _texts(block: Block, spec: FieldSpec, objects: Any) -> Column:
         what = error if isinstance(error, TypeError) else "too long a number or too deep a nesting"
         raise TypeError(
             f"graph {block.id(len(texts))}: '{spec.label}' holds {what}, which a table cannot "
-            f"store without pickle. {_LEAVE_OUT}"
+            f"store without pickle. {_remedy(spec)}"
         ) from None
     return text_column(texts)
 
