@@ -32,8 +32,7 @@ struct Grid {
 template <typename T, int Degree>
 struct Support {
   Support(T pseudo, const Axis& axis) {
-    // At 1, the last linear piece has ended, and its neighbour would be the first control point.
-    const bool is_flat = axis.is_open && (pseudo < 0 || pseudo > 1 || (Degree == 1 && pseudo == 1));
+    const bool is_flat = axis.is_open && (pseudo < 0 || pseudo > 1);
     scale = is_flat ? 0 : static_cast<T>(axis.intervals);
     if (axis.is_open) {
       pseudo = std::clamp<T>(pseudo, 0, 1);
@@ -41,7 +40,9 @@ struct Support {
       pseudo -= std::floor(pseudo);
     }
     const T position = pseudo * static_cast<T>(axis.intervals);
-    const std::int64_t interval = std::isnan(position) ? 0 : static_cast<std::int64_t>(position);
+    std::int64_t interval = std::isnan(position) ? 0 : static_cast<std::int64_t>(position);
+    // An open spline's last interval includes its end, so the slope at 1 is the one from the left.
+    if (axis.is_open) interval = std::min(interval, axis.intervals - 1);
     t = position - static_cast<T>(interval);
     for (int i = 0; i <= Degree; ++i) {
       const std::int64_t point = interval + i;

@@ -6,11 +6,12 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from ipu_support import Function, small
 from op_support import identical, same, with_gradients
 from torch_geometric import nn as pyg
 from torch_geometric.utils import to_torch_coo_tensor
 
-from isobatch import nn
+from isobatch import ipu, nn
 
 
 def cardinal(t, degree):
@@ -74,8 +75,8 @@ def test_the_layer_against_the_definition(each_form, degree, axes, widths, aggr,
 def test_the_basis_has_pygs_layout(each_form):
     pseudo, sizes = torch.tensor([[0.3, 0.0], [1.0, 0.55]]), torch.tensor([5, 4])
     basis, index = nn.spline_basis(pseudo, sizes, torch.ones(2, dtype=torch.uint8), 1)
-    same(basis, [[0.8, 0.2, 0, 0], [0.35, 0, 0.65, 0]], rtol=0, atol=1e-6)
-    assert index.tolist() == [[1, 2, 6, 7], [9, 5, 14, 10]]
+    same(basis, [[0.8, 0.2, 0, 0], [0, 0.35, 0, 0.65]], rtol=0, atol=1e-6)
+    assert index.tolist() == [[1, 2, 6, 7], [8, 9, 13, 14]]
 
 
 @pytest.mark.parametrize(("degree", "is_open"), list(itertools.product([1, 2, 3], [True, False])))
@@ -99,11 +100,35 @@ def interpolate(pseudo, is_open=True):
     return nn.spline_weighting(torch.ones(len(pseudo), 1), weight, *terms)[:, 0]
 
 
+@pytest.mark.parametrize("degree", [1, 2, 3])
+@pytest.mark.parametrize("where", ["cpu", "device"])
+def test_the_slope_at_an_open_end_is_the_one_from_inside(each_form, degree, where):
+    weight = torch.tensor([10.0, 25, 30, 70, 20])
+    ends, step = torch.tensor([[0.0], [1.0]]), torch.tensor([[1e-7], [-1e-7]], dtype=torch.float64)
+    at_end, inside = (
+        dense_basis(u, [5], [1], degree) @ weight.double() for u in (ends.double(), ends + step)
+    )
+
+    def curve(pseudo):
+        terms = nn.spline_basis(pseudo, torch.tensor([5]), torch.tensor([1]), degree)
+        out = nn.spline_weighting(torch.ones(2, 1), weight.view(5, 1, 1), *terms)[:, 0]
+        return out, out.sum()
+
+    model = Function(curve, ends)
+    if where == "cpu":
+        out, total = model()
+        total.backward()
+    else:
+        out, _ = ipu.trainingModel(model, small(), torch.optim.SGD(model.parameters(), lr=0))()
+    same(out.double(), at_end, rtol=1e-6, atol=0)
+    same(model.values[0].grad.double(), (inside - at_end)[:, None] / step, rtol=1e-4, atol=0)
+
+
 def test_coordinates_outside_the_unit_interval(each_form):
     pseudo = torch.tensor([-1e-6, 1.2, -0.5, math.nan, 0.5, 1, math.inf], requires_grad=True)
     out = interpolate(pseudo)
     identical(out, [10, 40, 10, math.nan, 25, 40, 40])
-    assert torch.autograd.grad(out.sum(), pseudo)[0][[0, 1, 2, 4, 5]].tolist() == [0, 0, 0, 30, 0]
+    assert torch.autograd.grad(out.sum(), pseudo)[0][[0, 1, 2, 4, 5]].tolist() == [0, 0, 0, 30, 30]
     identical(
         interpolate(torch.tensor([0.25, 1.25, -0.75, math.inf]), False), [20, 20, 20, math.nan]
     )

@@ -27,11 +27,13 @@ def _spline_basis(
 ) -> tuple[Tensor, Tensor]:
     wide, sizes, is_open = widened(pseudo), kernel_size.long(), is_open != 0
     is_outside = (wide < 0) | (wide > 1)
-    is_flat = is_outside | (wide == 1) if degree == 1 else is_outside
-    clamped = torch.where(is_flat, wide.detach().clamp(0, 1), wide)
+    clamped = torch.where(is_outside, wide.detach().clamp(0, 1), wide)
     wrapped = torch.where(is_outside, wide - wide.floor(), wide)
-    position = torch.where(is_open, clamped, wrapped) * (sizes - degree * is_open.long())
+    intervals = sizes - degree * is_open.long()
+    position = torch.where(is_open, clamped, wrapped) * intervals
     interval = position.detach().floor()
+    # An open spline's last interval includes its end, so the slope at 1 is the one from the left.
+    interval = torch.where(is_open & (interval == intervals), interval - 1, interval)
     interval = interval.masked_fill(interval != interval, 0)
     values = torch.stack(_pieces(position - interval, degree), dim=2)
     points = (interval.long()[:, :, None] + positions(degree + 1, pseudo)) % sizes[:, None]
