@@ -4,6 +4,7 @@
 #include <functional>
 #include <limits>
 #include <numeric>
+#include <unordered_map>
 #include <utility>
 
 #include "tasks.hpp"
@@ -13,6 +14,10 @@ namespace {
 
 // In fewer dimensions, neighbours are too close for the rounding of dot products.
 constexpr std::int64_t kLeastForDotProducts = 16;
+
+// Splits scatter equal points over many leaves, which all tie. Thinning them out takes a pass that
+// pays once more than one point in this many is a duplicate that no search can find.
+constexpr std::int64_t kPointsPerSurplus = 16;
 
 // Boxes rule out little in many dimensions, so a tree pays only for far more points there.
 std::int64_t largest_leaf(std::int64_t points, std::int64_t dimensions) {
@@ -33,7 +38,62 @@ class PointTree<T>::Builder {
         most_wanted_(most_wanted),
         largest_leaf_(largest_leaf(tree.size(), tree.dimensions_)) {}
 
+  void build() {
+    add_node(0, static_cast<std::int32_t>(tree_.size()));
+    if (!has_many_duplicates()) return;
+    tree_.nodes_.clear();
+    tree_.boxes_.clear();
+    surplus_ = 0;
+    add_node(0, set_surplus_aside());
+  }
+
+ private:
+  struct Keyed {
+    T key;
+    std::int32_t id;
+  };
+
+  [[nodiscard]] bool has_many_duplicates() const {
+    return surplus_ * kPointsPerSurplus > tree_.size();
+  }
+
+  [[nodiscard]] std::span<const T> point(std::int32_t id) const {
+    return {points_ + (id * dimensions_), static_cast<std::size_t>(dimensions_)};
+  }
+
+  // Moves all but the first `most_wanted_` points at each place to the end. Returns how many stay.
+  std::int32_t set_surplus_aside() {
+    const auto hash = [this](std::int32_t id) {
+      std::size_t total = 0;
+      for (const T value : point(id)) total = (total * 31) + std::hash<T>()(value);
+      return total;
+    };
+    const auto coincide = [this](std::int32_t a, std::int32_t b) {
+      return std::ranges::equal(point(a), point(b));
+    };
+    // The points so far at each place, by the first of them.
+    std::unordered_map<std::int32_t, std::int64_t, decltype(hash), decltype(coincide)> counts(
+        0, hash, coincide);
+    std::vector<std::pair<std::int32_t, std::int32_t>> surplus;
+    std::vector<std::int32_t>& ids = tree_.ids_;
+    std::ranges::sort(ids);
+    std::int32_t kept = 0;
+    for (const std::int32_t id : ids) {
+      auto& [first, count] = *counts.try_emplace(id, 0).first;
+      if (count++ < most_wanted_) {
+        ids[kept++] = id;
+      } else {
+        surplus.emplace_back(first, id);
+      }
+    }
+    // As queries, the points of one place then walk the tree together.
+    std::ranges::sort(surplus);
+    for (std::int64_t i = 0; i < std::ssize(surplus); ++i) ids[kept + i] = surplus[i].second;
+    return kept;
+  }
+
   void add_node(std::int32_t begin, std::int32_t end) {  // NOLINT(misc-no-recursion): it halves.
+    if (has_many_duplicates()) return;                   // `build` starts again.
     const std::int64_t node = std::ssize(tree_.nodes_);
     tree_.nodes_.push_back({begin, end, 0});
     const bool is_leaf = end - begin <= largest_leaf_;
@@ -45,6 +105,7 @@ class PointTree<T>::Builder {
       std::sort(tree_.ids_.begin() + begin, tree_.ids_.begin() + end);
       tree_.nodes_[node].end =
           static_cast<std::int32_t>(std::min<std::int64_t>(end, begin + most_wanted_));
+      surplus_ += end - tree_.nodes_[node].end;
       return;
     }
     // Every node starts at a block.
@@ -55,12 +116,6 @@ class PointTree<T>::Builder {
     tree_.nodes_[node].second_child = static_cast<std::int32_t>(tree_.nodes_.size());
     add_node(middle, end);
   }
-
- private:
-  struct Keyed {
-    T key;
-    std::int32_t id;
-  };
 
   // Returns the box's longest axis, or -1 if it is a point.
   std::int64_t add_box(std::int32_t begin, std::int32_t end) {
@@ -103,6 +158,7 @@ class PointTree<T>::Builder {
   std::int64_t dimensions_;
   std::int64_t most_wanted_;
   std::int64_t largest_leaf_;
+  std::int64_t surplus_ = 0;
   std::vector<Keyed> keyed_;
 };
 
@@ -110,7 +166,7 @@ template <typename T>
 PointTree<T>::PointTree(const T* points, std::int64_t dimensions, std::vector<std::int32_t> ids,
                         std::int64_t most_wanted)
     : dimensions_(dimensions), ids_(std::move(ids)) {
-  Builder(*this, points, most_wanted).add_node(0, static_cast<std::int32_t>(size()));
+  Builder(*this, points, most_wanted).build();
   blocks_.assign(divide_up(size(), kPointBlock) * kPointBlock * dimensions,
                  std::numeric_limits<T>::quiet_NaN());
   if (dimensions >= kLeastForDotProducts && size() > 0) find_norms(points);

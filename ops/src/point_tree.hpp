@@ -13,12 +13,12 @@ template <typename T>
 class PointTree {
  public:
   PointTree() = default;
-  /// `ids` are the rows, whose coordinates must be finite. Of a leaf of identical points, only the
-  /// first `most_wanted` can be found.
+  /// `ids` are the rows, whose coordinates must be finite. Of identical points, only the first
+  /// `most_wanted` are sure to be found.
   PointTree(const T* points, std::int64_t dimensions, std::vector<std::int32_t> ids,
             std::int64_t most_wanted);
 
-  /// In the order of the leaves, so that points close in it are close in space.
+  /// All the rows, in an order in which neighbours are mostly close in space.
   [[nodiscard]] std::span<const std::int32_t> ids() const { return ids_; }
   [[nodiscard]] std::int64_t size() const { return std::ssize(ids_); }
   [[nodiscard]] TreeView<T> view() const {

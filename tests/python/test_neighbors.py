@@ -91,6 +91,26 @@ def test_very_many_duplicates():
     assert found[-2:].tolist() == [[0, 2], [1, 3]]
 
 
+@pytest.mark.parametrize("dimensions", [3, 20])
+@pytest.mark.parametrize("share", [0.03, 0.5, 1])
+@pytest.mark.parametrize(("k", "r"), [(1, None), (9, None), (40, None), (9, 1.5)])
+def test_duplicates_among_other_points_tie_by_index(dimensions, share, k, r):
+    x = torch.randn(4000, dimensions)
+    places = torch.randint(-1, 2, (6, dimensions)).float()[torch.randint(6, (4000,))]
+    x = torch.where(torch.rand(4000, 1) < share, places, x)
+    x[::2] = torch.where(x[::2] == 0, -0.0, x[::2])
+    if r is None:
+        graph, pairs = nn.knn_graph(x, k), nn.knn(x, x[:60], k)
+    else:
+        graph, pairs = (
+            nn.radius_graph(x, r, max_num_neighbors=k),
+            nn.radius(x, x[:60], r, None, None, k),
+        )
+    identical(pairs, plain_pairs(x, x[:60], k, r))
+    others = ~torch.eye(60, 4000, dtype=torch.bool)
+    identical(graph[:, graph[1] < 60].flip(0), plain_pairs(x, x[:60], k, r, others))
+
+
 def test_too_few_points_leave_masked_self_loops(each_form):
     edges, mask = nn.knn_graph(torch.tensor([0.0, 1, 5]), 2, torch.tensor([0, 0, 1]), static=True)
     assert edges.tolist() == [[1, 0, 0, 1, 2, 2], [0, 0, 1, 1, 2, 2]]
