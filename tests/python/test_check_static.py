@@ -6,6 +6,7 @@ from op_support import Calls
 from static_cases import CASES, build
 from static_support import WIDTH, Model, padded_batches, random_graphs
 from torch_geometric import nn as pyg
+from torch_geometric.data import Data
 from torch_geometric.nn import global_mean_pool
 
 from isobatch import DataLoader, check_static, make_static, nn
@@ -184,3 +185,61 @@ def test_bad_arguments(batches):
         check_static(pyg.HeteroLinear(W, 2, 3), batches)
     with pytest.raises(ValueError, match="no tensor"):
         check_static(Model(lambda *_: None), batches)
+
+
+def symmetric_graphs():
+    """Paths with leaves. Mirrored nodes tie, but sum their messages in different orders."""
+    graphs = []
+    for n in range(30, 42):
+        edges = torch.stack([torch.arange(1, n), torch.arange(n - 1) // 3])
+        edges = torch.cat([edges, edges.flip(0)], 1)
+        graphs.append(Data(x=torch.ones(n, W), edge_index=edges[:, torch.randperm(2 * n - 2)]))
+    return graphs
+
+
+@pytest.mark.parametrize(
+    "pool",
+    [
+        lambda: pyg.SortAggregation(5),
+        lambda: pyg.SortAggregation(25),
+        pyg.MedianAggregation,
+        pyg.MaxAggregation,
+    ],
+)
+@pytest.mark.parametrize("last", [torch.tanh, torch.relu])
+def test_ties_are_no_finding_and_hide_none(pool, last):
+    def model(leak):
+        def call(self, batch):
+            x = last(self.second(self.first(batch.x, batch.edge_index), batch.edge_index))
+            return self.pool(leak(x), batch.batch)
+
+        convs = {"first": pyg.GCNConv(W, 8), "second": pyg.GCNConv(8, 8)}
+        return make_static(Model(call, pool=pool(), **convs))
+
+    batches = padded_batches(symmetric_graphs(), nodes=250)
+    report = check_static(model(lambda x: x), batches)
+    assert report, report
+    assert first_of(check_static(model(lambda x: x + x.mean() / 1e4), batches)).kind == "output"
+    hidden = model(lambda x: x + (x.mean() - x.mean().detach()))
+    assert first_of(check_static(hidden, batches)).kind == "gradient"
+
+
+def test_a_maximum_of_zero_is_no_finding():
+    graphs = random_graphs()
+    for graph in graphs:
+        graph.x = graph.x.relu().floor()
+    report = check_static(make_static(pyg.SAGEConv(W, 2, aggr="max")), padded_batches(graphs))
+    assert report, report
+
+
+@pytest.mark.parametrize("is_static", [False, True])
+def test_torchscript_submodules_are_checked(is_static, batches):
+    def report(*layers):
+        scripted = torch.jit.script(torch.nn.Sequential(*layers))
+        model = Model(lambda self, b: self.scripted(b.x), scripted=scripted)
+        return check_static(make_static(model, {"scripted": None}) if is_static else model, batches)
+
+    assert report(torch.nn.Linear(W, 2), torch.nn.Tanh())
+    finding = first_of(report(torch.nn.Linear(W, 2), torch.nn.BatchNorm1d(2)))
+    assert (finding.module, finding.kind) == ("scripted", "output")
+    assert "TorchScript" in finding.fix

@@ -185,7 +185,7 @@ def test_unsupported_modules_are_refused(claim):
         layer = build(claim.name, pyg, claim.keywords()).layer
     for cls in (type(layer), type("Subclass", (type(layer),), {})):
         layer.__class__ = cls
-        with pytest.raises(StaticError, match=rf"'layer' \({cls.__name__}\) .+\. [A-Z].+levels="):
+        with pytest.raises(StaticError, match=rf"'layer' \({cls.__name__}\) .+\. [A-Z]"):
             make_static(Model(None, layer=layer))
 
 

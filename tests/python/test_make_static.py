@@ -279,7 +279,7 @@ def test_empty_slots_without_a_padding_node_are_an_error():
 )
 def test_what_cannot_be_converted_is_named(module, text):
     model = Model(None, inner=torch.nn.Sequential(module()))
-    with pytest.raises(StaticError, match=rf"'inner\.0' .*{text}.*levels="):
+    with pytest.raises(StaticError, match=rf"'inner\.0' .*{text}"):
         make_static(model)
     assert type(make_static(model, levels={"inner": None}).inner[0]) is type(model.inner[0])
 

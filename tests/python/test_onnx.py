@@ -1,11 +1,14 @@
 import pytest
 import torch
 from op_support import AllSamples, all_inputs, same
+from pyg_layers import RECIPES, build
 from static_cases import CASES, AllCases
-from static_support import padded_batches, random_graphs
+from static_support import Model, padded_batches, random_graphs
 from torch.utils._pytree import tree_leaves
+from torch_geometric import nn as pyg
 
-from isobatch import make_static
+from isobatch import make_static, unpad
+from isobatch._static.unsupported import refusal
 
 onnxruntime = pytest.importorskip("onnxruntime")
 pytest.importorskip("onnxscript")
@@ -51,3 +54,32 @@ def test_every_static_layer_runs_in_onnx_runtime():
     run = exported(static, (batches[0],))
     for name, actual, expected in zip(CASES, run(batches[2]), static(batches[2]), strict=True):
         same(actual, expected, rtol=1e-4, atol=1e-3, msg=lambda text, n=name: f"{n}: {text}")
+
+
+@pytest.mark.parametrize("is_the_batchs_own", [True, False])
+def test_every_aggregation_by_ptr_runs_in_onnx_runtime(is_the_batchs_own):
+    def call(self, batch):
+        ptr = batch.ptr if is_the_batchs_own else batch.ptr[:-1]
+        return [layer(batch.x, ptr=ptr) for layer in self.layers.values()]
+
+    layers = torch.nn.ModuleDict()
+    for name in sorted(set(pyg.aggr.__all__) & set(RECIPES)):
+        layer = build(name, pyg, {}).layer
+        if not refusal(layer):
+            layers[name] = layer
+    first, second, _ = (
+        batch.apply(lambda x: x.float() if x.is_floating_point() else x)
+        for batch in padded_batches(random_graphs())
+    )
+    run, plain = exported(make_static(Model(call, layers=layers)), (first,)), unpad(second)
+    assert {"SoftmaxAggregation", "AttentionalAggregation", "StdAggregation"} < set(layers)
+    for (name, layer), actual in zip(layers.items(), run(second), strict=True):
+        expected = layer(plain.x, plain.batch)
+        assert len(actual) == len(expected) + is_the_batchs_own
+        same(
+            actual[: len(expected)],
+            expected,
+            rtol=1e-4,
+            atol=1e-4,
+            msg=lambda text, n=name: f"{n}: {text}",
+        )

@@ -4,6 +4,7 @@ from typing import Any
 
 from torch_geometric.data import Data, HeteroData
 
+from isobatch._static.additions import check_additions
 from isobatch._static.padding import RUNNING, Level, Padding, StaticError
 from isobatch._stores import stores_of
 
@@ -31,8 +32,9 @@ def _levels_of(batch: Any) -> list[Level]:
             if name in fields:
                 kind = _KINDS.get(name, name[: -len("_mask")])
                 vector = fields.get("batch") if kind == "node" else None
+                ptr = None if vector is None else fields.get("ptr")
                 graphs = stores[None]._mapping.get("graphs_mask")
-                levels.append(Level(kind, key, fields[name], vector, graphs=graphs))
+                levels.append(Level(kind, key, fields[name], vector, graphs=graphs, ptr=ptr))
     if (made is not None or levels) and "graphs_mask" not in stores[None]._mapping:
         raise StaticError(
             "the batch is padded but has no graphs_mask. Load it with add_pad_masks=True, or "
@@ -57,19 +59,24 @@ class use_padding:
 
     A static model's `forward` does this itself. Use it for the model's other methods and its
     submodules, and around a backward pass that recomputes activations. It holds for this thread.
-    Pass the static `model` too if its `levels` name functions.
+    Pass the static `model` too, so that its `levels` hold for functions, and modules that were
+    put into it later are checked.
     """
 
     def __init__(self, batch: Any, model: Any = None) -> None:
         if model is not None and not hasattr(model, "_static_levels"):
             raise TypeError(f"model must come from make_static, unlike this {type(model).__name__}")
+        self._model = model
         self._stated = {} if model is None else model._static_levels
         self._batches = batches_in(batch)
         if not self._batches:
             raise TypeError(f"use_padding takes a batch, not a {type(batch).__name__}")
 
     def __enter__(self) -> None:
-        RUNNING.stack.append(padding_of(self._batches, self._stated))
+        padding = padding_of(self._batches, self._stated)
+        if padding is not None and self._model is not None:
+            check_additions(self._model)
+        RUNNING.stack.append(padding)
 
     def __exit__(self, *error: object) -> None:
         RUNNING.stack.pop()

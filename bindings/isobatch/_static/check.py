@@ -89,7 +89,11 @@ def _real_graphs(batch: Any, model: Module) -> Any:
 def _duplicate(model: Module) -> Module:
     """Activations that a module has kept cannot be copied with their history."""
     kept = [x for module in model.modules() for x in tensors_in(list(vars(module).values()))]
-    return copy.deepcopy(model, {id(x): x.detach().clone() for x in kept if not x.is_leaf})
+    result = copy.deepcopy(model, {id(x): x.detach().clone() for x in kept if not x.is_leaf})
+    for parameter in result.parameters():
+        if parameter.grad_fn is not None:  # TorchScript copies a parameter with a history.
+            parameter.detach_().requires_grad_()
+    return result
 
 
 def _working_copy(

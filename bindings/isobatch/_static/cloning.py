@@ -7,6 +7,7 @@ from functools import partial
 from types import CellType, FunctionType, MethodType
 from typing import Any
 
+from torch.jit import ScriptModule
 from torch.nn import Module
 from torch.nn.parameter import UninitializedParameter
 from torch.utils.hooks import RemovableHandle
@@ -104,10 +105,14 @@ class _Redirection:
 def clone_tree(
     model: Module, make: Callable[[Module], Any] = clone, functions: Mapping[Any, Any] | None = None
 ) -> Any:
-    """`make` clones one module, and `functions` maps those that attributes hold to others."""
-    clones = {id(module): make(module) for module in model.modules()}
+    """`make` clones one module, and `functions` maps those that attributes hold to others.
+
+    TorchScript keeps its state outside Python, so such a module belongs to both trees.
+    """
+    modules = [module for module in model.modules() if not isinstance(module, ScriptModule)]
+    clones = {id(module): make(module) for module in modules}
     redirect = _Redirection(clones, functions or {})
-    for module in model.modules():
+    for module in modules:
         state = vars(clones[id(module)])
         for key, hooks in vars(module).items():
             if _holds_hooks(key, hooks) and not _is_lazy(module):

@@ -37,6 +37,30 @@ class Tolerance(NamedTuple):
         return 0 if error <= allowed else error if error < 1e300 else torch.inf
 
 
+class Aligner:
+    """Gives a padded run's tensors the unpadded run's last bits, where nothing else differs.
+
+    Rounding would otherwise decide ties in a sort, a maximum or a search differently in the two.
+    """
+
+    def __init__(self, plain: list[Call], tolerance: Tolerance) -> None:
+        self._rounding = Tolerance(tolerance.relative / 100)
+        self._waiting: dict[tuple[str, bool], list[list[Tensor]]] = defaultdict(list)
+        for call in reversed(plain):
+            self._waiting[call.module, False].append(call.inputs)
+            self._waiting[call.module, True].append(call.outputs)
+
+    def __call__(self, module: str, is_output: bool, tensors: list[Tensor]) -> None:
+        waiting = self._waiting[module, is_output]
+        for ours, theirs in zip(tensors, waiting.pop() if waiting else [], strict=False):
+            is_writable = ours.dtype == theirs.dtype and ours.is_contiguous()
+            real = real_part(ours.data, theirs) if is_writable else None
+            if real is None or torch.equal(real, theirs):
+                continue
+            if self._rounding.error(real, theirs) == 0:
+                real.copy_(theirs)
+
+
 def describe(error: float) -> str:
     return f"by {error:.3g}" if error < torch.inf else "in shape, or in not being finite"
 

@@ -3,15 +3,32 @@ import inspect
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
+from torch.jit import ScriptModule
 from torch.nn import Module
 
 from isobatch import _arguments, nn
+from isobatch._notices import warn
+from isobatch._static.additions import MASKING, check_additions
 from isobatch._static.batches import batches_in, padding_of
 from isobatch._static.convert import convert, derive, unconvert
 from isobatch._static.padding import RUNNING, StaticError
 from isobatch._static.pytree import register_batch_classes
+from isobatch._static.unsupported import refusal
 
 ModuleType = TypeVar("ModuleType", bound=Module)
+_FUNCTIONS_WITH_LEVELS = [
+    "avg_pool_x",
+    "global_add_pool",
+    "global_max_pool",
+    "global_mean_pool",
+    "knn",
+    "knn_graph",
+    "max_pool_x",
+    "radius",
+    "radius_graph",
+    "scatter",
+    "to_dense_batch",
+]
 
 
 class StaticModel:
@@ -34,6 +51,8 @@ class StaticModel:
         else:
             RUNNING.stack.append(outer.fresh({**outer.stated, **self._static_levels}))
         try:
+            if RUNNING.stack[-1] is not None:
+                check_additions(self)
             return self._model_forward(*args, **kwargs)
         finally:
             RUNNING.stack.pop()
@@ -80,6 +99,28 @@ def _check_levels(model: Module, levels: dict[str, Any]) -> None:
             _arguments.count(f"the rows of each in the level of {name!r}", level[1], 1)
 
 
+def reads_its_level(cls: type) -> bool:
+    """Whether an entry of `levels` can change what a module of this static class computes."""
+    readers = (*MASKING, nn.HeteroLayerNorm, nn.HeteroLinear)
+    return issubclass(cls, readers) and not issubclass(cls, nn.DynamicEdgeConv)
+
+
+def _warn_of_unread_levels(static: Module, levels: dict[str, Any]) -> None:
+    modules = dict(static.named_modules())
+    for name, level in levels.items():
+        if name in _FUNCTIONS_WITH_LEVELS:
+            continue
+        if name not in modules:
+            warn(f"levels names the function {name}, which uses no mask, so the entry is ignored")
+        elif level is not None and not any(
+            reads_its_level(type(m)) for m in modules[name].modules()
+        ):
+            warn(
+                f"levels names {name!r}, which holds no norm or aggregation, so the entry is "
+                "ignored. For a function that it calls, give the function's name"
+            )
+
+
 def make_static(model: ModuleType, levels: Mapping[str, Any] | None = None) -> ModuleType:
     """A model that computes on fixed-size batches what `model` computes on their real graphs.
 
@@ -90,10 +131,12 @@ def make_static(model: ModuleType, levels: Mapping[str, Any] | None = None) -> M
     A norm finds its mask by its number of rows. Where that is not enough, `levels` maps the name of
     a module, and so of all inside it, to "node", "edge", "graph", a node or an edge type, or a
     field with a length of its own. `("node", 3)` means three rows in a row for each node, and None
-    leaves the module as it is.
+    leaves the module, and all inside it, to take padding for data.
     """
     if not isinstance(model, Module):
         raise TypeError(f"make_static takes a torch.nn.Module, not a {type(model).__name__}")
+    if isinstance(model, ScriptModule):
+        raise StaticError(f"the model {refusal(model)}")
     stated = dict(levels or {})
     source: Module = model
     if isinstance(model, StaticModel):
@@ -104,4 +147,5 @@ def make_static(model: ModuleType, levels: Mapping[str, Any] | None = None) -> M
     register_batch_classes()
     root = with_forward(convert(source, stated), StaticModel)
     root._static_levels = stated
+    _warn_of_unread_levels(root, dict(levels or {}))
     return root  # type: ignore[no-any-return]

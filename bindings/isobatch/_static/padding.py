@@ -30,6 +30,8 @@ class Level(NamedTuple):
     """Levels of one size and one signature have equal masks."""
     graphs: Tensor | None = None
     """The mask of the graphs that `batch` names."""
+    ptr: Tensor | None = None
+    """The offsets that describe the same graphs as `batch`."""
 
     def label(self) -> Any:
         return self.kind if self.type is None else self.type
@@ -44,6 +46,8 @@ class Site(NamedTuple):
     """The parts of its name, among which `to_hetero` and `HeteroConv` put types."""
     may_see_sources: bool = True
     """False inside PyG's own layers, which normalise only edges and their targets."""
+    key: str | None = None
+    """What `levels` calls it, if not by its name."""
 
 
 class Padding:
@@ -102,7 +106,8 @@ class Padding:
         found = nodes if prefer_nodes and nodes else found
         if len(found) == 1:
             return found[0].mask
-        start, entry = f"'{site.name}' got {rows} rows", f"levels={{{site.name!r}: "
+        key = site.name if site.key is None else site.key
+        start, entry = f"'{site.name}' got {rows} rows", f"levels={{{key!r}: "
         labels = [level.label() for level in found]
         if len(set(labels)) < len(labels):
             raise StaticError(
@@ -113,12 +118,13 @@ class Padding:
         if found:
             raise StaticError(
                 f"{start}, which could be any of {labels}. If it is always the same, say which "
-                f"with make_static(model, {entry}...}}). Otherwise use budgets that differ"
+                f"with make_static(model, {entry}...}}). Otherwise use budgets that differ, "
+                "or give searches different k"
             )
         raise StaticError(
             f"{start}, but the batch has {self._sizes()}. If each node, say, has 3 rows in a row, "
-            f"use make_static(model, {entry}('node', 3)}}). If they hold no padding, "
-            f"use {entry}None}}"
+            f"use make_static(model, {entry}('node', 3)}}). If no call of it ever gets "
+            f"padding, use {entry}None}}"
         )
 
     def rows_of(self, site: Site, index: Tensor) -> Tensor | None:
@@ -163,7 +169,9 @@ class Padding:
             return self.num_graphs
         raise StaticError(
             f"'{site.name}' cannot tell how many segments its index of {index.shape[0]} rows has. "
-            f"Pass {argument}=, such as the number of node or graph slots"
+            f"If it names nodes or graphs, pass the number of their slots as {argument}=. If it "
+            f"names n other things, pass torch.where(mask, index, n) and {argument}=n + 1, and "
+            "drop the result's last row"
         )
 
 
@@ -189,18 +197,28 @@ def current(module: Any = None) -> Padding | None:
     """The running static model's padding. A converted `module` must not run without one."""
     if len(RUNNING.stack) > 0:
         return RUNNING.stack[-1]
-    site = getattr(module, "_static_site", None)
-    if site is not None:
+    if hasattr(module, "_static_site"):
         raise StaticError(
-            f"'{site.name}' belongs to a static model, but ran outside that model's forward(), so "
-            "it has no masks. Put the call inside `with isobatch.use_padding(batch):`, and with "
-            "activation checkpointing the backward pass too"
+            f"'{site_of(module).name}' belongs to a static model, but ran outside that model's "
+            "forward(), so it has no masks. Put the call inside `with isobatch.use_padding(batch, "
+            "model):`, and with activation checkpointing the backward pass too"
         )
     return None
 
 
 def site_of(module: Any) -> Site:
-    return getattr(module, "_static_site", None) or Site(type(module).__name__)
+    """A module holds its site as a plain tuple, so that its pickle names no class of ours."""
+    stored = getattr(module, "_static_site", None)
+    return Site(type(module).__name__, key="<its name>") if stored is None else Site(*stored)
+
+
+def stated_level(name: str, levels: dict[str, Any]) -> Any:
+    """The entry for the module, or for the nearest one that holds it."""
+    while name not in levels:
+        if not name:
+            return INFER
+        name = name.rpartition(".")[0]
+    return levels[name]
 
 
 def mask_for(module: Any, rows: int, given: Tensor | None = None) -> Tensor | None:

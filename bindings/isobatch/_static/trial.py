@@ -9,9 +9,16 @@ from torch.nn import Module
 
 from isobatch import nn
 from isobatch._static.batches import batches_in, padding_of
-from isobatch._static.compare import Tolerance, describe, first_parting, magnitude, real_part
+from isobatch._static.compare import (
+    Aligner,
+    Tolerance,
+    describe,
+    first_parting,
+    magnitude,
+    real_part,
+)
 from isobatch._static.convert import static_class
-from isobatch._static.model import StaticModel
+from isobatch._static.model import StaticModel, reads_its_level
 from isobatch._static.padding import RUNNING, StaticError
 from isobatch._static.report import Finding, Kind
 from isobatch._static.unsupported import refusal
@@ -72,6 +79,7 @@ class Trial:
         self.padded, self.plain, self.tolerance = padded, plain, tolerance
         self.notes: list[str] = []
         self._modules = dict(padded.model.named_modules())
+        padded.watch.align = Aligner(plain.watch.calls, tolerance)
 
     def findings(self, forward: Forward) -> list[Finding]:
         found: list[tuple[int, Finding]] = []
@@ -109,7 +117,7 @@ class Trial:
         if kind in ("shape", "synchronisation"):
             advice = "take counts from shapes, and mask with torch.where instead of filtering"
             return advice if is_static else f"{advice}; for functions of isobatch.nn, {_CONVERT}"
-        if is_static and "Norm" in type(module).__name__:
+        if is_static and reads_its_level(static_class(module)):
             return f"state its level, with levels={{'{place.module}': ...}}"
         return _MASK if is_static else f"{_CONVERT}, import pools from isobatch.nn, and {_MASK}"
 

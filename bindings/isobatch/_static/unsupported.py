@@ -18,7 +18,10 @@ def _each(names: str, rule: _Rule) -> dict[str, _Rule]:
 
 
 _LOOPS = "replaces self-loops, with a shape that depends on the data"
-_OWN_LOOPS = "Set add_self_loops=False and add the loops to the graphs before batching"
+_OWN_LOOPS = (
+    "Set add_self_loops=False, and give each node exactly one loop before batching, as the "
+    "transform AddRemainingSelfLoops does"
+)
 _BY_RELATION = "selects each relation's edges, with a shape that depends on the data"
 
 # By the name of PyG's class. None exempts a subclass. MemPooling is absent, because the arguments
@@ -30,8 +33,14 @@ _RULES: dict[str, _Rule | None] = {
         _Rule(_LOOPS, _OWN_LOOPS, lambda layer: layer.add_self_loops),
     ),
     **_each(
-        "APPNP DNAConv FAConv GCN2Conv PDNConv",
+        "APPNP DNAConv FAConv GCN2Conv",
         _Rule(_LOOPS, _OWN_LOOPS, lambda layer: layer.add_self_loops and layer.normalize),
+    ),
+    "PDNConv": _Rule(
+        _LOOPS,
+        "Set add_self_loops=False. Loops that you add before batching then have learnt weights, "
+        "like other edges, and not the weight 1",
+        lambda layer: layer.add_self_loops and layer.normalize,
     ),
     "ChebConv": _Rule(
         "removes self-loops for its Laplacian, with a shape that depends on the data", "Use TAGConv"
@@ -53,7 +62,8 @@ _RULES: dict[str, _Rule | None] = {
     ),
     "GPSConv": _Rule(
         "attends over a dense batch whose size depends on the data",
-        "Build the attention on isobatch.nn.to_dense_batch",
+        "Build the attention on isobatch.nn.to_dense_batch, and never mask a graph's first slot, "
+        "since attention over an empty graph is NaN",
     ),
     "HANConv": _Rule(
         "weighs edge types by a mean over all nodes, padding included",

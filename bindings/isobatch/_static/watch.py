@@ -89,7 +89,8 @@ def _code_at_fault() -> tuple[str | None, str]:
 
 
 class Watch:
-    """While it is active, dropout is off and noise is constant, so that two shapes can agree."""
+    """Records a run. So that two shapes can agree, dropout is off, noise is constant and sorts
+    are stable."""
 
     def __init__(self, model: Module) -> None:
         self.calls: list[Call] = []
@@ -97,8 +98,10 @@ class Watch:
         self.random: list[str] = []
         self.first_bad_gradient: tuple[Place, str] | None = None
         self.running: list[Call] = []
-        self.function: Any = None
+        self.function: Any = "TorchScript", (), {}
         self.is_paused = False
+        self.align: Callable[[str, bool, list[Tensor]], None] = lambda *_: None
+        """May change a module's inputs, or with True its outputs, in place."""
         self._model = model
         self._time = 0
 
@@ -108,10 +111,11 @@ class Watch:
             for name, module in self._model.named_modules():
                 if name.endswith("aggr_module") and is_plain_reduction(module):
                     continue  # A hook would keep its layer from the fused kernel.
+                # TorchScript hides these methods, but runs the hooks when Python calls it.
                 stack.enter_context(
-                    module.register_forward_pre_hook(self._enter(name), with_kwargs=True)
+                    Module.register_forward_pre_hook(module, self._enter(name), with_kwargs=True)
                 )
-                stack.enter_context(module.register_forward_hook(self._leave))
+                stack.enter_context(Module.register_forward_hook(module, self._leave))
             stack.enter_context(_Functions(self))
             stack.enter_context(_Operators(self))
             yield
@@ -124,17 +128,21 @@ class Watch:
         def hook(_: Module, args: Any, kwargs: Any) -> None:
             time, caller, *_ = self.place()  # type: ignore[assignment]
             given = tensors_in([args, {k: v for k, v in kwargs.items() if k != "padding"}])
-            self.running.append(Call(name, caller, time, [x.detach().clone() for x in given]))
+            self.running.append(Call(name, caller, time, self._kept(name, False, given)))
 
         return hook
 
     def _leave(self, module: Module, args: Any, output: Any) -> None:
         call = self.running.pop()
-        call.outputs, call.ended = (
-            [x.detach().clone() for x in tensors_in(output)],
-            self.place().time,
-        )
+        call.outputs = self._kept(call.module, True, tensors_in(output))
+        call.ended = self.place().time
         self.calls.append(call)
+
+    def _kept(self, module: str, is_output: bool, tensors: list[Tensor]) -> list[Tensor]:
+        self.is_paused = True
+        self.align(module, is_output, tensors)
+        self.is_paused = False
+        return [x.detach().clone() for x in tensors]
 
     def follow_gradient(self, output: Tensor, function: str) -> None:
         place = self.place()
@@ -168,11 +176,33 @@ class _Functions(TorchFunctionMode):
         if function in _READS or splits_by_tensor:
             watch.events.append(Event(watch.place(), "synchronisation", name))
         watch.function = name, args, kwargs
-        result = function(*args, **kwargs)
+        if _scatters_extremes(name, args, kwargs):
+            result = _scatter_extremes(*args, **kwargs)
+            result = args[0].copy_(result) if name.endswith("_") else result
+        else:
+            result = function(*args, **kwargs)
         is_new = isinstance(result, Tensor) and not any(result is x for x in args)
         if is_new and result.grad_fn is not None:
             watch.follow_gradient(result, name)
         return result
+
+
+def _scatters_extremes(name: str, args: Any, kwargs: Any) -> bool:
+    """Whether it is a minimum or maximum by index, called as PyG calls it."""
+    return (
+        name in ("scatter_reduce", "scatter_reduce_")
+        and len(args) == 4
+        and kwargs.get("reduce") in ("amin", "amax")
+        and kwargs.get("include_self") is False
+        and args[0].is_floating_point()
+    )
+
+
+def _scatter_extremes(start: Tensor, dim: int, index: Tensor, x: Tensor, **how: Any) -> Tensor:
+    """PyTorch gives `start` a share of the gradient where it ties, and our kernels do not."""
+    best = torch.full_like(start, torch.nan).scatter_reduce(dim, index, x, **how)
+    is_used = torch.zeros_like(start, dtype=torch.bool).scatter(dim, index, True)
+    return torch.where(is_used, best, start)
 
 
 def _has_dynamic_shape(op: Any, args: Any, kwargs: Any) -> bool:
@@ -196,6 +226,9 @@ class _Operators(TorchDispatchMode):
             return op(*args, **kwargs)
         if op.name().partition(".")[0] in _NOISE:
             return op(*args, **kwargs).fill_(0.5)
+        if op.overloadpacket is torch.ops.aten.sort and not op._schema.is_mutable:
+            named = dict(zip(("dim", "descending"), args[1:], strict=False)) | kwargs
+            return torch.ops.aten.sort.stable(args[0], **{**named, "stable": True})
         if _is_random(op, watch.function):
             watch.random.append(watch.place().module)
         elif _has_dynamic_shape(op, args, kwargs):

@@ -10,7 +10,7 @@ from torch_geometric import nn as pyg
 
 from isobatch._ops.normalize import normalize
 from isobatch._ops.segments import sizes_of, widened
-from isobatch._static.padding import mask_for
+from isobatch._static.padding import StaticError, current, mask_for, site_of
 from isobatch.nn._by_type import with_valid_padding
 from isobatch.nn._reduce import scatter
 
@@ -27,6 +27,9 @@ def _step(norm: Any, active: Tensor) -> Tensor:
 
 def _call(norm: Any, x: Tensor, mask: Tensor | None) -> Tensor:
     """The inner norm may be one that takes no mask."""
+    is_synced = isinstance(norm, torch.nn.SyncBatchNorm) and norm.training
+    if is_synced and current() is not None and site_of(norm).level is not None:
+        raise StaticError("a norm of isobatch.nn holds a SyncBatchNorm, which takes no mask")
     return norm(x) if mask is None else norm(x, mask=mask)
 
 

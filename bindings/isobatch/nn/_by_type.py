@@ -16,9 +16,10 @@ from isobatch.nn._spline import spline_weighting
 
 
 def _linear_by_type(x: Tensor, types: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """`x` is [rows, in] and `weight` is [types, in, out]."""
+    """`x` is [rows, in] and `weight` is [types, in, out]. Autocast keeps the dtype of `x`."""
     out = spline_weighting(x, weight, x.new_ones(x.shape[0], 1), _rows.as_index(types)[:, None])
-    return out if bias is None else out + bias.index_select(0, types)
+    out = out if bias is None else out + bias.index_select(0, types)
+    return out.to(x.dtype) if _rows.is_autocast(x) else out
 
 
 def with_valid_padding(module: Any, types: Tensor) -> Tensor:

@@ -137,8 +137,11 @@ class InstanceNorm(pyg.InstanceNorm):
             if self.track_running_stats:
                 sizes = sizes_of(index.long(), size)[:size]
                 self._track(mean, variance, sizes, batch, index is not batch)
-        out = out.to(x.dtype)
-        return out if self.weight is None else out * self.weight + self.bias
+        # PyG's running statistics promote the result, except without a batch.
+        is_promoted = self.track_running_stats and not self.training and _rows.is_autocast(x)
+        out = out if is_promoted else out.to(x.dtype)
+        out = out if self.weight is None else out * self.weight + self.bias
+        return out.to(x.dtype) if batch is None else out
 
     @torch.no_grad()
     def _track(

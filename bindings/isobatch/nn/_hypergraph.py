@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 from torch_geometric import nn as pyg
+from torch_geometric.experimental import is_experimental_mode_enabled
 from torch_geometric.utils import softmax
 
 from isobatch._static.padding import current
@@ -54,6 +55,8 @@ class HypergraphConv(pyg.HypergraphConv):
             if rows is not None:
                 return rows.shape[0]
         if current(self) is None:
+            if is_experimental_mode_enabled("disable_dynamic_shapes"):
+                raise ValueError("HypergraphConv: dynamic shapes are disabled, so pass 'num_edges'")
             return _rows.count_of(edge)
         # Batches number hyperedges in a row, or by PyG's default offsets, which are the nodes'.
         return x.shape[0] + edge.shape[0]

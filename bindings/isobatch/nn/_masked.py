@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, distributed
 from torch.nn import functional
 
+from isobatch._notices import warn
 from isobatch._ops.segments import widened
 from isobatch.nn._loops import power_or_zero
 
@@ -96,6 +97,8 @@ def masked_loss(
     real = _aligned(op, mask, losses).expand_as(losses)
     losses = widened(losses).masked_fill(~real, 0)
     if reduction == "none":
+        if across_ranks and not torch.compiler.is_compiling():
+            warn(f"{op}: across_ranks is ignored, because reduction='none' takes no mean or sum")
         return losses
     if reduction == "sum":
         group = _group(across_ranks)

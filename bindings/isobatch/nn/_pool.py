@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 from torch_geometric import nn as pyg
+from torch_geometric.experimental import disable_dynamic_shapes
 
 from isobatch._ops.dense import dense_batch
 from isobatch._ops.reduce import segment_reduce
@@ -73,6 +74,7 @@ def to_dense_batch(
     return values[:size], mask[:size]
 
 
+@disable_dynamic_shapes(required_args=["batch_size", "max_num_nodes"])  # type: ignore[untyped-decorator]
 def _to_dense(
     x: Tensor,
     batch: Tensor | None,

@@ -76,3 +76,7 @@ def ends_of(op: str, edge_index: Tensor, flow: str) -> tuple[Tensor, Tensor]:
 
 def promoted(x: Tensor, other: Tensor) -> Tensor:
     return x if x.dtype == other.dtype else x.to(torch.promote_types(x.dtype, other.dtype))
+
+
+def is_autocast(x: Tensor) -> bool:
+    return not x.is_meta and torch.is_autocast_enabled(x.device.type)

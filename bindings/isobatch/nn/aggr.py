@@ -7,11 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.nn import aggr as pyg
+from torch_geometric.nn.aggr.fused import FusedAggregation
 
 from isobatch import _arguments
 from isobatch._ops.dense import sort_pool
 from isobatch._ops.quantile import quantile
 from isobatch._ops.reduce import power_mean
+from isobatch._ops.registry import is_exporting
 from isobatch._ops.segments import positions, segment_of_rows
 from isobatch._static.padding import current, site_of
 from isobatch.nn import _rows
@@ -29,6 +31,23 @@ __all__ = [
 ]
 
 
+def _first_rows(out: Any, x: Tensor, dim: int, size: int) -> Any:
+    """A `FusedAggregation` gives a list."""
+    dim %= x.dim()
+    if isinstance(out, list):
+        return [part.narrow(dim, 0, size) for part in out]
+    return out.narrow(dim, 0, size)
+
+
+def _index_for(x: Tensor, ptr: Tensor, dim: int) -> tuple[Tensor, int]:
+    """An index and its size. Rows that `ptr` may leave out get an extra segment."""
+    padding, size = current(), ptr.numel() - 1
+    for level in [] if padding is None else padding.levels:
+        if level.ptr is ptr and level.batch is not None:
+            return level.batch, size
+    return segment_of_rows(x.movedim(dim, 0), None, ptr, size), size + 1
+
+
 class TakesCountFromModel:
     """In a static model, gives an aggregation the `dim_size` that PyG would read from the index."""
 
@@ -42,18 +61,25 @@ class TakesCountFromModel:
         **kwargs: Any,
     ) -> Any:
         call = super().__call__  # type: ignore[misc]
+        if ptr is not None and is_exporting() and dim_size in (None, ptr.numel() - 1):
+            # PyG's operators by `ptr` have no form in ONNX.
+            size = ptr.numel() - 1
+            index, count = _index_for(x, ptr, dim) if index is None else (index, size)
+            return _first_rows(call(x, index, None, count, dim, **kwargs), x, dim, size)
         is_open = ptr is None and (index is None or dim_size is None)
         padding = current(self) if is_open else None
         if padding is not None and index is not None:
             size = padding.segment_count(site_of(self), index, "dim_size")
             index, count = padding.isolate(site_of(self), index, size)
             out = call(x, index, None, count, dim, **kwargs)
-            return out if count == size else out.narrow(dim, 0, size)
+            return out if count == size else _first_rows(out, x, dim, size)
         if padding is not None:
             mask = padding.mask_of(site_of(self), x.shape[dim], prefer_nodes=True)
             size = dim_size or 1
             if mask is not None:
-                return call(x, ~mask * size, None, size + 1, dim, **kwargs).narrow(dim, 0, size)
+                return _first_rows(
+                    call(x, ~mask * size, None, size + 1, dim, **kwargs), x, dim, size
+                )
             dim_size = size
         return call(x, index, ptr, dim_size, dim, **kwargs)
 
@@ -85,6 +111,11 @@ class MinAggregation(_NativeReduce, pyg.MinAggregation):
 
 class MaxAggregation(_NativeReduce, pyg.MaxAggregation):
     """The maximum of each segment, or 0 if it is empty. Ties share the gradient."""
+
+
+# PyG fuses only the exact classes in these sets, and then goes by their names.
+FusedAggregation.FUSABLE_AGGRS |= {SumAggregation, MeanAggregation, MinAggregation, MaxAggregation}
+FusedAggregation.DEGREE_BASED_AGGRS |= {MeanAggregation}
 
 
 class PowerMeanAggregation(_NativeReduce, pyg.PowerMeanAggregation):
@@ -145,6 +176,8 @@ class QuantileAggregation(TakesCountFromModel, pyg.QuantileAggregation):
     ) -> Tensor:
         axis = _rows.axis_of(type(self).__name__, x, dim)
         rows = _rows.as_rows(x, axis)
+        if self.interpolation == "linear" and _rows.is_autocast(x):
+            rows = _rows.promoted(rows, self.q)  # As PyG's weights promote it.
         index, ptr, size = _rows.segments_of(rows, index, ptr, dim_size)
         levels = self._levels()
         result: Tensor = quantile(
