@@ -93,7 +93,7 @@ def _check_apart(overwritten: list[Source], fetched: Mapping[Source, Tensor]) ->
         tensor = fetched[source]
         for other in by_storage[tensor.untyped_storage().data_ptr()]:
             if other is not source and np.shares_memory(
-                tensor.numpy(force=True), fetched[other].numpy(force=True)
+                _borrowed(tensor), _borrowed(fetched[other])
             ):
                 raise Error(
                     f"the model changes {source.name} in place, and {other.name} shares its "
@@ -101,8 +101,14 @@ def _check_apart(overwritten: list[Source], fetched: Mapping[Source, Tensor]) ->
                 )
 
 
+def _borrowed(tensor: Tensor) -> NDArray[Any]:
+    """A view to use at once. `Tensor.numpy` would forbid resizing the tensor for ever."""
+    return np.from_dlpack(tensor.detach().resolve_neg())
+
+
 def _for_device(source: Source, tensor: Tensor, type: str) -> NDArray[Any]:
-    array = tensor.numpy(force=True)
+    """A copy: the engine runs without the GIL, while other threads may move a tensor's memory."""
+    array = tensor.detach().clone(memory_format=torch.contiguous_format).numpy()
     if array.dtype == np.int64 and type == "int32":
         for extreme in (array.min(), array.max()):
             if not INT32.min <= extreme <= INT32.max:

@@ -6,6 +6,7 @@ from enum import Enum
 from typing import Any, NoReturn
 
 from isobatch import _arguments
+from isobatch._notices import warn
 
 TARGETS = ("mk1", "mk2", "bow", "c600")
 _MOST_TILES = 131_072
@@ -139,10 +140,12 @@ class Options(_Settings):
         return self
 
     def useIpuModel(self, use_model: bool) -> "Options":
-        """Has no effect: the device is always the simulator."""
+        """The device is always the simulator, so False, which asks for hardware, warns."""
         if not isinstance(use_model, bool):
             raise TypeError(f"useIpuModel takes True or False, not {use_model!r}")
         self._set()
+        if not use_model:
+            warn("useIpuModel(False) is ignored: isobatch has only the simulator, and uses no IPU")
         return self
 
     def enableExecutableCaching(self, path: str | os.PathLike[str] | None) -> "Options":

@@ -15,6 +15,7 @@ from isobatch._collation.settings import Settings
 from isobatch._epochs.randomness import isolated_randomness
 from isobatch._field import Fields
 from isobatch._fixed_loader import FixedSizeDataLoader
+from isobatch._loader import DataLoader
 from isobatch._measure import survey
 from isobatch._notices import IsobatchWarning
 from isobatch._options import FixedSizeOptions
@@ -123,7 +124,15 @@ def plan(
     most = len(dataset)
     if max_graphs is not None:
         most = min(most, _arguments.count("max_graphs", max_graphs, least=1))
-    outline, layouts = survey([dataset], Settings.of(follow_batch, exclude_keys, fields))
+    keys: dict[str, Any] = {
+        "follow_batch": follow_batch,
+        "exclude_keys": exclude_keys,
+        "fields": fields,
+    }
+    outline, layouts = survey([dataset], Settings.of(**keys))
+    with isolated_randomness():
+        # The search silences its loaders, so this one warns of arguments that name no key.
+        next(iter(DataLoader(dataset, 1, **keys)))
     profiles: dict[str, Profile] = {}
 
     def estimate(strategy: FixedSizeStrategy, graphs: int) -> StrategyEstimate:
@@ -133,10 +142,8 @@ def plan(
             shuffle=True,
             fixed_size_options=budget,
             fixed_size_strategy=strategy,
-            follow_batch=follow_batch,
-            exclude_keys=exclude_keys,
-            fields=fields,
             seed=0,
+            **keys,
         )
         per_batch = len(dataset) / len(loader)
         if repr(budget) not in profiles:

@@ -31,8 +31,9 @@ _RESHAPED_IN_PLACE = {
     "aten.detach_",
 }
 _STATIC_ADVICE = (
-    "The device needs shapes and control flow that do not depend on data. Use the layers and "
-    "functions of isobatch.nn, or make_static, and pass counts such as size= and dim_size="
+    "The device needs shapes and control flow that do not depend on data. Run the model "
+    "through make_static, import functions from isobatch.nn, and mask with torch.where instead of "
+    "filtering or branching"
 )
 
 

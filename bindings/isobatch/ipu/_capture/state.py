@@ -65,7 +65,7 @@ def _look_up(model: Module, paths: list[Path], _: Mapping[str, Tensor]) -> Any:
         if other is not first and not _are_equal_constants(first, other):
             raise Error(
                 f"{_name_of(paths[0])} and {_name_of(path)} were one tensor when the model was "
-                "compiled, and now are two. Give each its own with clone(), or call destroy()"
+                "compiled, and now are two. Call destroy(), so that the model is compiled again"
             )
     return first
 
