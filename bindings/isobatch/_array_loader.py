@@ -8,7 +8,13 @@ from weakref import ref
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from isobatch import _arguments, _native
+from isobatch import _native
+from isobatch._base import checks
+from isobatch._base.field import Fields
+from isobatch._base.options import FixedSizeOptions, graph_slots, own_options
+from isobatch._base.ranks import Rank, batches_at
+from isobatch._base.stats import LoaderStats, Tally
+from isobatch._base.strategies import FixedSizeStrategy, OverSizeStrategy
 from isobatch._collation.array_collator import ArrayCollator
 from isobatch._collation.lengths import lines_up
 from isobatch._collation.levels import padded_layout
@@ -17,14 +23,9 @@ from isobatch._collation.settings import Settings
 from isobatch._collation.slots import PaddingRules, Slots
 from isobatch._epochs.epoch import Epoch, Started
 from isobatch._epochs.packing import Packer, record, too_few_steps, warn_if_mostly_padding
-from isobatch._field import Fields
-from isobatch._options import FixedSizeOptions, graph_slots, own_options
 from isobatch._packing import make_plan
-from isobatch._ranks import Rank, batches_at
 from isobatch._reading.block import Block
 from isobatch._resume import Position, Progress, budget_identity, checksum
-from isobatch._stats import LoaderStats, Tally
-from isobatch._strategies import FixedSizeStrategy, OverSizeStrategy
 from isobatch._table import GraphTable
 
 ArrayBatch = dict[str, NDArray[Any]]
@@ -79,13 +80,13 @@ class ArrayLoader:
         world_size: int | None = None,
         seed: int = 0,
     ) -> None:
-        _arguments.member("fixed_size_strategy", fixed_size_strategy, FixedSizeStrategy)
-        _arguments.member("over_size_strategy", over_size_strategy, OverSizeStrategy)
+        checks.member("fixed_size_strategy", fixed_size_strategy, FixedSizeStrategy)
+        checks.member("over_size_strategy", over_size_strategy, OverSizeStrategy)
         if steps_per_epoch is not None:
-            steps_per_epoch = _arguments.count("steps_per_epoch", steps_per_epoch, 1)
+            steps_per_epoch = checks.count("steps_per_epoch", steps_per_epoch, 1)
         self.batch_size = graph_slots(batch_size, fixed_size_options)
         self._shuffle = bool(shuffle)
-        self._seed = _arguments.seed("seed", seed)
+        self._seed = checks.seed("seed", seed)
         self._steps = steps_per_epoch
         self._int32 = _is_int32(index_dtype)
         self._packer = Packer(fixed_size_strategy, bool(drop_last))
@@ -134,7 +135,7 @@ class ArrayLoader:
 
     def set_epoch(self, epoch: int) -> None:
         """Sets the number of the next epoch. A loader without a rank counts on by itself."""
-        self._epoch = self._told = _arguments.count("epoch", epoch)
+        self._epoch = self._told = checks.count("epoch", epoch)
 
     def _identity(self) -> dict[str, Any]:
         block, _ = self.dataset._blocks_without(self._settings.exclude, for_pyg=False)
@@ -159,10 +160,10 @@ class ArrayLoader:
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Makes the next iterator continue where `state_dict()` was called."""
         with self._progress.loading(state_dict, self._identity()) as following:
-            epoch = _arguments.count("epoch", following["epoch"])
+            epoch = checks.count("epoch", following["epoch"])
             position = self._progress.resumable(None)
             if position is not None:
-                epoch = _arguments.count("epoch", position.epoch)
+                epoch = checks.count("epoch", position.epoch)
             # Between epochs, a number that the user has already given comes first.
             if position is not None or not self._told:
                 self._epoch = epoch

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.utils import remove_self_loops, to_undirected
 
-from isobatch import _arguments
+from isobatch._base import checks
 from isobatch._native import InvalidGraphError
 
 
@@ -23,7 +23,7 @@ class ClusterData(torch_geometric.loader.ClusterData):
         if not isinstance(data, Data) or data.edge_index is None:
             raise TypeError("clusters are made from a homogeneous Data with an edge_index")
         count, edges = data.num_nodes, data.edge_index
-        if _arguments.count("num_parts", num_parts, 1) > count:
+        if checks.count("num_parts", num_parts, 1) > count:
             raise ValueError(f"{count} nodes cannot be split into {num_parts} parts")
         if edges.numel() and not 0 <= edges.min() <= edges.max() < count:
             raise InvalidGraphError(

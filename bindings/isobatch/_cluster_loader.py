@@ -1,13 +1,13 @@
 from typing import Any
 
+from isobatch._base.field import Fields
+from isobatch._base.options import FixedSizeOptions
+from isobatch._base.strategies import OverSizeStrategy
 from isobatch._collation.settings import Settings
 from isobatch._epochs.iterator import check_collate_fn
-from isobatch._field import Fields
-from isobatch._options import FixedSizeOptions
 from isobatch._sampling.loader import SampleLoader
 from isobatch._sampling.makers import NativeMaker
 from isobatch._sampling.subjects import Clusters
-from isobatch._strategies import OverSizeStrategy
 from isobatch.ipu import Options
 
 

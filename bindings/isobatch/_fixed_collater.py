@@ -5,16 +5,16 @@ import numpy as np
 from torch.utils.data import get_worker_info
 from torch_geometric.data.data import BaseData
 
+from isobatch._base.field import Fields
+from isobatch._base.options import FixedSizeOptions, own_options
+from isobatch._base.stats import LoaderStats, Tally
+from isobatch._base.strategies import OverSizeStrategy
 from isobatch._collation.padder import Padder, PaddingRules
 from isobatch._collation.settings import Settings
 from isobatch._epochs.iterator import follow_torch_threads
 from isobatch._epochs.packing import record
 from isobatch._epochs.survey import Surveyor
-from isobatch._field import Fields
-from isobatch._options import FixedSizeOptions, own_options
 from isobatch._reading.chunk import Chunk, read_chunk
-from isobatch._stats import LoaderStats, Tally
-from isobatch._strategies import OverSizeStrategy
 
 _TRIMMING = {
     (False, False): OverSizeStrategy.Error,

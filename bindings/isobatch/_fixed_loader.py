@@ -4,7 +4,11 @@ from typing import Any
 
 import torch
 
-from isobatch import _arguments
+from isobatch._base import checks
+from isobatch._base.field import Fields
+from isobatch._base.options import FixedSizeOptions, graph_slots, own_options
+from isobatch._base.stats import LoaderStats
+from isobatch._base.strategies import FixedSizeStrategy, OverSizeStrategy
 from isobatch._collation.padder import PaddingRules
 from isobatch._collation.planning import default_options
 from isobatch._collation.settings import Settings
@@ -18,12 +22,8 @@ from isobatch._epochs.resumable import ResumableLoader, makes_own_sampler
 from isobatch._epochs.schedule import Schedule
 from isobatch._epochs.sharding import Sharding
 from isobatch._epochs.survey import Surveyor
-from isobatch._field import Fields
 from isobatch._fixed_collater import FixedSizeCollater
-from isobatch._options import FixedSizeOptions, graph_slots, own_options
 from isobatch._resume import budget_identity
-from isobatch._stats import LoaderStats
-from isobatch._strategies import FixedSizeStrategy, OverSizeStrategy
 from isobatch.ipu import Options
 
 
@@ -72,10 +72,10 @@ class FixedSizeDataLoader(ResumableLoader):
         **kwargs: Any,
     ) -> None:
         check_collate_fn(kwargs.pop("collate_fn", None), FixedSizeCollater)
-        _arguments.member("fixed_size_strategy", fixed_size_strategy, FixedSizeStrategy)
-        _arguments.member("over_size_strategy", over_size_strategy, OverSizeStrategy)
+        checks.member("fixed_size_strategy", fixed_size_strategy, FixedSizeStrategy)
+        checks.member("over_size_strategy", over_size_strategy, OverSizeStrategy)
         if steps_per_epoch is not None:
-            steps_per_epoch = _arguments.count("steps_per_epoch", steps_per_epoch, 1)
+            steps_per_epoch = checks.count("steps_per_epoch", steps_per_epoch, 1)
         batch_sampler = kwargs.get("batch_sampler")
         num_graphs = _graph_budget(batch_size, fixed_size_options, batch_sampler)
         self.fixed_size_strategy = fixed_size_strategy

@@ -5,6 +5,8 @@ from typing import Any, NoReturn
 from torch.utils.data import BatchSampler, IterableDataset
 from torch.utils.data._utils.pin_memory import pin_memory
 
+from isobatch._base.field import Fields
+from isobatch._base.warnings import warn
 from isobatch._collation.settings import Settings
 from isobatch._collation.unpadded import Collater
 from isobatch._epochs.combined import CombinedSteps, mini_batches_of
@@ -22,9 +24,7 @@ from isobatch._epochs.pyg_order import StockSamplerBatches
 from isobatch._epochs.pyg_timeline import PygTimeline
 from isobatch._epochs.resumable import ResumableLoader, makes_own_sampler
 from isobatch._epochs.sharding import distributed_within
-from isobatch._field import Fields
 from isobatch._native import step_seed
-from isobatch._notices import warn
 from isobatch._reading.datasets import as_indices, read_in_place
 from isobatch._sampler import StreamPackingSampler
 from isobatch.ipu import Options

@@ -4,15 +4,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized, Values
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from isobatch import _arguments
+from isobatch._base import checks
+from isobatch._base.field import Fields
+from isobatch._base.options import FixedSizeOptions
+from isobatch._base.warnings import progress, warn
 from isobatch._collation.budgets import padded_to_max
 from isobatch._collation.layout import Layout
 from isobatch._collation.levels import padded_layout
 from isobatch._collation.planning import Forcing, Planner
 from isobatch._collation.settings import Settings, keys_of
-from isobatch._field import Fields
-from isobatch._notices import progress, warn
-from isobatch._options import FixedSizeOptions
 from isobatch._reading import conform
 from isobatch._reading.block import Block
 from isobatch._table import GraphTable
@@ -97,9 +97,9 @@ def plan_options(
     fields: Fields | None,
     exclude_keys: Iterable[str] | None,
 ) -> FixedSizeOptions:
-    target = _arguments.graphs_per_batch(graphs_per_batch)
-    multiple_of = _arguments.count("multiple_of", multiple_of, 1)
-    limit = None if max_bytes is None else _arguments.count("max_bytes", max_bytes, 1)
+    target = checks.graphs_per_batch(graphs_per_batch)
+    multiple_of = checks.count("multiple_of", multiple_of, 1)
+    limit = None if max_bytes is None else checks.count("max_bytes", max_bytes, 1)
     datasets = _datasets_in(dataset)
     blocks, layouts = _measure(datasets, Settings.of(None, exclude_keys, fields))
     allowance = limit
@@ -122,8 +122,8 @@ def measure_dataset(
     fields: Fields | None,
     exclude_keys: Iterable[str] | None,
 ) -> FixedSizeOptions:
-    num_graphs = _arguments.graph_budget("batch_size", batch_size)
-    limit = None if sample_limit is None else _arguments.count("sample_limit", sample_limit, 1)
+    num_graphs = checks.graph_budget("batch_size", batch_size)
+    limit = None if sample_limit is None else checks.count("sample_limit", sample_limit, 1)
     blocks, layouts = _measure([dataset], Settings.of(None, exclude_keys, fields), limit, show)
     return padded_to_max(layouts, blocks, num_graphs)
 
@@ -172,7 +172,7 @@ def _as_batches(loader: Any, item: Any) -> Iterator[Any]:
 def measure_loader(loader: Iterable[Any], sample_limit: int) -> FixedSizeOptions:
     from torch_geometric.data import HeteroData
 
-    limit = _arguments.count("sample_limit", sample_limit, 1)
+    limit = checks.count("sample_limit", sample_limit, 1)
     nodes: dict[Any, int] = {}
     edges: dict[Any, int] = {}
     num_graphs, hetero = 0, False

@@ -3,12 +3,12 @@ from typing import Any
 
 import torch
 
-from isobatch._field import Fields
-from isobatch._options import FixedSizeOptions
+from isobatch._base.field import Fields
+from isobatch._base.options import FixedSizeOptions
+from isobatch._base.strategies import OverSizeStrategy
 from isobatch._sampling.graph import GraphSizes
 from isobatch._sampling.inputs import Inputs, NodeInputs
 from isobatch._sampling.neighborhoods import NeighborhoodLoader
-from isobatch._strategies import OverSizeStrategy
 from isobatch.ipu import Options
 
 

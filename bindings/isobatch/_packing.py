@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from isobatch import _arguments, _native
-from isobatch._notices import warn
-from isobatch._strategies import FixedSizeStrategy
+from isobatch import _native
+from isobatch._base import checks
+from isobatch._base.strategies import FixedSizeStrategy
+from isobatch._base.warnings import warn
 
 MAX_CAPACITY = 2**48
 
@@ -35,7 +36,7 @@ def _integers(name: str, values: ArrayLike) -> NDArray[Any]:
 
 
 def _constraint(table: NDArray[Any], column: int, limit: int) -> _native.Constraint:
-    capacity = min(_arguments.count(f"capacity[{column}]", limit), MAX_CAPACITY)
+    capacity = min(checks.count(f"capacity[{column}]", limit), MAX_CAPACITY)
     sizes = _native.Offsets.from_sizes(np.ascontiguousarray(table[:, column], dtype=np.int64))
     if sizes.largest > capacity:
         graph = int(table[:, column].argmax())
@@ -71,11 +72,11 @@ def pack(
     Raises:
         OverSizeError: A graph exceeds the capacity, or under `PadToMax` a batch does.
     """
-    _arguments.member("strategy", strategy, FixedSizeStrategy)
-    max_graphs = _arguments.count("max_graphs", max_graphs, 1)
+    checks.member("strategy", strategy, FixedSizeStrategy)
+    max_graphs = checks.count("max_graphs", max_graphs, 1)
     if seed and not shuffle:
         warn("seed is not used: without shuffle there is one order")
-    seed = _arguments.seed("seed", seed) if shuffle else 0
+    seed = checks.seed("seed", seed) if shuffle else 0
     table, limits = _integers("sizes", sizes), np.atleast_1d(_integers("capacity", capacity))
     if table.ndim == 1 and (len(limits) == 1 or table.size == 0):
         table = table.reshape(len(table), len(limits))

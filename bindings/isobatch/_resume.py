@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from isobatch import _arguments
-from isobatch._notices import warn
-from isobatch._options import FixedSizeOptions
+from isobatch._base import checks
+from isobatch._base.options import FixedSizeOptions
+from isobatch._base.warnings import warn
 
 VERSION = 1
 
@@ -115,7 +115,7 @@ class Progress:
             fields = copy.deepcopy(state["position"])
             position = None if fields is None else Position(**fields)
             if position is not None:
-                _arguments.count("delivered", position.delivered)
+                checks.count("delivered", position.delivered)
         for name, value in identity.items():
             if saved.get(name, value) != value:
                 raise ValueError(

@@ -5,7 +5,11 @@ from weakref import ref
 import numpy as np
 from torch.utils.data import BatchSampler, Sampler, SequentialSampler
 
-from isobatch import _arguments, _native
+from isobatch import _native
+from isobatch._base import checks
+from isobatch._base.options import checked_budget
+from isobatch._base.stats import Tally
+from isobatch._base.warnings import warn
 from isobatch._collation.budgets import typed_budget
 from isobatch._collation.settings import Settings
 from isobatch._epochs.dice import Dice
@@ -13,11 +17,8 @@ from isobatch._epochs.epoch import Epoch, Started
 from isobatch._epochs.order import UpcomingOrder, can_plan
 from isobatch._measure import survey
 from isobatch._native import DimensionKind
-from isobatch._notices import warn
-from isobatch._options import checked_budget
 from isobatch._packing import MAX_CAPACITY
 from isobatch._reading.datasets import as_indices, holds_its_items, read_in_place, transforms_of
-from isobatch._stats import Tally
 
 _Capacity = int | Mapping[Any, int] | None
 _Sizes = list[tuple[Any, _native.Offsets]]
@@ -56,7 +57,7 @@ class StreamPackingSampler(Sampler[list[int]]):
         exclude_keys: Iterable[str] | None = None,
     ) -> None:
         self.data_source = data_source
-        self.max_num_graphs = _arguments.count("max_num_graphs", max_num_graphs, 1)
+        self.max_num_graphs = checks.count("max_num_graphs", max_num_graphs, 1)
         self.max_num_nodes = _capacity("max_num_nodes", max_num_nodes)
         self.max_num_edges = _capacity("max_num_edges", max_num_edges)
         self.base_sampler = SequentialSampler(data_source) if base_sampler is None else base_sampler

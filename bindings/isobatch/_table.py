@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from isobatch import _arguments
+from isobatch._base import checks
+from isobatch._base.text import printable
+from isobatch._base.warnings import warn
 from isobatch._native import InvalidTableError
-from isobatch._notices import warn
 from isobatch._reading import rules
 from isobatch._reading.arrays import graph_as_dict
 from isobatch._reading.block import Block, Indices, Structure
@@ -18,7 +19,6 @@ from isobatch._reading.snapshot import snapshot
 from isobatch._reading.stream import blocks_of
 from isobatch._storage.reader import StoredTable, absolute, open_stored
 from isobatch._storage.writer import write_table
-from isobatch._text import printable
 
 
 def _compare_rules(written: Structure, given: type) -> None:
@@ -78,7 +78,7 @@ class GraphTable:
             exclude_keys: Keys to leave out.
             progress_bar: By default a bar appears on a terminal, if the pass is long.
         """
-        block = snapshot(dataset, _arguments.keys("exclude_keys", exclude_keys), progress_bar)
+        block = snapshot(dataset, checks.keys("exclude_keys", exclude_keys), progress_bar)
         return cls._of(block, block, dataset._data_class if type(dataset) is cls else None)
 
     @classmethod
@@ -105,7 +105,7 @@ class GraphTable:
             FileExistsError: Something other than a table is at `path`.
             BlockingIOError: Another write to `path` is under way.
         """
-        exclude = _arguments.keys("exclude_keys", exclude_keys)
+        exclude = checks.keys("exclude_keys", exclude_keys)
         blocks = blocks_of(graphs, exclude, "Writing graphs", progress_bar)
         stored, data_class = write_table(absolute(path), blocks, progress_bar)
         if data_class is None and type(graphs) is cls:

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch_geometric.data import Data, InMemoryDataset
 
-from isobatch import _arguments
+from isobatch._base import checks
 from isobatch._molecules import generate_molecules
 
 __all__ = ["GeneratedMolecules"]
@@ -21,7 +21,7 @@ class GeneratedMolecules(InMemoryDataset):
 
     def __init__(self, num_graphs: int = 4096, seed: int = 0, transform: Any = None) -> None:
         super().__init__(None, transform)
-        count = _arguments.count("num_graphs", num_graphs, 2)
+        count = checks.count("num_graphs", num_graphs, 2)
         tensors, slices = generate_molecules(count, seed)
         self.data = Data(**{key: torch.from_numpy(value) for key, value in tensors.items()})
         self.slices = {key: torch.from_numpy(value) for key, value in slices.items()}

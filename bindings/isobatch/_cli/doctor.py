@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from isobatch import _native
-from isobatch._text import printable
+from isobatch._base.text import printable
 from isobatch.ipu._options import TARGETS
 
 _NVIDIA_VENDOR = "0x10de"

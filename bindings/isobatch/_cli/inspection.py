@@ -3,13 +3,13 @@
 import json
 from typing import Any
 
+from isobatch._base.text import printable
+from isobatch._base.warnings import progress
 from isobatch._cli.report import as_bytes, as_columns
 from isobatch._cli.terminal import complain
-from isobatch._notices import progress
 from isobatch._reading.block import describe_type
 from isobatch._storage.format import MANIFEST, file_checksum
 from isobatch._storage.reader import StoredTable, absolute, open_stored
-from isobatch._text import printable
 
 
 def _files(stored: StoredTable) -> dict[str, int]:

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from isobatch import OverSizeError, __version__
+from isobatch._base.text import printable
 from isobatch._cli.terminal import complain, plain_warnings
-from isobatch._text import printable
 
 _GRAPHS = (
     "a table; a TU folder; an .npz file; MODULE:NAME for a dataset in Python, or a function that "

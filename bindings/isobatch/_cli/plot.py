@@ -8,9 +8,9 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
 
+from isobatch._base.text import printable
 from isobatch._cli.report import DIMENSIONS, Report
 from isobatch._cli.sources import Source
-from isobatch._text import printable
 
 _COLOURS = {"nodes": "#2166ac", "edges": "#e08214", "graphs": "#8c96a0"}
 _INK = "#333333"

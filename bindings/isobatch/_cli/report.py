@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from isobatch import _native
+from isobatch._base.strategies import FixedSizeStrategy
+from isobatch._base.text import printable
 from isobatch._cli.sources import OVERHEAD, Source
 from isobatch._collation.planning import Demand
 from isobatch._native import DimensionKind
 from isobatch._packing import pack
-from isobatch._strategies import FixedSizeStrategy
-from isobatch._text import printable
 
 DIMENSIONS = ("nodes", "edges")
 Report = dict[str, Any]

@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from isobatch import _native
+from isobatch._base.options import FixedSizeOptions
 from isobatch._cli.readers import graphs_of, kind_of
 from isobatch._cli.sizes_csv import read_sizes_csv
 from isobatch._cli.tu_folder import read_tu_folder
 from isobatch._collation.levels import padded_layout
 from isobatch._collation.planning import Demand, demands_of, planned_options
 from isobatch._native import DimensionKind
-from isobatch._options import FixedSizeOptions
 from isobatch._reading import conform
 from isobatch._reading.stream import blocks_of
 from isobatch._storage.reader import absolute

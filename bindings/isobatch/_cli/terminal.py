@@ -6,8 +6,8 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from isobatch._notices import IsobatchWarning
-from isobatch._text import printable
+from isobatch._base.text import printable
+from isobatch._base.warnings import IsobatchWarning
 
 _FLAGS = {"exclude_keys": "--exclude", "max_bytes": "--max-bytes"}
 """The library's messages name its arguments, which are flags here."""

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from isobatch._base.warnings import warn
 from isobatch._cli.text_files import error_at, parse_integer, read_text, shown
-from isobatch._notices import warn
 
 _SEPARATOR = re.compile(r"\s*[,;]\s*|\s+")
 _FLOAT_BYTES = 4

@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from isobatch._base.options import FixedSizeOptions
 from isobatch._collation.layout import BUDGETED, Dimension, Layout
 from isobatch._native import DimensionKind, Offsets
-from isobatch._options import FixedSizeOptions
 from isobatch._reading.block import Block, StoreKey
 
 MAX_SLOTS = 2**31 - 1

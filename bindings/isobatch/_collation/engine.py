@@ -3,12 +3,12 @@
 from typing import Any
 
 from isobatch import _native
-from isobatch._bridge import BRIDGE
 from isobatch._collation.assembler import Assembler, PaddingStyle
 from isobatch._collation.layout import Layout, native_schema
 from isobatch._collation.lengths import check_features, features_of
 from isobatch._collation.recipe import Selection
 from isobatch._collation.settings import Settings
+from isobatch._compat.dlpack import BRIDGE
 from isobatch._reading.block import Block, Indices
 
 Collated = tuple[list[Any], int, int, tuple[int, list[int]] | None]

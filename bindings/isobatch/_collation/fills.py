@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from isobatch import _arguments
-from isobatch._arguments import Fill
+from isobatch._base import checks
+from isobatch._base.checks import Fill
+from isobatch._base.options import FixedSizeOptions
+from isobatch._base.warnings import Notices
 from isobatch._collation.layout import Layout, example
 from isobatch._native import DimensionKind
-from isobatch._notices import Notices
-from isobatch._options import FixedSizeOptions
 from isobatch._reading.block import FieldSpec, ValueType
 
 
@@ -52,9 +52,7 @@ def fill_of(
         if level.kind != DimensionKind.Graphs:
             remedy = example(spec, fill=0)
             raise ValueError(f"it is not a field of whole graphs. Pad it as in {remedy}")
-        default = _arguments.fill(
-            f"the fill of '{spec.label}'", options.pad_graph_defaults[spec.name]
-        )
+        default = checks.fill(f"the fill of '{spec.label}'", options.pad_graph_defaults[spec.name])
         return flattened(default, spec.label, spec.type, level.rows_per_graph)
     except (TypeError, ValueError) as error:
         text = f"pad_graph_defaults[{spec.name!r}] is not used: {error}"

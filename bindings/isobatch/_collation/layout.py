@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from isobatch import _native
-from isobatch._arguments import Fill
-from isobatch._field import Field, Fields
+from isobatch._base.checks import Fill
+from isobatch._base.field import Field, Fields
 from isobatch._native import DimensionKind, InvalidGraphError, Offsets
 from isobatch._reading import rules
 from isobatch._reading.block import (

@@ -1,7 +1,7 @@
 """Catches features that do not line up with their graph's nodes or edges."""
 
+from isobatch._base.field import Fields
 from isobatch._collation.layout import Layout, example, unpadded_layout
-from isobatch._field import Fields
 from isobatch._native import InvalidGraphError
 from isobatch._reading.block import Block
 

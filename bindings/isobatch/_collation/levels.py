@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any
 
+from isobatch._base.field import Fields
 from isobatch._collation.layout import GRAPHS, Dimension, Layout, Placement, example
 from isobatch._collation.lengths import check_features, features_of
-from isobatch._field import Fields
 from isobatch._native import DimensionKind, InvalidGraphError, Offsets
 from isobatch._reading.block import Block, CountKey, FieldSpec
 from isobatch._reading.rules import E_KEYS, MAX_RANK, N_KEYS

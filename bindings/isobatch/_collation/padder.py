@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from isobatch import _native
-from isobatch._arguments import Fill
+from isobatch._base.checks import Fill
+from isobatch._base.options import FixedSizeOptions
+from isobatch._base.stats import Tally
 from isobatch._collation.assembler import PaddingStyle
 from isobatch._collation.engine import Engine
 from isobatch._collation.layout import Layout
@@ -14,12 +16,10 @@ from isobatch._collation.settings import Settings
 from isobatch._collation.slots import PaddingRules as PaddingRules
 from isobatch._collation.slots import Slots
 from isobatch._native import DimensionKind
-from isobatch._options import FixedSizeOptions
 from isobatch._reading.block import Block, FieldSpec, Indices
 from isobatch._reading.chunk import GRAPH, Chunk, rebuild
 from isobatch._reading.conform import align
 from isobatch._reading.tensors import carrier_value
-from isobatch._stats import Tally
 
 _NO_GRAPHS = np.empty(0, dtype=np.int64)
 

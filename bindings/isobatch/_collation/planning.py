@@ -5,13 +5,13 @@ from math import ceil, prod
 from typing import NamedTuple
 
 from isobatch import _native
+from isobatch._base.options import FixedSizeOptions
+from isobatch._base.strategies import FixedSizeStrategy
 from isobatch._collation.budgets import checked_sizes, options_from, padded_to_max, stated_slots
 from isobatch._collation.layout import BUDGETED, Layout
 from isobatch._native import DimensionKind
-from isobatch._options import FixedSizeOptions
 from isobatch._reading.block import Block
 from isobatch._reading.dtypes import carrier
-from isobatch._strategies import FixedSizeStrategy
 
 _INDEX_BYTES = 8
 _WELL_MORE = 1.5

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from isobatch import _arguments
+from isobatch._base import checks
+from isobatch._base.field import Field, Fields, checked_fields
+from isobatch._base.options import FixedSizeOptions
+from isobatch._base.warnings import Notices
 from isobatch._collation.layout import Layout
-from isobatch._field import Field, Fields, checked_fields
-from isobatch._notices import Notices
-from isobatch._options import FixedSizeOptions
 from isobatch._reading.block import TENSOR_FORMS, Block
 
 TypedKeys = set[tuple[Any, Any]]
@@ -31,8 +31,8 @@ class Settings:
         fields: Fields | None = None,
     ) -> "Settings":
         return cls(
-            _arguments.keys("follow_batch", follow_batch),
-            _arguments.keys("exclude_keys", exclude_keys),
+            checks.keys("follow_batch", follow_batch),
+            checks.keys("exclude_keys", exclude_keys),
             checked_fields(fields),
             Notices(),
         )

@@ -6,17 +6,17 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from isobatch import _native
-from isobatch._arguments import Fill
+from isobatch._base.checks import Fill
+from isobatch._base.options import FixedSizeOptions
+from isobatch._base.stats import Tally
+from isobatch._base.strategies import OverSizeStrategy
+from isobatch._base.warnings import Notices
 from isobatch._collation import budgets
 from isobatch._collation.fills import fill_of
 from isobatch._collation.layout import BUDGETED, Dimension, Layout, native_schema
 from isobatch._collation.settings import Settings
 from isobatch._native import DimensionKind
-from isobatch._notices import Notices
-from isobatch._options import FixedSizeOptions
 from isobatch._reading.block import Block, FieldSpec
-from isobatch._stats import Tally
-from isobatch._strategies import OverSizeStrategy
 
 # Five layers that each sum over more loops than this overflow float16.
 _SAFE_16_BIT_DEGREE = 8

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from isobatch._base.stats import Tally
+from isobatch._base.strategies import FixedSizeStrategy
 from isobatch._collation.levels import is_evident
 from isobatch._collation.padder import Padder
 from isobatch._epochs.lazy_sizes import SAMPLE_SIZE
@@ -14,8 +16,6 @@ from isobatch._epochs.survey import Surveyor
 from isobatch._native import InvalidGraphError, OverSizeError, PackingProblem, Plan, Table
 from isobatch._reading.block import Block
 from isobatch._reading.chunk import Chunk
-from isobatch._stats import Tally
-from isobatch._strategies import FixedSizeStrategy
 
 _BATCHES_TO_JUDGE_FILL = 32
 _BATCHES_TO_PACK_TIGHTLY = 16

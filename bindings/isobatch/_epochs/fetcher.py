@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 from torch import Generator
 from torch.utils.data import DataLoader, Dataset, IterableDataset, get_worker_info
 
+from isobatch._base.warnings import Notices
 from isobatch._epochs.randomness import Seeds
 from isobatch._epochs.shipping import Shipment
 from isobatch._native import Plan, step_seed
-from isobatch._notices import Notices
 from isobatch._reading.datasets import get_items, holds_its_items, ids_of
 
 _WORKER_ARGUMENTS = (

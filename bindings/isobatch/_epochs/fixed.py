@@ -10,6 +10,8 @@ from weakref import ref
 import numpy as np
 from torch.utils.data import BatchSampler, DataLoader, IterableDataset
 
+from isobatch._base.ranks import batches_at
+from isobatch._base.stats import Tally
 from isobatch._collation.padder import Padder
 from isobatch._epochs.arrivals import (
     PinnedSteps,
@@ -29,13 +31,11 @@ from isobatch._epochs.randomness import isolated_randomness
 from isobatch._epochs.schedule import Schedule, Turn
 from isobatch._epochs.survey import Survey, Surveyor
 from isobatch._native import Offsets, PackingProblem, Plan
-from isobatch._ranks import batches_at
 from isobatch._reading.block import Indices
 from isobatch._reading.chunk import Chunk, read_chunk
 from isobatch._reading.datasets import as_indices
 from isobatch._reading.scan import is_indexed
 from isobatch._resume import checksum
-from isobatch._stats import Tally
 
 
 @dataclass(slots=True)

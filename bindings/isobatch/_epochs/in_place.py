@@ -4,8 +4,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from isobatch._bridge import BRIDGE
 from isobatch._collation.engine import Collated, Engine
+from isobatch._compat.dlpack import BRIDGE
 from isobatch._epochs.combined import mark_combined
 from isobatch._epochs.prefetched import PrefetchedSteps
 from isobatch._native import Plan, Prefetcher

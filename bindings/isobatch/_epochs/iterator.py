@@ -8,7 +8,7 @@ from torch.utils.data import DataLoader, default_collate
 from torch.utils.data._utils.pin_memory import pin_memory
 
 from isobatch import _native
-from isobatch._notices import warn
+from isobatch._base.warnings import warn
 
 
 def follow_torch_threads() -> None:

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from isobatch._base.stats import Tally
+from isobatch._base.strategies import FixedSizeStrategy
+from isobatch._base.warnings import Notices
 from isobatch._collation.slots import Slots
 from isobatch._native import DimensionKind, OverSizeError, PackingProblem, Plan
-from isobatch._notices import Notices
 from isobatch._packing import make_plan
-from isobatch._stats import Tally
-from isobatch._strategies import FixedSizeStrategy
 
 
 @dataclass(frozen=True, slots=True)

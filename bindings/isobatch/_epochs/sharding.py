@@ -8,11 +8,11 @@ from typing import Any
 import torch.distributed
 from torch.utils.data import DataLoader, DistributedSampler, IterableDataset
 
-from isobatch import _arguments
+from isobatch._base import checks
+from isobatch._base.ranks import Rank
+from isobatch._base.warnings import warn
 from isobatch._epochs.randomness import Seeds, isolated_randomness
 from isobatch._native import step_seed
-from isobatch._notices import warn
-from isobatch._ranks import Rank
 from isobatch._resume import Progress
 
 _WRAPPED = ("sampler", "base_sampler", "batch_sampler")
@@ -50,7 +50,7 @@ class _SetEpoch:
     calls = 0
 
     def __call__(self, epoch: int) -> None:
-        self.number, self.calls = _arguments.count("epoch", epoch), self.calls + 1
+        self.number, self.calls = checks.count("epoch", epoch), self.calls + 1
 
 
 class EpochNumber:
@@ -109,7 +109,7 @@ class Sharding:
         self.mini_batches = mini_batches
         """How many batches of the plan a rank takes in one step."""
         self._given = _place(rank, world_size)
-        self._seed = None if seed is None else _arguments.seed("seed", seed)
+        self._seed = None if seed is None else checks.seed("seed", seed)
         self._sampler: Any = None
         self.place = self._given or Rank()
         self.drops_last = False

@@ -6,6 +6,7 @@ from typing import Any
 
 from torch.utils.data import IterableDataset
 
+from isobatch._base.options import FixedSizeOptions
 from isobatch._collation.layout import Layout
 from isobatch._collation.lengths import lines_up
 from isobatch._collation.levels import padded_layout
@@ -14,7 +15,6 @@ from isobatch._collation.settings import Settings
 from isobatch._epochs.lazy_sizes import stable_sizes
 from isobatch._epochs.randomness import isolated_randomness
 from isobatch._native import Offsets
-from isobatch._options import FixedSizeOptions
 from isobatch._reading.block import Block
 from isobatch._reading.chunk import GRAPH, Chunk
 from isobatch._reading.datasets import (

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad, profiler
 
-from isobatch._bridge import BRIDGE
+from isobatch._compat.dlpack import BRIDGE
 from isobatch._native import OpCaller
 
 

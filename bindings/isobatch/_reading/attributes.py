@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch_geometric.typing import SparseTensor, TensorFrame
 
-from isobatch._bridge import BRIDGE
+from isobatch._compat.dlpack import BRIDGE
 from isobatch._native import Column, InvalidGraphError, Offsets
 from isobatch._reading import rules
 from isobatch._reading.block import Block, FieldSpec, Form, Path, Special, StoreSpec

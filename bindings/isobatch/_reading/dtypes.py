@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from isobatch._base.warnings import warn
 from isobatch._native import Column, Offsets
-from isobatch._notices import warn
 
 OFFSET_DTYPES = frozenset(
     {"int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "float32", "float64"}

@@ -12,7 +12,7 @@ from torch_geometric.data import Batch, Data, HeteroData
 from torch_geometric.data.data import BaseData
 from torch_geometric.typing import TensorFrame
 
-from isobatch._bridge import BRIDGE
+from isobatch._compat.dlpack import BRIDGE
 from isobatch._native import InvalidGraphError, Offsets, attribute_of, transpose
 from isobatch._reading import rules
 from isobatch._reading.attributes import AttributeReader

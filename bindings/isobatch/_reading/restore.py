@@ -7,7 +7,7 @@ import torch
 from torch_geometric import EdgeIndex, Index
 from torch_geometric.data import Batch, Data, HeteroData
 
-from isobatch._bridge import BRIDGE
+from isobatch._compat.dlpack import BRIDGE
 from isobatch._native import InvalidTableError
 from isobatch._reading.block import TENSOR_FORMS, Block, FieldSpec, Special, Structure, place
 from isobatch._reading.dtypes import carrier

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from torch.utils.data import IterableDataset
 
-from isobatch._notices import progress
+from isobatch._base.warnings import progress
 from isobatch._reading.chunk import GRAPH, Chunk, read_chunk
 from isobatch._reading.datasets import get_items, holds_its_items, read_in_place
 

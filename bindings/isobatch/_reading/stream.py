@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from isobatch._notices import progress, warn
+from isobatch._base.warnings import progress, warn
 from isobatch._reading.arrays import read_dicts
 from isobatch._reading.block import Block
 from isobatch._reading.copies import copy_graph, is_pyg_graph, name_in

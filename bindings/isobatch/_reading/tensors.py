@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch_geometric import EdgeIndex, Index
 
-from isobatch._arguments import Fill
-from isobatch._bridge import BRIDGE
+from isobatch._base.checks import Fill
+from isobatch._compat.dlpack import BRIDGE
 from isobatch._native import Column, InvalidGraphError, Offsets
 from isobatch._reading.block import Special
 from isobatch._reading.dtypes import NATIVE_DTYPES, warn_if_rounded

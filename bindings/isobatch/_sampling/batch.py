@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Batch
 
+from isobatch._compat.stores import stores_of
 from isobatch._reading.block import StoreKey
-from isobatch._stores import stores_of
 
 _MARKS = (
     "_num_graphs",

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from isobatch._base.options import FixedSizeOptions
+from isobatch._base.ranks import batches_at
+from isobatch._base.warnings import progress, warn
 from isobatch._collation.budgets import typed_budget
 from isobatch._epochs.randomness import Seeds
 from isobatch._epochs.schedule import Schedule
 from isobatch._native import OverSizeError, Plan
-from isobatch._notices import progress, warn
-from isobatch._options import FixedSizeOptions
-from isobatch._ranks import batches_at
 from isobatch._sampling.contents import graph_dimensions
 from isobatch._sampling.makers import Maker
 

@@ -9,14 +9,14 @@ import numpy as np
 from torch import Tensor
 from torch_geometric.data.storage import N_KEYS
 
-from isobatch._arguments import Fill
+from isobatch._base.checks import Fill
+from isobatch._base.field import Field
+from isobatch._base.options import FixedSizeOptions
 from isobatch._collation.settings import Settings
-from isobatch._field import Field
+from isobatch._compat.stores import stores_of
 from isobatch._native import DimensionKind, InvalidGraphError
-from isobatch._options import FixedSizeOptions
 from isobatch._reading.block import StoreKey, noun_of
 from isobatch._sampling.graph import GraphSizes, label
-from isobatch._stores import stores_of
 
 HOP_KEYS = {DimensionKind.Nodes: "num_sampled_nodes", DimensionKind.Edges: "num_sampled_edges"}
 _ID_KEYS = {DimensionKind.Nodes: "n_id", DimensionKind.Edges: "e_id"}

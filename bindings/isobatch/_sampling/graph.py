@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch_geometric.data import Batch, Data, HeteroData
 
+from isobatch._compat.stores import stores_of
 from isobatch._native import InvalidGraphError
 from isobatch._reading.block import Indices, StoreKey, noun_of, type_name
-from isobatch._stores import stores_of
 
 _ADJACENCY_KEYS = ("adj", "adj_t")
 _MAX_NODES = 2**32 - 1

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from isobatch import _native
+from isobatch._compat.stores import stores_of
 from isobatch._native import DimensionKind
 from isobatch._reading.block import Indices, StoreKey
 from isobatch._resume import checksum
@@ -25,7 +26,6 @@ from isobatch._sampling.graph import (
     ends_of,
 )
 from isobatch._sampling.neighbors import Times
-from isobatch._stores import stores_of
 
 ListRows = tuple[int, tuple[Indices, Indices] | None]
 """The length of one list of a sample, and its ends."""

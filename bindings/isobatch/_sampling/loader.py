@@ -5,7 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from isobatch import _arguments
+from isobatch._base import checks
+from isobatch._base.options import FixedSizeOptions, own_options
+from isobatch._base.ranks import batches_at
+from isobatch._base.stats import LoaderStats, Tally
+from isobatch._base.strategies import OverSizeStrategy
+from isobatch._base.warnings import Notices, warn
 from isobatch._epochs.combined import CombinedSteps, mini_batches_of
 from isobatch._epochs.epoch import Epoch, Started
 from isobatch._epochs.fetcher import PlannedRequests
@@ -15,15 +20,10 @@ from isobatch._epochs.resumable import ResumableLoader, makes_own_sampler
 from isobatch._epochs.schedule import Schedule
 from isobatch._epochs.sharding import Sharding
 from isobatch._native import Filling, OverSizeError, Plan
-from isobatch._notices import Notices, warn
-from isobatch._options import FixedSizeOptions, own_options
-from isobatch._ranks import batches_at
 from isobatch._resume import budget_identity, checksum
 from isobatch._sampling import budget
 from isobatch._sampling.makers import Maker, NativeMaker
 from isobatch._sampling.writer import Shape
-from isobatch._stats import LoaderStats, Tally
-from isobatch._strategies import OverSizeStrategy
 
 
 class SampleLoader(ResumableLoader):
@@ -45,7 +45,7 @@ class SampleLoader(ResumableLoader):
         for name, value in arguments.items():
             if name not in ("self", "__class__", "kwargs", "batch_size"):
                 setattr(self, name, value)
-        _arguments.member("over_size_strategy", self.over_size_strategy, OverSizeStrategy)
+        checks.member("over_size_strategy", self.over_size_strategy, OverSizeStrategy)
 
     def _set_up(
         self, maker: Maker, notices: Notices, batch_size: int, kwargs: dict[str, Any]
@@ -54,7 +54,7 @@ class SampleLoader(ResumableLoader):
         kwargs.pop("dataset", None)
         inputs: Any = range(maker.count)
         batch_sampler = kwargs.get("batch_sampler")
-        size = _arguments.count("batch_size", batch_size, 1)
+        size = checks.count("batch_size", batch_size, 1)
         sharding = Sharding(self.rank, self.world_size, self.seed, mini_batches_of(self.options))
         arguments = sharding.arguments(inputs, kwargs.pop("shuffle", False), kwargs)
         super().__init__(inputs, size if batch_sampler is None else 1, **arguments)

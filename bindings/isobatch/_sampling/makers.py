@@ -3,20 +3,20 @@
 from collections.abc import Iterator
 from typing import Any, Protocol
 
-from isobatch._bridge import BRIDGE
+from isobatch._base.stats import Tally
+from isobatch._base.warnings import Notices
 from isobatch._collation.slots import warn_of_hubs
+from isobatch._compat.dlpack import BRIDGE
 from isobatch._epochs.fetcher import PlannedRequests
 from isobatch._epochs.in_place import prefetch_depth
 from isobatch._epochs.prefetched import PrefetchedSteps
 from isobatch._native import Filling, Plan, SamplePrefetcher
-from isobatch._notices import Notices
 from isobatch._reading.block import Indices, StoreKey
 from isobatch._reading.memory import EditWatch
 from isobatch._sampling.contents import ContentsReader
 from isobatch._sampling.graph import GraphSizes
 from isobatch._sampling.subjects import Subject
 from isobatch._sampling.writer import Columns, Shape, Writer, Written
-from isobatch._stats import Tally
 
 
 class Maker(Protocol):

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from isobatch._base.strategies import OverSizeStrategy
 from isobatch._collation.settings import Settings
 from isobatch._epochs.iterator import check_collate_fn
 from isobatch._sampling.graph import GraphSizes
@@ -13,7 +14,6 @@ from isobatch._sampling.neighbors import NeighborRules
 from isobatch._sampling.pyg_form import MakeSample, NativeSamples, PygSamples, TransformedSamples
 from isobatch._sampling.subjects import Neighborhoods
 from isobatch._sampling.user_code import UserCodeMaker
-from isobatch._strategies import OverSizeStrategy
 
 _PYG_ARGUMENTS = (
     "data",

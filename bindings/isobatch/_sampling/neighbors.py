@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from isobatch import _native
+from isobatch._base.warnings import Notices, warn
+from isobatch._compat.stores import stores_of
 from isobatch._native import InvalidGraphError
-from isobatch._notices import Notices, warn
 from isobatch._reading.block import Indices, StoreKey
 from isobatch._sampling.graph import GraphSizes, as_array, as_pairs, as_vector, ends_of, label
-from isobatch._stores import stores_of
 
 _MAX_FAN_OUT = 2**31 - 1
 

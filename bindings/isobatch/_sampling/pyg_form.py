@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
+from isobatch._compat.stores import stores_of
 from isobatch._native import InvalidGraphError
 from isobatch._reading.block import Indices
 from isobatch._sampling.batch import real_part
 from isobatch._sampling.inputs import Inputs
 from isobatch._sampling.makers import Gatherer
 from isobatch._sampling.subjects import Neighborhoods
-from isobatch._stores import stores_of
 
 MakeSample = Callable[[Indices, int], Any]
 """From inputs and a random seed to a sample."""

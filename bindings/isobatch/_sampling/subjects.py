@@ -8,6 +8,7 @@ import numpy as np
 
 from isobatch import _native
 from isobatch._collation.settings import Settings
+from isobatch._compat.stores import stores_of
 from isobatch._epochs.identity import tensor_checksum
 from isobatch._reading.block import StoreKey
 from isobatch._reading.memory import EditWatch
@@ -16,7 +17,6 @@ from isobatch._sampling.contents import Contents, ContentsReader, Entry
 from isobatch._sampling.graph import GraphSizes, as_integers
 from isobatch._sampling.inputs import Inputs
 from isobatch._sampling.neighbors import NeighborRules, fan_outs_by_type
-from isobatch._stores import stores_of
 
 
 class Subject:

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from isobatch import _native
+from isobatch._base.stats import Tally
 from isobatch._collation.settings import Settings
+from isobatch._compat.stores import stores_of
 from isobatch._epochs.fetcher import Fetcher, PlannedRequests, Request
 from isobatch._epochs.randomness import Seeds, isolated_randomness
 from isobatch._native import DimensionKind, Filling, InvalidGraphError, Plan
@@ -20,8 +22,6 @@ from isobatch._sampling.makers import count_batch
 from isobatch._sampling.pyg_form import MakeSample
 from isobatch._sampling.subjects import Neighborhoods
 from isobatch._sampling.writer import Columns, Shape, Writer
-from isobatch._stats import Tally
-from isobatch._stores import stores_of
 
 _TRIES_FOR_DISTINCT_SIZES = 8
 

@@ -9,19 +9,19 @@ import torch
 from torch import Tensor
 
 from isobatch import _native
-from isobatch._bridge import BRIDGE
+from isobatch._base.options import FixedSizeOptions
+from isobatch._base.strategies import OverSizeStrategy
 from isobatch._collation.batch_factory import BatchFactory
 from isobatch._collation.budgets import typed_budget
 from isobatch._collation.fills import flattened, spread
 from isobatch._collation.layout import native_field
+from isobatch._compat.dlpack import BRIDGE
 from isobatch._native import Column, DimensionKind, Filling, OutputKind
-from isobatch._options import FixedSizeOptions
 from isobatch._reading.block import StoreKey
 from isobatch._sampling.batch import Cut, Rows, SampledBatch, SampleLayout
 from isobatch._sampling.columns import gatherer, native_column
 from isobatch._sampling.contents import HOP_KEYS, Contents, Dimension, Entry, Own
 from isobatch._sampling.graph import label
-from isobatch._strategies import OverSizeStrategy
 
 Written = tuple[list[Tensor], int, int, list[int], list[list[int]], list[int], list[int], int]
 """Arrays, real graphs, padding degree, real rows, hop sizes, trimmed, skipped, repeats."""

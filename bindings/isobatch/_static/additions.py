@@ -10,7 +10,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch_geometric import nn as pyg
 
 from isobatch import nn
-from isobatch._static.padding import StaticError, stated_level
+from isobatch._masks.padding import StaticError, stated_level
 from isobatch.nn._batch_norm import MaskedBatchNorm
 from isobatch.nn.aggr import TakesCountFromModel
 

@@ -4,9 +4,9 @@ from typing import Any
 
 from torch_geometric.data import Data, HeteroData
 
+from isobatch._compat.stores import stores_of
+from isobatch._masks.padding import RUNNING, Level, Padding, StaticError
 from isobatch._static.additions import check_additions
-from isobatch._static.padding import RUNNING, Level, Padding, StaticError
-from isobatch._stores import stores_of
 
 _KINDS = {"nodes_mask": "node", "edges_mask": "edge", "graphs_mask": "graph"}
 

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch.nn import Module
 
-from isobatch import _arguments
+from isobatch._base import checks
+from isobatch._compat.stores import stores_of
 from isobatch._sampling.batch import with_repeats_last
 from isobatch._static.batches import batches_in, padding_of
 from isobatch._static.cloning import clone_tree
@@ -17,7 +18,6 @@ from isobatch._static.report import Finding, StaticReport
 from isobatch._static.trial import Forward, Run, Trial
 from isobatch._static.unsupported import refusal
 from isobatch._static.watch import tensors_in
-from isobatch._stores import stores_of
 from isobatch._unpad import unpad
 
 
@@ -158,7 +158,7 @@ def check_static(
         batches = (
             [loader]
             if is_batch
-            else list(islice(loader, _arguments.count("num_batches", num_batches, 1)))
+            else list(islice(loader, checks.count("num_batches", num_batches, 1)))
         )
         if not batches or any(padding_of(batches_in(batch), {}) is None for batch in batches):
             raise ValueError(

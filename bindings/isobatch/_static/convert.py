@@ -12,8 +12,8 @@ from torch_geometric import nn as pyg
 from torch_geometric import utils
 
 from isobatch import nn
+from isobatch._masks.padding import INFER, Site, StaticError, current, site_of, stated_level
 from isobatch._static.cloning import clone, clone_tree
-from isobatch._static.padding import INFER, Site, StaticError, current, site_of, stated_level
 from isobatch._static.unsupported import refusal
 from isobatch.nn import _batch_norm, _propagation
 from isobatch.nn.aggr import TakesCountFromModel

@@ -6,12 +6,13 @@ from typing import Any, TypeVar
 from torch.jit import ScriptModule
 from torch.nn import Module
 
-from isobatch import _arguments, nn
-from isobatch._notices import warn
+from isobatch import nn
+from isobatch._base import checks
+from isobatch._base.warnings import warn
+from isobatch._masks.padding import RUNNING, StaticError
 from isobatch._static.additions import MASKING, check_additions
 from isobatch._static.batches import batches_in, padding_of
 from isobatch._static.convert import convert, derive, unconvert
-from isobatch._static.padding import RUNNING, StaticError
 from isobatch._static.pytree import register_batch_classes
 from isobatch._static.unsupported import refusal
 
@@ -96,7 +97,7 @@ def _check_levels(model: Module, levels: dict[str, Any]) -> None:
                 raise TypeError(
                     f"the level of {name!r} must be (level, rows of each), not {level!r}"
                 )
-            _arguments.count(f"the rows of each in the level of {name!r}", level[1], 1)
+            checks.count(f"the rows of each in the level of {name!r}", level[1], 1)
 
 
 def reads_its_level(cls: type) -> bool:

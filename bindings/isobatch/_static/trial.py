@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import Module
 
 from isobatch import nn
+from isobatch._masks.padding import RUNNING, StaticError
 from isobatch._static.batches import batches_in, padding_of
 from isobatch._static.compare import (
     Aligner,
@@ -19,7 +20,6 @@ from isobatch._static.compare import (
 )
 from isobatch._static.convert import static_class
 from isobatch._static.model import StaticModel, reads_its_level
-from isobatch._static.padding import RUNNING, StaticError
 from isobatch._static.report import Finding, Kind
 from isobatch._static.unsupported import refusal
 from isobatch._static.watch import Event, Place, Watch, tensors_in

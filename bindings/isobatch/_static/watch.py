@@ -15,7 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch_geometric.data import Data, HeteroData
 
-from isobatch._stores import stores_of
+from isobatch._compat.stores import stores_of
 from isobatch.nn._propagation import is_plain_reduction
 
 _DROPOUTS = {getattr(functional, name) for name in dir(functional) if "dropout" in name}

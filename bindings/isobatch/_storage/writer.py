@@ -7,10 +7,10 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from isobatch._base.warnings import progress
 from isobatch._collation.layout import Layout
 from isobatch._collation.levels import stored_layout
 from isobatch._native import Column, DimensionKind, InvalidTableError, Offsets
-from isobatch._notices import progress
 from isobatch._reading import conform
 from isobatch._reading.block import TENSOR_FORMS, Block, CountKey, FieldSpec, Structure
 from isobatch._reading.dtypes import OFFSET_DTYPES

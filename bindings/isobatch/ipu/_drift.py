@@ -4,7 +4,7 @@ from typing import Any
 
 from torch.nn import Module
 
-from isobatch._notices import warn
+from isobatch._base.warnings import warn
 from isobatch.ipu._errors import Error
 
 _REMEDY = "Call destroy(), so that the model is compiled again"

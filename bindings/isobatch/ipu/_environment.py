@@ -2,7 +2,7 @@
 
 import logging
 
-from isobatch import _arguments
+from isobatch._base import checks
 
 LOGGER = logging.getLogger("isobatch.ipu")
 _LEVELS = {
@@ -17,7 +17,7 @@ _LEVELS = {
 
 def ipuHardwareIsAvailable(num_ipus: int = 1) -> bool:
     """False: isobatch has only the simulator, and cannot use an IPU even where there is one."""
-    _arguments.count("num_ipus", num_ipus, least=1)
+    checks.count("num_ipus", num_ipus, least=1)
     return False
 
 

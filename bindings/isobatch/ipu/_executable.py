@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from isobatch import _native
-from isobatch._notices import warn
+from isobatch._base.warnings import warn
 from isobatch.ipu._capture.model import capture
 from isobatch.ipu._drift import Snapshot
 from isobatch.ipu._errors import Error

@@ -5,8 +5,8 @@ import os
 from enum import Enum
 from typing import Any, NoReturn
 
-from isobatch import _arguments
-from isobatch._notices import warn
+from isobatch._base import checks
+from isobatch._base.warnings import warn
 
 TARGETS = ("mk1", "mk2", "bow", "c600")
 _MOST_TILES = 131_072
@@ -58,7 +58,7 @@ class _TrainingOptions(_Settings):
 
     def gradientAccumulation(self, gradient_accumulation: int) -> "_TrainingOptions":
         """The mini-batches of each replica whose gradients are averaged for one update."""
-        steps = _arguments.count("gradientAccumulation", gradient_accumulation, least=1)
+        steps = checks.count("gradientAccumulation", gradient_accumulation, least=1)
         self._set(gradient_accumulation=steps)
         return self
 
@@ -94,13 +94,13 @@ class Options(_Settings):
 
     def deviceIterations(self, device_iterations: int) -> "Options":
         """The iterations in one call. In training, each ends with an update."""
-        iterations = _arguments.count("deviceIterations", device_iterations, least=1)
+        iterations = checks.count("deviceIterations", device_iterations, least=1)
         self._set(device_iterations=iterations)
         return self
 
     def replicationFactor(self, replication_factor: int) -> "Options":
         """The data-parallel copies of the model. The simulator runs them in turn."""
-        replicas = _arguments.count("replicationFactor", replication_factor, least=1)
+        replicas = checks.count("replicationFactor", replication_factor, least=1)
         self._set(replication_factor=replicas)
         return self
 
@@ -108,10 +108,10 @@ class Options(_Settings):
         self, output_mode: OutputMode, output_return_period: int | None = None
     ) -> "Options":
         """Which outputs a call returns. The period is for `OutputMode.EveryN` alone."""
-        _arguments.member("outputMode", output_mode, OutputMode)
+        checks.member("outputMode", output_mode, OutputMode)
         period = 1
         if output_mode is OutputMode.EveryN:
-            period = _arguments.count("the period of OutputMode.EveryN", output_return_period, 1)
+            period = checks.count("the period of OutputMode.EveryN", output_return_period, 1)
         elif output_return_period is not None:
             raise ValueError(f"only OutputMode.EveryN takes a period, and this is {output_mode}")
         self._set(output_mode=output_mode, output_return_period=period)
@@ -121,7 +121,7 @@ class Options(_Settings):
         """Calls `torch.manual_seed`. The device's random numbers come from that generator."""
         import torch
 
-        seed = _arguments.seed("randomSeed", random_seed)
+        seed = checks.seed("randomSeed", random_seed)
         self._set(random_seed=seed)
         torch.manual_seed(seed)
         return self
@@ -186,7 +186,7 @@ def checked_options(options: Options | None) -> Options:
 def _size(name: str, value: int | None, most: int) -> int | None:
     if value is None:
         return None
-    size = _arguments.count(name, value, least=1)
+    size = checks.count(name, value, least=1)
     if size > most:
         raise ValueError(f"{name} must be at most {most}, not {size}")
     return size

@@ -9,17 +9,17 @@ from typing import Any
 
 import torch
 
-from isobatch import _arguments
+from isobatch._base import checks
+from isobatch._base.field import Fields
+from isobatch._base.options import FixedSizeOptions
+from isobatch._base.strategies import FixedSizeStrategy
+from isobatch._base.warnings import IsobatchWarning
 from isobatch._collation.planning import default_options
 from isobatch._collation.settings import Settings
 from isobatch._epochs.randomness import isolated_randomness
-from isobatch._field import Fields
 from isobatch._fixed_loader import FixedSizeDataLoader
 from isobatch._loader import DataLoader
 from isobatch._measure import survey
-from isobatch._notices import IsobatchWarning
-from isobatch._options import FixedSizeOptions
-from isobatch._strategies import FixedSizeStrategy
 from isobatch.ipu._environment import LOGGER
 from isobatch.ipu._executable import Executable
 from isobatch.ipu._executor import module_of
@@ -123,7 +123,7 @@ def plan(
         raise TypeError(f"plan needs a dataset with a length, not a {type(dataset).__name__}")
     most = len(dataset)
     if max_graphs is not None:
-        most = min(most, _arguments.count("max_graphs", max_graphs, least=1))
+        most = min(most, checks.count("max_graphs", max_graphs, least=1))
     keys: dict[str, Any] = {
         "follow_batch": follow_batch,
         "exclude_keys": exclude_keys,

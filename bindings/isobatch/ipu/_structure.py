@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
-from isobatch._stores import stores_of
+from isobatch._compat.stores import stores_of
 
 Visitor = Callable[[str, Any], Any]
 # Leaves that cannot change unnoticed.

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch_geometric.nn as _pyg
 
-from isobatch._helpers import set_aggregation_dim_size
+from isobatch._static.helpers import set_aggregation_dim_size
 from isobatch.nn._attention import GATConv, GATv2Conv
 from isobatch.nn._batch_norm import BatchNorm, DiffGroupNorm, HeteroBatchNorm
 from isobatch.nn._by_type import HeteroLayerNorm, HeteroLinear, MFConv

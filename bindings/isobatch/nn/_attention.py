@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch_geometric import nn as pyg
 
-from isobatch._static.padding import current
+from isobatch._masks.padding import current
 from isobatch.nn import _loops, _propagation
 from isobatch.nn._reduce import gather_reduce, scatter
 

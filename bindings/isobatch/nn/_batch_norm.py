@@ -8,9 +8,9 @@ from torch import Tensor
 from torch.nn import functional
 from torch_geometric import nn as pyg
 
+from isobatch._masks.padding import StaticError, current, mask_for, site_of
 from isobatch._ops.normalize import normalize
 from isobatch._ops.segments import sizes_of, widened
-from isobatch._static.padding import StaticError, current, mask_for, site_of
 from isobatch.nn._by_type import with_valid_padding
 from isobatch.nn._reduce import scatter
 

@@ -8,8 +8,8 @@ from torch.nn import functional
 from torch.nn.parameter import UninitializedParameter
 from torch_geometric import nn as pyg
 
+from isobatch._masks.padding import current, site_of
 from isobatch._ops.segments import segment_of_rows, with_extra_row
-from isobatch._static.padding import current, site_of
 from isobatch.nn import _loops, _propagation, _rows
 from isobatch.nn._reduce import scatter
 from isobatch.nn._spline import spline_weighting

@@ -6,8 +6,8 @@ from typing import Any
 from torch import Tensor
 from torch_geometric import nn as pyg
 
-from isobatch import _arguments
-from isobatch._static.padding import current
+from isobatch._base import checks
+from isobatch._masks.padding import current
 from isobatch.nn import _propagation
 from isobatch.nn._neighbors import edges_from_nearest
 
@@ -20,7 +20,7 @@ class DynamicEdgeConv(pyg.DynamicEdgeConv):
     ) -> None:
         # PyG's own constructor refuses to run without its search library.
         pyg.MessagePassing.__init__(self, aggr=aggr, flow="source_to_target", **kwargs)
-        self.nn, self.k, self.num_workers = nn, _arguments.count("k", k), num_workers
+        self.nn, self.k, self.num_workers = nn, checks.count("k", k), num_workers
         self.reset_parameters()
         _propagation.use_native_aggregation(self)
 

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 from torch_geometric import nn as pyg
 
+from isobatch._masks.padding import current, mask_for, site_of
 from isobatch._ops.segments import positions, sizes_of, widened
-from isobatch._static.padding import current, mask_for, site_of
 from isobatch.nn import _loops, _rows
 from isobatch.nn._masked import masked_mean
 from isobatch.nn._reduce import scatter

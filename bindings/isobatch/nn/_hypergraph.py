@@ -7,7 +7,7 @@ from torch_geometric import nn as pyg
 from torch_geometric.experimental import is_experimental_mode_enabled
 from torch_geometric.utils import softmax
 
-from isobatch._static.padding import current
+from isobatch._masks.padding import current
 from isobatch.nn import _loops, _propagation, _rows
 from isobatch.nn._attention import sum_by_head
 from isobatch.nn._reduce import scatter

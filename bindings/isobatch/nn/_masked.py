@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, distributed
 from torch.nn import functional
 
-from isobatch._notices import warn
+from isobatch._base.warnings import warn
 from isobatch._ops.segments import widened
 from isobatch.nn._loops import power_or_zero
 

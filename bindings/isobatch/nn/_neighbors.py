@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from isobatch import _arguments
+from isobatch._base import checks
+from isobatch._masks.padding import Level, Padding, current
 from isobatch._ops.neighbors import neighbor_slots, neighbors
 from isobatch._ops.registry import is_exporting
-from isobatch._static.padding import Level, Padding, current
 from isobatch.nn import _rows
 
 
@@ -77,7 +77,7 @@ def _search(
             raise ValueError(f"{op}: with several graphs, both batch_x and batch_y are needed")
     if r is not None and not r >= 0:
         raise ValueError(f"{op}: r must be at least 0, not {r}")
-    k = _arguments.count(f"{op}: {'k' if r is None else 'max_num_neighbors'}", k)
+    k = checks.count(f"{op}: {'k' if r is None else 'max_num_neighbors'}", k)
     tensors = (x.coordinates, y.coordinates, x.batch, y.batch, x.mask, y.mask)
     radius = None if r is None else float(r)
     options = (k, radius, cosine, not loop, _rows.is_source_first(op, flow), batch_size)

@@ -5,9 +5,9 @@ from torch import Tensor
 from torch_geometric import nn as pyg
 from torch_geometric.experimental import disable_dynamic_shapes
 
+from isobatch._masks.padding import Level, StaticError, current
 from isobatch._ops.dense import dense_batch
 from isobatch._ops.reduce import segment_reduce
-from isobatch._static.padding import Level, StaticError, current
 from isobatch.nn import _rows
 from isobatch.nn._reduce import reduce_along
 

@@ -3,8 +3,8 @@
 from torch import Tensor
 from torch_geometric import utils
 
+from isobatch._masks.padding import current
 from isobatch._ops import reduce as ops
-from isobatch._static.padding import current
 from isobatch.nn import _rows
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.parameter import Parameter, UninitializedParameter
 from torch_geometric.nn import Linear, MessagePassing
 
-from isobatch import _arguments
+from isobatch._base import checks
 from isobatch._ops import spline as ops
 from isobatch.nn import _propagation, _rows
 
@@ -77,14 +77,14 @@ class SplineConv(MessagePassing):
         super().__init__(aggr=aggr, **kwargs)
         _check_degree("SplineConv", degree)
         self.in_channels, self.out_channels = in_channels, out_channels
-        self.dim = _arguments.count("SplineConv: dim", dim, 1)
+        self.dim = checks.count("SplineConv: dim", dim, 1)
         self.degree, self.root_weight = degree, root_weight
 
         sizes = _per_coordinate("kernel_size", kernel_size, dim)
         opens = _per_coordinate("is_open_spline", is_open_spline, dim)
         for size, is_open in zip(sizes, opens, strict=True):
             kind = f"an open spline of degree {degree}" if is_open else "a closed spline"
-            _arguments.count(
+            checks.count(
                 f"SplineConv: the kernel_size of {kind}", size, degree + 1 if is_open else 1
             )
         self.K = math.prod(sizes)

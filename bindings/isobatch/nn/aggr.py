@@ -9,13 +9,13 @@ from torch import Tensor
 from torch_geometric.nn import aggr as pyg
 from torch_geometric.nn.aggr.fused import FusedAggregation
 
-from isobatch import _arguments
+from isobatch._base import checks
+from isobatch._masks.padding import current, site_of
 from isobatch._ops.dense import sort_pool
 from isobatch._ops.quantile import quantile
 from isobatch._ops.reduce import power_mean
 from isobatch._ops.registry import is_exporting
 from isobatch._ops.segments import positions, segment_of_rows
-from isobatch._static.padding import current, site_of
 from isobatch.nn import _rows
 from isobatch.nn._reduce import reduce_along
 
@@ -219,7 +219,7 @@ class SortAggregation(TakesCountFromModel, pyg.SortAggregation):
     """
 
     def __init__(self, k: int) -> None:
-        super().__init__(_arguments.count("k", k))
+        super().__init__(checks.count("k", k))
 
     def forward(
         self,

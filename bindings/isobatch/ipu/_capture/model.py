@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from isobatch._notices import warn
+from isobatch._base.warnings import warn
 from isobatch.ipu._capture.host_access import HostAccess
 from isobatch.ipu._capture.recorder import Recorder
 from isobatch.ipu._capture.state import places_of, reassign, restored

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from isobatch._notices import Notices
+from isobatch._base.warnings import Notices
 
 _MAX_RECORDED = 2**26
 

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from isobatch import _arguments
+from isobatch._base import checks
 from isobatch._native import Plan
 
 
@@ -16,8 +16,8 @@ class Rank(NamedTuple):
     def checked(cls, rank: Any, world_size: Any) -> "Rank":
         if rank is None or world_size is None:
             raise ValueError("rank and world_size go together: give both")
-        size = _arguments.count("world_size", world_size, 1)
-        if _arguments.count("rank", rank) >= size:
+        size = checks.count("world_size", world_size, 1)
+        if checks.count("rank", rank) >= size:
             raise ValueError(f"rank must be below world_size, which is {size}, not {rank}")
         return cls(int(rank), size)
 

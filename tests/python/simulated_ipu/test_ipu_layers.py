@@ -4,9 +4,9 @@ import pyg_layers
 import pytest
 import torch
 from ipu_support import assert_as_cpu
+from layer_claims import CLAIMS
 from static_cases import CASES, build
 from static_support import WIDTH, Model, padded_batches, random_graphs
-from test_layer_table import CLAIMS
 from torch.nn import Embedding, Linear, functional
 from torch_geometric import nn as pyg
 from torch_geometric.data import HeteroData

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, get_args
 
-from isobatch import _arguments
+from isobatch._base import checks
 
 Level: TypeAlias = Literal["node", "edge", "graph", "own"]
 
@@ -33,12 +33,12 @@ class Field:
         if self.level is not None and self.level not in get_args(Level):
             raise ValueError(f"level must be one of {get_args(Level)}, not {self.level!r}")
         if self.fill is not None:
-            object.__setattr__(self, "fill", _arguments.fill("fill", self.fill))
+            object.__setattr__(self, "fill", checks.fill("fill", self.fill))
         if self.offset is not None and not isinstance(self.offset, bool):
             raise TypeError(f"offset must be True, False or None, not {self.offset!r}")
         if self.ignore_index is None:
             return
-        ignored = _arguments.count("ignore_index", self.ignore_index, -(2**63))
+        ignored = checks.count("ignore_index", self.ignore_index, -(2**63))
         if ignored >= 0:
             raise ValueError(f"ignore_index must be negative, since {ignored} could name a node")
         if self.offset is False or self.fill not in (None, ignored):

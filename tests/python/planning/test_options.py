@@ -88,7 +88,7 @@ def test_a_long_pass_shows_a_bar_on_a_terminal_only(monkeypatch, terminal, shown
     screen = io.StringIO()
     screen.isatty = lambda: terminal
     monkeypatch.setattr("sys.stderr", screen)
-    monkeypatch.setattr("isobatch._notices.PROGRESS_DELAY", 0)
+    monkeypatch.setattr("isobatch._base.warnings.PROGRESS_DELAY", 0)
     FixedSizeOptions.from_dataset(numbered([2]), 2)
     assert ("Reading graphs" in screen.getvalue()) == shown
 

@@ -403,9 +403,8 @@ os.kill(os.getpid(), signal.SIGKILL)
 
 
 def test_after_a_kill():
-    result = subprocess.run(
-        [sys.executable, "-c", KILLED], cwd=Path(__file__).parent, capture_output=True, check=False
-    )
+    program = f"import sys; sys.path[:0] = {sys.path!r}\n{KILLED}"
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, check=False)
     assert result.returncode == -signal.SIGKILL, result.stderr
     before, state = map(json.loads, result.stdout.splitlines())
     resumed = build("tight", 2)

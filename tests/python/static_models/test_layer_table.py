@@ -1,75 +1,22 @@
 """Runs PyG's layers against the tables of docs/pyg-layers.md."""
 
-import ast
 import copy
-import re
-from pathlib import Path
-from typing import NamedTuple
 
 import pytest
 import torch
 import torch_geometric
-from pyg_layers import RECIPES, Field, batch_of, build, call_options
+from layer_claims import CLAIMS, SECTIONS
+from pyg_layers import RECIPES, batch_of, build, call_options
 from static_support import Model
 from torch_geometric import nn as pyg
 
 from isobatch import check_static, make_static, nn
+from isobatch._masks.padding import StaticError
 from isobatch._static import unsupported
-from isobatch._static.padding import StaticError
 
-PAGE = Path(__file__).parents[2] / "docs" / "pyg-layers.md"
-SECTIONS = {
-    "Convolutions": pyg.conv,
-    "Aggregations": pyg.aggr,
-    "Normalisation": pyg.norm,
-    "Pooling": pyg.pool,
-}
-STATUSES = ("static", "converted", "unsupported", "not run")
 VERSION = tuple(map(int, torch_geometric.__version__.split(".")[:2]))
 # These make a tensor on the CPU, whatever their input's device.
 NOT_ON_META = ("MeshCNNConv",)
-
-
-class Claim(NamedTuple):
-    section: str
-    name: str
-    status: str
-    needs_package: bool
-    options: str = ""
-    since: tuple[int, ...] = ()
-
-    def keywords(self):
-        call = ast.parse(f"f({self.options})", mode="eval").body
-        return {
-            k.arg: Field(k.value.attr)
-            if isinstance(k.value, ast.Attribute)
-            else ast.literal_eval(k.value)
-            for k in call.keywords
-        }
-
-
-def _claims_of(section, row):
-    status, names, _, exception = (cell.strip() for cell in row.strip("|").split("|"))
-    other, _, options = exception.partition(" with ")
-    assert status in STATUSES, row
-    assert not exception or (other in STATUSES and "`" in options), row
-    version = re.search(r"from PyG (\d+)\.(\d+)", options)
-    since = tuple(map(int, version.groups())) if version else ()
-    for name, mark in re.findall(r"`(\w+)`(†?)", names):
-        yield Claim(section, name, status, bool(mark))
-        for option in re.findall(r"`(.+?)`", options):
-            yield Claim(section, name, other, bool(mark), option, since)
-
-
-def _read_page():
-    for part in PAGE.read_text(encoding="utf-8").split("\n## "):
-        section, *lines = part.splitlines()
-        rows = [line for line in lines if line.startswith("|")][2:]
-        for row in rows if section in SECTIONS else ():
-            yield from _claims_of(section, row)
-
-
-CLAIMS = list(_read_page())
 
 
 def _each(*statuses):

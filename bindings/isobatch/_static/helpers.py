@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch_geometric.nn import MessagePassing
 
-from isobatch import _arguments
+from isobatch._base import checks
 
 
 def make_exclude_keys(include_keys: Iterable[str], data: Any) -> list[str]:
     """The keys of `data` that are not in `include_keys`, for a loader's `exclude_keys`."""
-    return sorted(set(data.keys()) - _arguments.keys("include_keys", include_keys))
+    return sorted(set(data.keys()) - checks.keys("include_keys", include_keys))
 
 
 @dataclass
@@ -29,7 +29,7 @@ def set_aggregation_dim_size(model: torch.nn.Module, dim_size: int) -> None:
 
     Pass the node budget. A later call replaces the size.
     """
-    size = _arguments.count("dim_size", dim_size, 1)
+    size = checks.count("dim_size", dim_size, 1)
     for module in model.modules():
         if not isinstance(module, MessagePassing):
             continue

@@ -3,7 +3,7 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
-from isobatch import _arguments, _options_json
+from isobatch._base import checks, options_json
 
 NodeType: TypeAlias = str
 EdgeType: TypeAlias = tuple[str, str, str]
@@ -11,8 +11,8 @@ EdgeType: TypeAlias = tuple[str, str, str]
 
 def checked_budget(name: str, value: Any, least: int) -> Any:
     if isinstance(value, Mapping):
-        return {key: _arguments.count(f"{name}[{key!r}]", n, least) for key, n in value.items()}
-    return _arguments.count(name, value, least)
+        return {key: checks.count(f"{name}[{key!r}]", n, least) for key, n in value.items()}
+    return checks.count(name, value, least)
 
 
 def _by_key(name: str, value: Any) -> dict[Any, Any]:
@@ -58,13 +58,13 @@ class FixedSizeOptions:
         field_budgets: Mapping[Any, int] | None = None,
     ) -> None:
         def pad(name: str, value: float | None) -> float:
-            return 0 if value is None else _arguments.pad_value(name, value)
+            return 0 if value is None else checks.pad_value(name, value)
 
         self.num_nodes: int | dict[NodeType, int] = checked_budget("num_nodes", num_nodes, 1)
         if num_edges is None:
             num_edges = self.total_num_nodes * (self.total_num_nodes - 1)
         self.num_edges: int | dict[EdgeType, int] = checked_budget("num_edges", num_edges, 0)
-        self.num_graphs = _arguments.graph_budget("num_graphs", num_graphs)
+        self.num_graphs = checks.graph_budget("num_graphs", num_graphs)
         self.node_pad_value = pad("node_pad_value", node_pad_value)
         self.edge_pad_value = pad("edge_pad_value", edge_pad_value)
         self.graph_pad_value = pad("graph_pad_value", graph_pad_value)
@@ -141,12 +141,12 @@ class FixedSizeOptions:
 
     def to_json(self) -> str:
         """The options as JSON text, which `from_json` reads in this and every later release."""
-        return json.dumps(_options_json.encode(vars(self)))
+        return json.dumps(options_json.encode(vars(self)))
 
     @classmethod
     def from_json(cls, text: str | bytes) -> "FixedSizeOptions":
         """Reads the text of `to_json`, or of `isobatch plan --json`."""
-        return cls(**_options_json.decode(text))
+        return cls(**options_json.decode(text))
 
     def is_hetero(self) -> bool:
         """Whether a budget is given by type."""
@@ -202,7 +202,7 @@ def graph_slots(batch_size: Any, options: Any) -> int:
         options = own_options(options)
     if batch_size is None:
         return 2 if options is None else int(options.num_graphs)
-    slots = _arguments.graph_budget("batch_size", batch_size)
+    slots = checks.graph_budget("batch_size", batch_size)
     if options is not None and options.num_graphs != slots:
         raise ValueError(
             f"batch_size is {slots}, but fixed_size_options.num_graphs is {options.num_graphs}. "

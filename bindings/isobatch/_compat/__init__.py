@@ -1,0 +1,1 @@
+"""Every private name of PyTorch or PyG that isobatch relies on."""
