@@ -1,7 +1,12 @@
 isobatch_add_library(
   ops
+  src/arg_extreme.cpp
   src/check.cpp
+  src/coarsen.cpp
   src/dense.cpp
+  src/farthest_points.cpp
+  src/graclus.cpp
+  src/interpolate.cpp
   src/neighbor_lists.cpp
   src/neighbors.cpp
   src/normalize.cpp
@@ -13,12 +18,17 @@ isobatch_add_library(
   src/reduce.cpp
   src/rows.cpp
   src/scatter.cpp
+  src/softmax.cpp
   src/spline_basis.cpp
   src/spline_conv.cpp
   src/spline_products.cpp
-  src/spline_terms.cpp)
+  src/spline_terms.cpp
+  src/triplets.cpp
+  src/voxel_grid.cpp)
 isobatch_add_kernels(
   isobatch_ops
+  src/kernels/extreme_kernels.cpp
+  src/kernels/farthest_kernels.cpp
   src/kernels/half_kernels.cpp
   src/kernels/index_kernels.cpp
   src/kernels/normalize_kernels.cpp
@@ -27,7 +37,8 @@ isobatch_add_kernels(
   src/kernels/quantile_kernels.cpp
   src/kernels/rank_kernels.cpp
   src/kernels/reduce_kernels.cpp
-  src/kernels/search_kernels.cpp)
+  src/kernels/search_kernels.cpp
+  src/kernels/softmax_kernels.cpp)
 target_link_libraries(isobatch_ops PUBLIC isobatch::core)
 
 target_compile_options(isobatch_ops PRIVATE ${ISOBATCH_FLOAT_FLAGS})

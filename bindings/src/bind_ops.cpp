@@ -1,8 +1,3 @@
-// Each method has the arguments of the PyTorch operator of its name. A backward one takes `grad`
-// before them and `wanted` after them, and returns an entry for each input that has a gradient.
-#include <array>
-#include <string_view>
-
 #include "isobatch/ops/dense.hpp"
 #include "isobatch/ops/neighbors.hpp"
 #include "isobatch/ops/normalize.hpp"
@@ -10,27 +5,10 @@
 #include "isobatch/ops/quantile.hpp"
 #include "isobatch/ops/reduce.hpp"
 #include "isobatch/ops/spline.hpp"
-#include "op_caller.hpp"
+#include "op_binding.hpp"
 
 namespace isobatch::python {
 namespace {
-
-using Class = py::class_<OpCaller>;
-using Call = const OpCaller&;
-using Tensor = py::handle;
-using Int = std::int64_t;
-using Text = std::string_view;
-template <std::size_t Count>
-using Wanted = std::array<bool, Count>;
-
-template <typename... Arrays>
-py::tuple tensors(Call call, Arrays... arrays) {
-  return py::make_tuple(call.tensor(std::move(arrays))...);
-}
-
-ops::Edges edges(Call call, Tensor source, Tensor target, Int size) {
-  return {call.view(source), call.view(target), size};
-}
 
 void bind_reductions(Class& cls) {
   cls.def("segment_reduce",
@@ -187,6 +165,7 @@ void bind_ops(py::module_& module) {
   bind_normalization(cls);
   bind_orderings(cls);
   bind_splines(cls);
+  bind_graph_ops(cls);
   bind_search(cls, "neighbors", ops::neighbors,
               [](Call call, Array pairs) { return call.tensor(std::move(pairs)); });
   bind_search(cls, "neighbor_slots", ops::neighbor_slots, [](Call call, ops::NeighborSlots slots) {

@@ -15,11 +15,6 @@ namespace {
 
 constexpr std::int64_t kTaskQueries = 256;
 
-struct Range {
-  std::int64_t begin;
-  std::int64_t end;
-};
-
 template <typename T>
 struct Graph {
   Range points;
@@ -30,25 +25,8 @@ struct Graph {
 };
 
 template <typename T>
-Range rows_of(const Cloud<T>& cloud, std::int64_t graph) {
-  if (cloud.batch == nullptr) return {0, graph == 0 ? cloud.count : 0};
-  const auto [first, last] = std::equal_range(cloud.batch, cloud.batch + cloud.count, graph);
-  return {first - cloud.batch, last - cloud.batch};
-}
-
-template <typename T>
 PointTree<T> tree_of(const Cloud<T>& cloud, Range rows, std::int64_t most_wanted) {
-  std::vector<std::int32_t> ids;
-  ids.reserve(rows.end - rows.begin);
-  for (std::int64_t i = rows.begin; i < rows.end; ++i) {
-    const T* const point = cloud.coordinates + (i * cloud.dimensions);
-    const bool counts = cloud.mask == nullptr || cloud.mask[i] != 0;
-    if (counts &&
-        std::all_of(point, point + cloud.dimensions, [](T v) { return std::isfinite(v); })) {
-      ids.push_back(static_cast<std::int32_t>(i));
-    }
-  }
-  return {cloud.coordinates, cloud.dimensions, std::move(ids), most_wanted};
+  return {cloud.coordinates, cloud.dimensions, cloud.usable(rows), most_wanted};
 }
 
 template <typename T>
@@ -56,8 +34,8 @@ std::vector<Graph<T>> index_graphs(const Cloud<T>& points, const Cloud<T>& queri
                                    std::int64_t most_wanted) {
   std::vector<Graph<T>> graphs;
   for (std::int64_t row = 0; row < queries.count; row = graphs.back().queries.end) {
-    const std::int64_t graph = queries.batch != nullptr ? queries.batch[row] : 0;
-    graphs.push_back({rows_of(points, graph), rows_of(queries, graph)});
+    const std::int64_t graph = queries.graph_of(row);
+    graphs.push_back({points.rows_of(graph), queries.rows_of(graph)});
   }
   const auto bounds = cut_by_cost(std::ssize(graphs), 4 * kTaskQueries, [&](std::int64_t g) {
     return g == 0 ? 0 : graphs[g - 1].points.end + graphs[g - 1].queries.end;

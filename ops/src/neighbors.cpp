@@ -1,8 +1,6 @@
 #include "isobatch/ops/neighbors.hpp"
 
 #include <algorithm>
-#include <cmath>
-#include <limits>
 
 #include "neighbor_lists.hpp"
 #include "partition.hpp"
@@ -12,8 +10,6 @@
 namespace isobatch::ops {
 namespace {
 
-constexpr std::int64_t kMostPoints = std::numeric_limits<std::int32_t>::max() - 64;
-
 Check check_for(const NeighborSearch& search) { return Check(search.radius ? "radius" : "knn"); }
 
 bool is_same(const std::optional<ArrayView>& a, const std::optional<ArrayView>& b) {
@@ -22,84 +18,60 @@ bool is_same(const std::optional<ArrayView>& a, const std::optional<ArrayView>& 
          a->strides == b->strides;
 }
 
-/// Checks the points, and owns whatever had to be converted.
+/// What is searched: the points, or for a cosine search their directions.
 template <typename T>
-class CheckedCloud {
+class SearchedCloud {
  public:
-  CheckedCloud(const Check& check, const std::string& name, const Points& points,
-               const NeighborSearch& search)
-      : coordinates_(points.coordinates),
-        cloud_{coordinates_.data(), points.coordinates.shape[0], points.coordinates.shape[1],
-               nullptr, nullptr} {
-    if (points.batch) read_batch(check, "the batch of " + name, *points.batch, search);
-    if (points.mask) {
-      if (points.mask->dtype != DType::Bool) {
-        check.fail("the mask of ", name, " must be bool, not ", name_of(points.mask->dtype));
-      }
-      check.shape("the mask of " + name, *points.mask, {cloud_.count});
-      mask_ = RawInput(*points.mask, DType::Bool);
-      cloud_.mask = static_cast<const std::uint8_t*>(mask_.bytes());
-    }
+  SearchedCloud(const Check& check, const std::string& name, const Points& points,
+                const NeighborSearch& search)
+      : checked_(check, name, points, search.num_graphs), cloud_(checked_.cloud()) {
     if (search.cosine) normalise();
   }
 
   [[nodiscard]] const Cloud<T>& cloud() const { return cloud_; }
 
  private:
-  void read_batch(const Check& check, const std::string& name, const ArrayView& batch,
-                  const NeighborSearch& search) {
-    check.indices(name, batch, {cloud_.count});
-    batch_ = Input<std::int64_t>(batch);
-    cloud_.batch = batch_.data();
-    const std::int64_t limit = search.num_graphs.value_or(std::numeric_limits<std::int64_t>::max());
-    if (check_range(check, name, cloud_.batch, cloud_.count, limit)) return;
-    const auto* drop = std::is_sorted_until(cloud_.batch, cloud_.batch + cloud_.count);
-    check.fail(name, " must be sorted, but ", *drop, " follows ", drop[-1], " at position ",
-               drop - cloud_.batch);
-  }
-
   void normalise() {
     const std::int64_t dimensions = cloud_.dimensions++;
     directions_ = Scratch<T>(cloud_.count * (dimensions + 1));
     for_each_range(cloud_.count, kRowCost * dimensions, [&](std::int64_t begin, std::int64_t end) {
       for (std::int64_t i = begin; i < end; ++i) {
-        write_direction(&coordinates_[i * dimensions], dimensions,
+        write_direction(cloud_.coordinates + (i * dimensions), dimensions,
                         &directions_[i * (dimensions + 1)]);
       }
     });
     cloud_.coordinates = directions_.data();
   }
 
-  Input<T> coordinates_;
-  Input<std::int64_t> batch_;
-  RawInput mask_;
+  CheckedCloud<T> checked_;
   Scratch<T> directions_;
   Cloud<T> cloud_;
 };
 
 void check_search(const Check& check, const ArrayView& x, const ArrayView& y,
                   const NeighborSearch& search) {
-  check.values("x", x, {kAny, kAny});
-  check.at_least("the number of dimensions", x.shape[1], 1);
-  check.values("y", y, {search.skip_self ? x.shape[0] : kAny, x.shape[1]});
-  if (std::max(x.shape[0], y.shape[0]) > kMostPoints) {
-    check.fail(std::max(x.shape[0], y.shape[0]), " points are more than the limit of ",
-               kMostPoints);
-  }
+  check_points(check, "x", x);
+  check_points(check, "y", y, {search.skip_self ? x.shape[0] : kAny, x.shape[1]});
   check_settings(check, search);
 }
 
+/// What errors call the two clouds.
+struct Names {
+  const char* points;
+  const char* queries;
+};
+
 NeighborLists search_lists(const Check& check, const Points& points, const Points& queries,
-                           const NeighborSearch& search) {
+                           const NeighborSearch& search, Names names = {"x", "y"}) {
   const bool is_wide = search.cosine || queries.coordinates.dtype == DType::Float64;
   return with_precision(is_wide ? DType::Float64 : points.coordinates.dtype, [&]<typename T>(T) {
-    const CheckedCloud<T> x(check, "x", points, search);
+    const SearchedCloud<T> x(check, names.points, points, search);
     if (is_same(points.coordinates, queries.coordinates) && is_same(points.batch, queries.batch) &&
         is_same(points.mask, queries.mask)) {
       return find_neighbors(check, x.cloud(), x.cloud(), search);
     }
-    return find_neighbors(check, x.cloud(), CheckedCloud<T>(check, "y", queries, search).cloud(),
-                          search);
+    return find_neighbors(check, x.cloud(),
+                          SearchedCloud<T>(check, names.queries, queries, search).cloud(), search);
   });
 }
 
@@ -152,6 +124,17 @@ NeighborSlots neighbor_slots(const Points& points, const Points& queries,
   }
   return {write_pairs(lists, offsets, points.coordinates.shape[0], search.neighbors_first),
           mask.finish()};
+}
+
+Array nearest(const Points& queries, const Points& points) {
+  const Check check("nearest");
+  check_points(check, "x", queries.coordinates);
+  check_points(check, "y", points.coordinates, {kAny, queries.coordinates.shape[1]});
+  const NeighborLists lists = search_lists(check, points, queries, {}, {"y", "x"});
+  Output<std::int64_t> out({queries.coordinates.shape[0]});
+  std::ranges::transform(lists.of_query, out.data(),
+                         [](const auto& list) { return list.empty() ? -1 : list.front(); });
+  return out.finish();
 }
 
 }  // namespace isobatch::ops

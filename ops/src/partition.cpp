@@ -96,6 +96,13 @@ Runs Partition::runs() {
   return {starts, count_, order_.data()};
 }
 
+Partition checked_segments(const Check& check, const ArrayView& x, const Segments& segments) {
+  check.values("x", x, {kAny, kAny});
+  Partition partition(check, segments, x.shape[0]);
+  check.fits({partition.count(), x.shape[1]}, x.dtype);
+  return partition;
+}
+
 Incidence::Incidence(const Check& check, const Edges& edges, std::int64_t num_sources)
     : by_source(check, Segments::by_index(edges.source, num_sources),
                 length_of(check, "the edges' source index", edges.source),

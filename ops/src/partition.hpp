@@ -44,6 +44,9 @@ class Partition {
   Scratch<std::int64_t> order_;
 };
 
+/// Checks `x` as [rows, channels], its segments, and the size of one row for each of those.
+Partition checked_segments(const Check& check, const ArrayView& x, const Segments& segments);
+
 /// Checked edges.
 struct Incidence {
   Incidence(const Check& check, const Edges& edges, std::int64_t num_sources);

@@ -1,5 +1,7 @@
 #include "isobatch/ops/reduce.hpp"
 
+#include <algorithm>
+
 #include "rows.hpp"
 #include "scatter.hpp"
 #include "tasks.hpp"
@@ -11,15 +13,9 @@ bool is_linear(Reduction reduction) {
   return reduction == Reduction::Sum || reduction == Reduction::Mean;
 }
 
-Partition checked_segments(const Check& check, const ArrayView& x, const Segments& segments) {
-  check.values("x", x, {kAny, kAny});
-  Partition partition(check, segments, x.shape[0]);
-  check.fits({partition.count(), x.shape[1]}, x.dtype);
-  return partition;
-}
-
 Incidence checked_edges(const Check& check, const ArrayView& x, const Edges& edges,
-                        const std::optional<ArrayView>& weight) {
+                        const std::optional<ArrayView>& weight, Reduction reduction) {
+  if (reduction == Reduction::Product) check.fail("reduce must not be a product");
   check.values("x", x, {kAny, kAny});
   Incidence incidence(check, edges, x.shape[0]);
   if (weight) check.values("edge_weight", *weight, {incidence.by_source.rows()});
@@ -76,6 +72,17 @@ class Extremes {
   Scratch<T> share_;
   Winners<T> winners_;
 };
+
+template <typename T>
+void product_gradient(const T* grad, const Messages<T>& factors, Partition& segments, T* out) {
+  const std::int64_t channels = factors.channels;
+  if (!segments.covers_all_rows()) std::fill_n(out, segments.rows() * channels, 0);
+  const Runs runs = segments.runs();
+  const auto multiply_others = kernels<ReduceKernels<T>>().multiply_others;
+  for_each_segment_range(runs.offsets, runs.count, 2 * channels, [&](auto begin, auto end) {
+    multiply_others(factors, slice(runs, begin, end), grad + (begin * channels), out);
+  });
+}
 
 // Either result may be null.
 template <typename T>
@@ -138,6 +145,8 @@ Array segment_reduce_backward(const ArrayView& grad, const ArrayView& x, const S
     Output<T> out(x.shape);
     if (is_linear(reduction)) {
       spread_rows(given.data(), channels, partition, reduction == Reduction::Mean, out.data());
+    } else if (reduction == Reduction::Product) {
+      product_gradient(given.data(), {Input<T>(x).data(), channels}, partition, out.data());
     } else {
       Extremes<T>({Input<T>(x).data(), channels}, partition, reduction, given.data())
           .gradient_by_message(x.shape[0], out.data());
@@ -148,7 +157,7 @@ Array segment_reduce_backward(const ArrayView& grad, const ArrayView& x, const S
 
 Array gather_reduce(const ArrayView& x, const Edges& edges, const std::optional<ArrayView>& weight,
                     Reduction reduction) {
-  Incidence incidence = checked_edges(Check("gather_reduce"), x, edges, weight);
+  Incidence incidence = checked_edges(Check("gather_reduce"), x, edges, weight, reduction);
   return with_precision(x.dtype, [&]<typename T>(T) {
     const Input<T> values(x);
     const Input<T> weights = weight ? Input<T>(*weight) : Input<T>();
@@ -163,7 +172,7 @@ GatherGradients gather_reduce_backward(const ArrayView& grad, const ArrayView& x
                                        const Edges& edges, const std::optional<ArrayView>& weight,
                                        Reduction reduction, GatherWanted wanted) {
   const Check check("gather_reduce_backward");
-  Incidence incidence = checked_edges(check, x, edges, weight);
+  Incidence incidence = checked_edges(check, x, edges, weight, reduction);
   check.values("grad", grad, {edges.num_targets, x.shape[1]});
   const bool for_weight = wanted.weight && weight;
   return with_precision(x.dtype, [&]<typename T>(T) {

@@ -86,8 +86,8 @@ void reduce_rows(const Messages<T>& messages, Partition& segments, Reduction red
     scatter_narrow(messages, segments, reduction, out);
     return;
   }
-  if (const auto longest = sum_in_windows(messages, segments, reduction, out)) {
-    // Both ways add in the order of the rows, so which one ran does not show in the result.
+  if (const auto longest = reduce_in_windows(messages, segments, reduction, out)) {
+    // Both ways take the rows in order, so which one ran does not show in the result.
     if (*longest > kPieceRows) reduce_long_runs(messages, segments.runs(), reduction, out);
     return;
   }

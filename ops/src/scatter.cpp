@@ -34,19 +34,19 @@ class Totals {
   Totals() {
     constexpr Total kInfinity = std::numeric_limits<Total>::infinity();
     const Total extreme = R == Reduction::Min ? kInfinity : -kInfinity;
-    values_.fill(kAdds ? 0 : extreme);
+    values_.fill(kIsExtreme ? extreme : static_cast<Total>(kMultiplies));
   }
 
   void add(const Messages<T>& messages, std::int64_t e) {
     for (int c = 0; c < Channels; ++c) {
       values_[c] = combined(values_[c], value_of<Channels>(messages, e, c));
     }
-    if constexpr (kCounts) values_[Channels] = kAdds ? values_[Channels] + 1 : 0;
+    if constexpr (kCounts) values_[Channels] = kIsExtreme ? 0 : values_[Channels] + 1;
   }
 
   /// Within a long run an extreme seldom changes, so a branch is faster than a chain of selections.
   void add_in_run(const Messages<T>& messages, std::int64_t e) {
-    bool is_settled = !kAdds;
+    bool is_settled = kIsExtreme;
     for (int c = 0; c < Channels && is_settled; ++c) {
       const T value = value_of<Channels>(messages, e, c);
       is_settled = R == Reduction::Min ? value > values_[c] : value < values_[c];
@@ -55,7 +55,7 @@ class Totals {
   }
 
   [[nodiscard]] T result(int c) const {
-    if constexpr (R == Reduction::Sum) {
+    if constexpr (!kCounts) {
       return static_cast<T>(values_[c]);
     } else if constexpr (R == Reduction::Mean) {
       return static_cast<T>(values_[c] / std::max(values_[Channels], 1.0));
@@ -65,12 +65,13 @@ class Totals {
   }
 
  private:
-  static constexpr bool kAdds = R == Reduction::Sum || R == Reduction::Mean;
-  static constexpr bool kCounts = R != Reduction::Sum;
-  using Total = std::conditional_t<kAdds, double, T>;
+  static constexpr bool kIsExtreme = R == Reduction::Min || R == Reduction::Max;
+  static constexpr bool kMultiplies = R == Reduction::Product;
+  static constexpr bool kCounts = kIsExtreme || R == Reduction::Mean;
+  using Total = std::conditional_t<kIsExtreme, T, double>;
 
   static Total combined(Total total, Total value) {
-    if constexpr (kAdds) return total + value;
+    if constexpr (!kIsExtreme) return kMultiplies ? total * value : total + value;
     const Total best = R == Reduction::Min ? std::min(total, value) : std::max(total, value);
     return std::isnan(value) ? value : best;
   }
@@ -174,7 +175,7 @@ void scatter_narrow(const Messages<T>& messages, Partition& segments, Reduction 
   with_channels(messages.channels, [&]<int C>(std::integral_constant<int, C>) {
     using enum Reduction;
     const std::array forms{scatter<T, Sum, C>, scatter<T, Mean, C>, scatter<T, Min, C>,
-                           scatter<T, Max, C>};
+                           scatter<T, Max, C>, scatter<T, Product, C>};
     forms[static_cast<int>(reduction)](messages, segments, out);
   });
 }
@@ -195,25 +196,24 @@ void share_among_narrow_ties(const Messages<T>& messages, Partition& segments, c
 }
 
 template <typename T>
-std::optional<std::int64_t> sum_in_windows(const Messages<T>& messages, Partition& segments,
-                                           Reduction reduction, T* out) {
+std::optional<std::int64_t> reduce_in_windows(const Messages<T>& messages, Partition& segments,
+                                              Reduction reduction, T* out) {
   const std::int64_t channels = messages.channels;
   const bool is_mean = reduction == Reduction::Mean;
-  if ((!is_mean && reduction != Reduction::Sum) || segments.is_sorted() ||
-      channels > kMostWindowChannels ||
+  if (segments.is_sorted() || channels > kMostWindowChannels ||
       segments.count() > std::numeric_limits<std::int32_t>::max()) {
     return std::nullopt;
   }
   const std::vector<Window> windows = plan_windows(segments, channels);
   if (windows.empty()) return std::nullopt;
-  const auto sum_window = kernels<ReduceKernels<T>>().sum_window;
+  const auto reduce_window = kernels<ReduceKernels<T>>().reduce_window;
   const Scratch<std::int32_t> all_sizes(segments.count());
   std::vector<std::int32_t> longest(windows.size());
   parallel_for(std::ssize(windows), [&](std::int64_t w) {
     const Window window = windows[w];
     T* const totals = out + (window.first * channels);
     std::int32_t* const sizes = &all_sizes[window.first];
-    sum_window(messages, segments.index(), window, totals, sizes);
+    reduce_window(messages, segments.index(), window, reduction, totals, sizes);
     longest[w] = std::accumulate(sizes, sizes + window.rows, 0, std::ranges::max);
     for (std::int64_t row = 0; is_mean && row < window.rows; ++row) {
       const auto size = static_cast<T>(std::max(sizes[row], 1));
@@ -229,9 +229,9 @@ template void share_among_narrow_ties(const Messages<float>&, Partition&, const 
                                       const float*, float*);
 template void share_among_narrow_ties(const Messages<double>&, Partition&, const double*,
                                       const double*, double*);
-template std::optional<std::int64_t> sum_in_windows(const Messages<float>&, Partition&, Reduction,
-                                                    float*);
-template std::optional<std::int64_t> sum_in_windows(const Messages<double>&, Partition&, Reduction,
-                                                    double*);
+template std::optional<std::int64_t> reduce_in_windows(const Messages<float>&, Partition&,
+                                                       Reduction, float*);
+template std::optional<std::int64_t> reduce_in_windows(const Messages<double>&, Partition&,
+                                                       Reduction, double*);
 
 }  // namespace isobatch::ops

@@ -18,7 +18,7 @@ bool is_narrow(const Messages<T>& messages, const Partition& segments) {
   return messages.channels > 0 && messages.channels <= kMostScatteredChannels && !segments.is_ptr();
 }
 
-/// Sums are kept in float64.
+/// Sums and products are kept in float64.
 template <typename T>
 void scatter_narrow(const Messages<T>& messages, Partition& segments, Reduction reduction, T* out);
 
@@ -27,10 +27,10 @@ template <typename T>
 void share_among_narrow_ties(const Messages<T>& messages, Partition& segments, const T* best,
                              const T* grad, T* share);
 
-/// A sum or a mean over an index that rises but for local disorder, as in a batch of small graphs.
+/// A reduction over an index that rises but for local disorder, as in a batch of small graphs.
 /// Returns the size of the largest segment, or nothing, with no work done, in any other case.
 template <typename T>
-std::optional<std::int64_t> sum_in_windows(const Messages<T>& messages, Partition& segments,
-                                           Reduction reduction, T* out);
+std::optional<std::int64_t> reduce_in_windows(const Messages<T>& messages, Partition& segments,
+                                              Reduction reduction, T* out);
 
 }  // namespace isobatch::ops

@@ -21,7 +21,8 @@ def _directions(x: Tensor) -> Tensor:
     return x / (x * x).sum(1, keepdim=True).sqrt()
 
 
-def _graph_of_points(x: Tensor, batch: Tensor | None, mask: Tensor | None, none: int) -> Tensor:
+def graph_of_points(x: Tensor, batch: Tensor | None, mask: Tensor | None, none: int) -> Tensor:
+    """With `none` for the points that are masked out or not finite."""
     counts = (x.abs() < math.inf).all(1)
     graph = torch.zeros_like(counts, dtype=torch.int64) if batch is None else batch.long()
     return torch.where(counts if mask is None else counts & mask, graph, none)
@@ -51,8 +52,8 @@ def _neighbor_slots(
     num_graphs: int | None,
 ) -> tuple[Tensor, Tensor]:
     x, y = widened(x.detach()), widened(y.detach())
-    graph_x = _graph_of_points(x, batch_x, mask_x, -1)
-    graph_y = _graph_of_points(y, batch_y, mask_y, -2)
+    graph_x = graph_of_points(x, batch_x, mask_x, -1)
+    graph_y = graph_of_points(y, batch_y, mask_y, -2)
     if cosine:
         x, y = _directions(x), _directions(y)
     points, queries = positions(x.shape[0], x), positions(y.shape[0], x)[:, None]
@@ -85,6 +86,14 @@ def _neighbors(*arguments: Any) -> Tensor:
     return edge_index[:, mask]
 
 
+def nearest_by(search: Any, x: Tensor, y: Tensor, *rest: Tensor | None) -> Tensor:
+    """`nearest`, from a form of `neighbor_slots`."""
+    batch_x, batch_y, mask_x, mask_y = rest
+    options = (1, None, False, False, True, None)
+    edge_index, used = search(y, x, batch_y, batch_x, mask_y, mask_x, *options)
+    return torch.where(used, edge_index[0], -1)
+
+
 def _slots_shape(x: Tensor, y: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
     slots = y.shape[0] * rest[4]
     return x.new_empty(2, slots, dtype=torch.int64), x.new_empty(slots, dtype=torch.bool)
@@ -109,5 +118,13 @@ neighbor_slots = Operator(
     results="(Tensor, Tensor)",
     shape=_slots_shape,
     portable=_neighbor_slots,
+    differentiable=0,
+)
+
+nearest = Operator(
+    "nearest",
+    "Tensor x, Tensor y, Tensor? batch_x, Tensor? batch_y, Tensor? mask_x, Tensor? mask_y",
+    shape=lambda x, *_: x.new_empty(x.shape[0], dtype=torch.int64),
+    portable=lambda *arguments: nearest_by(_neighbor_slots, *arguments),
     differentiable=0,
 )

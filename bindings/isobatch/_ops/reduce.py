@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 
 from isobatch._ops.registry import Operator
-from isobatch._ops.segments import segment_of_rows, sizes_of, widened
+from isobatch._ops.segments import positions, segment_of_rows, sizes_of, widened
 
 REDUCTIONS = ("sum", "mean", "min", "max")
 
 
-def _reduce(x: Tensor, index: Tensor, size: int, reduce: str) -> Tensor:
+def portable_reduce(x: Tensor, index: Tensor, size: int, reduce: str) -> Tensor:
     spread = index[:, None].expand_as(x)
     shape = (size + 1, x.shape[1])
     if reduce in ("sum", "mean"):
@@ -34,7 +34,25 @@ def _narrowed(result: Tensor, x: Tensor) -> Tensor:
 def _segment_reduce(
     x: Tensor, index: Tensor | None, ptr: Tensor | None, size: int, reduce: str
 ) -> Tensor:
-    return _narrowed(_reduce(widened(x), segment_of_rows(x, index, ptr, size), size, reduce), x)
+    return _narrowed(
+        portable_reduce(widened(x), segment_of_rows(x, index, ptr, size), size, reduce), x
+    )
+
+
+def _segment_product(x: Tensor, index: Tensor | None, ptr: Tensor | None, size: int) -> Tensor:
+    wide, spread = widened(x), segment_of_rows(x, index, ptr, size)[:, None].expand_as(x)
+    products = wide.new_ones(size + 1, x.shape[1]).scatter_reduce(0, spread, wide, "prod")
+    return _narrowed(products[:size], x)
+
+
+def _segment_arg_extreme(
+    x: Tensor, index: Tensor | None, ptr: Tensor | None, size: int, reduce: str
+) -> Tensor:
+    x, index, rows = widened(x.detach()), segment_of_rows(x, index, ptr, size), x.shape[0]
+    wins = (x == portable_reduce(x, index, size + 1, reduce).index_select(0, index)) | (x != x)
+    found = torch.where(wins, positions(rows, x)[:, None], rows)
+    none = found.new_full((size + 1, x.shape[1]), rows)
+    return none.scatter_reduce(0, index[:, None].expand_as(x), found, "amin")[:size]
 
 
 def _gather_reduce(
@@ -43,7 +61,7 @@ def _gather_reduce(
     messages = widened(x).index_select(0, source)
     if weight is not None:
         messages = messages * weight[:, None].to(messages.dtype)
-    return _narrowed(_reduce(messages, target.long(), size, reduce), x)
+    return _narrowed(portable_reduce(messages, target.long(), size, reduce), x)
 
 
 def clamped_power(x: Tensor, p: Tensor, low: float, high: float) -> Tensor:
@@ -66,7 +84,7 @@ def _power_mean(
     wide = widened(x)
     p = p.to(wide.dtype)
     powers = clamped_power(wide, p, low, high)
-    means = _reduce(powers, segment_of_rows(x, index, ptr, size), size, "mean")
+    means = portable_reduce(powers, segment_of_rows(x, index, ptr, size), size, "mean")
     return clamped_power(means, 1 / p, low, high).to(x.dtype)
 
 
@@ -76,6 +94,21 @@ segment_reduce = Operator(
     shape=lambda x, index, ptr, size, reduce: x.new_empty(size, x.shape[1]),
     portable=_segment_reduce,
     reads_first=lambda arguments, _: arguments[-1] in ("min", "max"),
+)
+
+segment_product = Operator(
+    "segment_product",
+    "Tensor x, Tensor? index, Tensor? ptr, SymInt size",
+    shape=lambda x, index, ptr, size: x.new_empty(size, x.shape[1]),
+    portable=_segment_product,
+)
+
+segment_arg_extreme = Operator(
+    "segment_arg_extreme",
+    "Tensor x, Tensor? index, Tensor? ptr, SymInt size, str reduce",
+    shape=lambda x, index, ptr, size, reduce: x.new_empty(size, x.shape[1], dtype=torch.int64),
+    portable=_segment_arg_extreme,
+    differentiable=0,
 )
 
 gather_reduce = Operator(

@@ -10,7 +10,16 @@ import torch_geometric.nn as _pyg
 from isobatch._static.helpers import set_aggregation_dim_size
 from isobatch.nn._attention import GATConv, GATv2Conv
 from isobatch.nn._batch_norm import BatchNorm, DiffGroupNorm, HeteroBatchNorm
+from isobatch.nn._by_segment import scatter_argmax, scatter_argmin, softmax
 from isobatch.nn._by_type import HeteroLayerNorm, HeteroLinear, MFConv
+from isobatch.nn._clusters import (
+    avg_pool,
+    avg_pool_neighbor_x,
+    graclus,
+    max_pool,
+    max_pool_neighbor_x,
+    voxel_grid,
+)
 from isobatch.nn._edge_conv import DynamicEdgeConv
 from isobatch.nn._gcn import ClusterGCNConv, GCNConv
 from isobatch.nn._graph_norm import (
@@ -23,7 +32,10 @@ from isobatch.nn._graph_norm import (
 )
 from isobatch.nn._hypergraph import HypergraphConv
 from isobatch.nn._masked import edge_length, masked_loss, masked_mean
+from isobatch.nn._molecule_models import DimeNet, DimeNetPlusPlus, SchNet
 from isobatch.nn._neighbors import knn, knn_graph, radius, radius_graph
+from isobatch.nn._point_convs import GravNetConv, XConv
+from isobatch.nn._points import fps, knn_interpolate, nearest
 from isobatch.nn._pool import (
     avg_pool_x,
     global_add_pool,
@@ -34,6 +46,7 @@ from isobatch.nn._pool import (
 )
 from isobatch.nn._reduce import gather_reduce, scatter, segment
 from isobatch.nn._spline import SplineConv, spline_basis, spline_weighting
+from isobatch.nn._triplets import triplets
 from isobatch.nn.aggr import (
     MaxAggregation,
     MeanAggregation,
@@ -49,12 +62,15 @@ __all__ = [
     "BatchNorm",
     "ClusterGCNConv",
     "DiffGroupNorm",
+    "DimeNet",
+    "DimeNetPlusPlus",
     "DynamicEdgeConv",
     "GATConv",
     "GATv2Conv",
     "GCNConv",
     "GraphNorm",
     "GraphSizeNorm",
+    "GravNetConv",
     "HeteroBatchNorm",
     "HeteroLayerNorm",
     "HeteroLinear",
@@ -70,28 +86,43 @@ __all__ = [
     "PairNorm",
     "PowerMeanAggregation",
     "QuantileAggregation",
+    "SchNet",
     "SortAggregation",
     "SplineConv",
     "SumAggregation",
+    "XConv",
+    "avg_pool",
+    "avg_pool_neighbor_x",
     "avg_pool_x",
     "edge_length",
+    "fps",
     "gather_reduce",
     "global_add_pool",
     "global_max_pool",
     "global_mean_pool",
+    "graclus",
     "knn",
     "knn_graph",
+    "knn_interpolate",
     "masked_loss",
     "masked_mean",
+    "max_pool",
+    "max_pool_neighbor_x",
     "max_pool_x",
+    "nearest",
     "radius",
     "radius_graph",
     "scatter",
+    "scatter_argmax",
+    "scatter_argmin",
     "segment",
     "set_aggregation_dim_size",
+    "softmax",
     "spline_basis",
     "spline_weighting",
     "to_dense_batch",
+    "triplets",
+    "voxel_grid",
 ]
 
 

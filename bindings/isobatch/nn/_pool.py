@@ -5,10 +5,11 @@ from torch import Tensor
 from torch_geometric import nn as pyg
 from torch_geometric.experimental import disable_dynamic_shapes
 
-from isobatch._masks.padding import Level, StaticError, current
+from isobatch._masks.padding import Level, current
 from isobatch._ops.dense import dense_batch
 from isobatch._ops.reduce import segment_reduce
 from isobatch.nn import _rows
+from isobatch.nn._clusters import clusters_of
 from isobatch.nn._reduce import reduce_along
 
 
@@ -107,10 +108,11 @@ def _pool_x(
     batch_size: int | None,
     size: int | None,
 ) -> tuple[Tensor, Tensor | None]:
+    if size is None:
+        clusters = clusters_of(op, cluster, batch)
+        return clusters.pool(op, x, reduce), clusters.batch
     padding = current()
     if padding is not None:
-        if size is None:
-            raise StaticError(f"{op} needs size=, the clusters of a graph, in a static model")
         total = size * (batch_size or padding.num_graphs)
         # A padding node's cluster could be any, so it gets an extra one.
         real, owner = padding.rows_of(padding.site(op), batch), padding.owner_of(batch)
@@ -126,18 +128,8 @@ def _pool_x(
                 Level("cluster", None, clusters, signature=("cluster", padding.position_of(owner)))
             )
         return reduce_along(op, x, index, None, total + 1, 0, reduce)[:total], None
-    if size is not None:
-        graphs = _rows.count_of(batch) if batch_size is None else batch_size
-        return reduce_along(op, x, cluster, None, graphs * size, 0, reduce), None
-    if batch.shape != cluster.shape:
-        raise ValueError(
-            f"{op}: batch is {list(batch.shape)}, but cluster is {list(cluster.shape)}"
-        )
-    names, index = cluster.unique(return_inverse=True)
-    pooled = reduce_along(op, x, index, None, names.shape[0], 0, reduce)
-    nodes = torch.arange(index.shape[0], device=index.device)
-    last_nodes = nodes.new_zeros(names.shape[0]).scatter_reduce(0, index, nodes, "amax")
-    return pooled, batch[last_nodes]
+    graphs = _rows.count_of(batch) if batch_size is None else batch_size
+    return reduce_along(op, x, cluster, None, graphs * size, 0, reduce), None
 
 
 def avg_pool_x(
@@ -150,7 +142,8 @@ def avg_pool_x(
     """The mean of `x` in each cluster, and the clusters' graphs.
 
     With `size`, the clusters that a graph can have, the result has `batch_size * size` rows and
-    no graphs. It is static if `batch_size` is given too.
+    no graphs. It is static if `batch_size` is given too. Without `size`, a static model gives the
+    clusters the slots that `avg_pool` does.
     """
     return _pool_x("avg_pool_x", "mean", cluster, x, batch, batch_size, size)
 

@@ -29,8 +29,8 @@ def scatter(
 ) -> Tensor:
     """Reduces the slices of `src` along `dim` that share an `index`, which need not be sorted.
 
-    `reduce` is "sum", "mean", "min" or "max", and an empty segment gives 0. PyG computes "mul"
-    and "any".
+    `reduce` is "sum", "mean", "min", "max" or "mul". An empty segment gives 0, or 1 for "mul". PyG
+    computes "any".
     """
     padding = current()
     if dim_size is None and padding is not None:
@@ -38,16 +38,19 @@ def scatter(
         size = padding.segment_count(site, index, "dim_size")
         index, count = padding.isolate(site, index, size)
         return scatter(src, index, dim, count, reduce).narrow(dim, 0, size)
-    if reduce in ("mul", "any"):
+    if reduce == "any":
         return utils.scatter(src, index, dim, dim_size, reduce)
+    if reduce == "mul":
+        axis = _rows.axis_of("scatter", src, dim)
+        rows = _rows.as_rows(src, axis)
+        products = ops.segment_product(rows, *_rows.segments_of(rows, index, None, dim_size))
+        return _rows.from_rows(products, src, axis)
     return reduce_along("scatter", src, index, None, dim_size, dim, reduce)
 
 
 def segment(src: Tensor, ptr: Tensor, reduce: str = "sum") -> Tensor:
     """Reduces `src[ptr[s]:ptr[s + 1]]` for each s. A `ptr` of shape [1, *] works along axis 1."""
-    if ptr.dim() == 0 or ptr.numel() != ptr.shape[-1]:
-        raise ValueError(f"segment: ptr must be one list of offsets, not {list(ptr.shape)}")
-    flat = ptr if ptr.dim() == 1 else ptr.flatten()
+    flat = _rows.as_ptr("segment", ptr)
     return reduce_along("segment", src, None, flat, None, ptr.dim() - 1, reduce)
 
 

@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from isobatch._base import checks
 from isobatch._ops.reduce import REDUCTIONS
 
 
@@ -32,6 +33,20 @@ def from_rows(rows: Tensor, like: Tensor, axis: int) -> Tensor:
 def as_index(index: Tensor) -> Tensor:
     """Widens the small integer dtypes that PyG lets through."""
     return index.long() if index.dtype in (torch.uint8, torch.int8, torch.int16) else index
+
+
+def as_ptr(op: str, ptr: Tensor) -> Tensor:
+    """PyG's may have leading axes of extent 1."""
+    if ptr.dim() == 0 or ptr.numel() != ptr.shape[-1]:
+        raise ValueError(f"{op}: ptr must be one list of offsets, not {list(ptr.shape)}")
+    return ptr if ptr.dim() == 1 else ptr.flatten()
+
+
+def largest_graph(op: str, max_num_nodes: int | None, nodes: int) -> int:
+    """The most nodes that one graph of a batch can have."""
+    if max_num_nodes is None:
+        return nodes
+    return min(nodes, checks.count(f"{op}: max_num_nodes", max_num_nodes))
 
 
 def count_of(index: Tensor) -> int:

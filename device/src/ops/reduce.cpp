@@ -30,6 +30,7 @@ Tensor scatter(Graph& graph, const Tensor& x, const Segments& segments, ops::Red
   op.check.shape("x", x, {kAny, kAny});
   op.check.type("x", x.elementType(),
                 {poplar::FLOAT, poplar::HALF, poplar::INT, poplar::UNSIGNED_INT});
+  if (reduction == ops::Reduction::Product) op.check.fail("the device has no product by segment");
   if (reduction == ops::Reduction::Mean) op.check.values("x", x, {kAny, kAny});
   const Tensor index = op.indices("index", segments.index, {x.dim(0)}, segments.mask);
   Tensor result = spread(graph, x.elementType(), {segments.count, x.dim(1)}, op.name);

@@ -26,13 +26,39 @@ template <Reduction R, typename V>
 V combine(V total, V value) {
   if constexpr (R == Reduction::Min) return is_nan(value) ? value : lesser(value, total);
   if constexpr (R == Reduction::Max) return is_nan(value) ? value : greater(value, total);
+  if constexpr (R == Reduction::Product) return total * value;
   return total + value;
 }
 
 template <typename T, Reduction R>
 constexpr T identity() {
   if (R == Reduction::Sum) return 0;
+  if (R == Reduction::Product) return 1;
   return R == Reduction::Min ? kInfinity<T> : -kInfinity<T>;
+}
+
+template <typename T>
+T when_empty(Reduction reduction) {
+  return reduction == Reduction::Product ? 1 : 0;
+}
+
+/// Calls `body` with the reduction, and whether there are weights, as template arguments.
+template <typename T, typename Body>
+void with_constants(const Messages<T>& messages, Reduction reduction, const Body& body) {
+  const auto as = [&]<Reduction R>() {
+    if (messages.weight != nullptr) {
+      body.template operator()<R, true>();
+    } else {
+      body.template operator()<R, false>();
+    }
+  };
+  using enum Reduction;
+  switch (reduction) {
+    case Min: as.template operator()<Min>(); break;
+    case Max: as.template operator()<Max>(); break;
+    case Product: as.template operator()<Product>(); break;
+    default: as.template operator()<Sum>();
+  }
 }
 
 template <typename T, bool Weighted>
@@ -46,7 +72,7 @@ void reduce_as(const Messages<T>& shared, Runs runs, bool mean, T* out) {
   for (std::int64_t run = 0; run < runs.count; ++run, out += messages.channels) {
     const std::int64_t begin = runs.offsets[run];
     const std::int64_t end = runs.offsets[run + 1];
-    const T start = end > begin ? identity<T, R>() : 0;
+    const T start = end > begin ? identity<T, R>() : when_empty<T>(R);
     for_each_tile<T, 8>(0, messages.channels, [&]<typename Tile>(Tile tile) {
       std::array<Vector<T>, Tile::kCount> totals;
       for (auto& total : totals) total = splat(start);
@@ -66,59 +92,54 @@ void reduce_as(const Messages<T>& shared, Runs runs, bool mean, T* out) {
   }
 }
 
-template <typename T, bool Weighted>
-void reduce_weighted(const Messages<T>& messages, Runs runs, Reduction reduction, T* out) {
-  using enum Reduction;
-  if (reduction == Min) {
-    reduce_as<T, Min, Weighted>(messages, runs, false, out);
-  } else if (reduction == Max) {
-    reduce_as<T, Max, Weighted>(messages, runs, false, out);
-  } else {
-    reduce_as<T, Sum, Weighted>(messages, runs, reduction == Mean, out);
-  }
-}
-
 template <typename T>
 void reduce(const Messages<T>& messages, Runs runs, Reduction reduction, T* out) {
-  const auto run =
-      messages.weight != nullptr ? reduce_weighted<T, true> : reduce_weighted<T, false>;
-  run(messages, runs, reduction, out);
+  with_constants(messages, reduction, [&]<Reduction R, bool Weighted>() {
+    reduce_as<T, R, Weighted>(messages, runs, reduction == Reduction::Mean, out);
+  });
 }
 
-template <typename T, bool Weighted>
+template <typename T, Reduction R, bool Weighted>
 void add_to_window(const Messages<T>& shared, const std::int64_t* target, Window window, T* out,
                    std::int32_t* sizes) {
-  alignas(64) static constexpr std::array<T, kMostWindowChannels> kZeros{};
+  alignas(64) static constexpr auto kIdentities = [] {
+    std::array<T, kMostWindowChannels> values{};
+    values.fill(identity<T, R>());
+    return values;
+  }();
   const Messages<T> messages = shared;
   for (std::int64_t e = window.begin; e < window.end; ++e) {
     const std::int64_t at = target[e] - window.first;
     if (static_cast<std::uint64_t>(at) >= static_cast<std::uint64_t>(window.rows)) continue;
     const T* const row = row_of(messages, e);
     T* const total = out + (at * messages.channels);
-    // A row's first message is added to zeros from elsewhere, which spares a pass to clear it.
+    // A row's first message joins identities from elsewhere, which spares a pass to clear it.
     // Which message is the first cannot be predicted, so nothing branches on it.
-    const std::array<const T*, 2> starts{total, kZeros.data()};
+    const std::array<const T*, 2> starts{total, kIdentities.data()};
     const T* const before = starts[sizes[at]++ == 0 ? 1 : 0];
     const T weight = Weighted ? messages.weight[e] : 1;
     for_each_tile<T, 8>(0, messages.channels, [&]<typename Tile>(Tile tile) {
 #pragma GCC unroll 8
       for (int v = 0; v < Tile::kCount; ++v) {
         const Vector<T> value = Weighted ? tile.load(row, v) * weight : tile.load(row, v);
-        tile.store(total, v, tile.load(before, v) + value);
+        tile.store(total, v, combine<R>(tile.load(before, v), value));
       }
     });
   }
 }
 
 template <typename T>
-void sum_window(const Messages<T>& messages, const std::int64_t* target, Window window, T* out,
-                std::int32_t* sizes) {
+void reduce_window(const Messages<T>& messages, const std::int64_t* target, Window window,
+                   Reduction reduction, T* out, std::int32_t* sizes) {
   std::memset(sizes, 0, window.rows * sizeof(std::int32_t));
-  const auto add = messages.weight != nullptr ? add_to_window<T, true> : add_to_window<T, false>;
-  add(messages, target, window, out, sizes);
+  with_constants(messages, reduction, [&]<Reduction R, bool Weighted>() {
+    add_to_window<T, R, Weighted>(messages, target, window, out, sizes);
+  });
+  const std::int64_t channels = messages.channels;
   for (std::int64_t row = 0; row < window.rows; ++row) {
     if (sizes[row] > 0) continue;
-    std::memset(out + (row * messages.channels), 0, messages.channels * sizeof(T));
+    for (std::int64_t c = 0; c < channels; ++c)
+      out[(row * channels) + c] = when_empty<T>(reduction);
   }
 }
 
@@ -246,6 +267,35 @@ void weigh_shares(const Messages<T>& messages, std::int64_t begin, std::int64_t 
   }
 }
 
+// The rows before, and then those after. Dividing the whole product would fail on a factor of 0.
+template <typename T>
+void multiply_others(const Messages<T>& shared, Runs runs, const T* grad, T* out) {
+  const Messages<T> messages = shared;
+  for (std::int64_t run = 0; run < runs.count; ++run, grad += messages.channels) {
+    const std::int64_t begin = runs.offsets[run];
+    const std::int64_t end = runs.offsets[run + 1];
+    for_each_tile<T, 4>(0, messages.channels, [&]<typename Tile>(Tile tile) {
+      std::array<Vector<T>, Tile::kCount> products;
+      for (auto& product : products) product = splat(T{1});
+      for (std::int64_t p = begin; p < end; ++p) {
+        const std::int64_t at = through(runs.order, p) * messages.channels;
+        for (int v = 0; v < Tile::kCount; ++v) {
+          tile.store(out + at, v, products[v]);
+          products[v] *= tile.load(messages.x + at, v);
+        }
+      }
+      for (int v = 0; v < Tile::kCount; ++v) products[v] = tile.load(grad, v);
+      for (std::int64_t p = end; p-- > begin;) {
+        const std::int64_t at = through(runs.order, p) * messages.channels;
+        for (int v = 0; v < Tile::kCount; ++v) {
+          tile.store(out + at, v, tile.load(out + at, v) * products[v]);
+          products[v] *= tile.load(messages.x + at, v);
+        }
+      }
+    });
+  }
+}
+
 }  // namespace
 }  // namespace ISOBATCH_ISA
 
@@ -253,9 +303,9 @@ template <typename T>
 template <Isa>
 ReduceKernels<T> ReduceKernels<T>::compiled_for() {
   namespace own = ISOBATCH_ISA;
-  return {own::reduce<T>,        own::sum_window<T>,       own::add_rows<T>,
+  return {own::reduce<T>,        own::reduce_window<T>,    own::add_rows<T>,
           own::dot_rows<T>,      own::share_among_ties<T>, own::collect_shares<T>,
-          own::return_shares<T>, own::weigh_shares<T>};
+          own::return_shares<T>, own::weigh_shares<T>,     own::multiply_others<T>};
 }
 
 template ReduceKernels<float> ReduceKernels<float>::compiled_for<kIsa>();

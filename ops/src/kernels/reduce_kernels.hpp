@@ -51,9 +51,10 @@ struct ReduceKernels {
 
   /// Writes one row for each run.
   void (*reduce)(const Messages<T>& messages, Runs runs, Reduction reduction, T* out);
-  /// Writes the window's sums and how many messages each has. Both start at its first row.
-  void (*sum_window)(const Messages<T>& messages, const std::int64_t* target, Window window, T* out,
-                     std::int32_t* sizes);
+  /// Writes the window's results and how many messages each has. Both start at its first row. A
+  /// mean is left as a sum.
+  void (*reduce_window)(const Messages<T>& messages, const std::int64_t* target, Window window,
+                        Reduction reduction, T* out, std::int32_t* sizes);
   /// Adds row i of `rows` to row `target[i]` of `out`.
   void (*add_rows)(const T* rows, const std::int64_t* target, std::int64_t count,
                    std::int64_t channels, T* out);
@@ -71,6 +72,8 @@ struct ReduceKernels {
   /// The gradients of the weights [begin, end).
   void (*weigh_shares)(const Messages<T>& messages, std::int64_t begin, std::int64_t end,
                        const Winners<T>& winners, T* out);
+  /// Row e of `out` is its run's `grad` times the run's other rows, where row e is message e.
+  void (*multiply_others)(const Messages<T>& messages, Runs runs, const T* grad, T* out);
 };
 
 }  // namespace isobatch::ops

@@ -2,6 +2,7 @@
 
 from contextlib import contextmanager
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
@@ -84,6 +85,7 @@ class Sample:
 
     function: Any
     make: Any
+    is_differentiable: bool = True
 
 
 SEGMENTS = 5
@@ -133,6 +135,25 @@ def _points(rows, channels):
     return x, index.sort().values, torch.rand(rows) < 0.8
 
 
+def _near_one(rows, channels):
+    """Factors whose products stay within float16."""
+    x, index = _by_index(rows, channels)
+    return (x / (2 + rows)).exp() * x.sign(), index
+
+
+def _two_clouds(rows, channels):
+    """The positions are integers, since they have no gradient."""
+    x, batch, mask = _points(rows, channels)
+    queries = torch.randint(1000, (9, 2)), torch.randint(SEGMENTS, (9,)).sort().values
+    return x, torch.randint(1000, (rows, 2)), batch, mask, *queries
+
+
+def _weighted_edges(rows, channels):
+    nodes = rows // 3 + 1
+    x, cluster = _randn(nodes, channels), 7 * torch.randint(nodes // 2 + 1, (nodes,)) - 20
+    return x, torch.randint(nodes, (2, rows)), _randn(rows), cluster, torch.rand(nodes) < 0.8
+
+
 def _aggregate(module, key="index"):
     return lambda x, rows: module(x, **{key: rows}, dim_size=SEGMENTS)
 
@@ -153,6 +174,36 @@ def _slots(search, argument):
         return torch.cat([edges, used[None].long()])
 
     return function
+
+
+def _fps(x, batch, mask):
+    index, used = nn.fps(x, batch, 0.3, False, SEGMENTS, static=True, mask=mask)
+    return torch.stack([index, used.long()])
+
+
+def _interpolate(x, pos_x, batch_x, mask, pos_y, batch_y):
+    return nn.knn_interpolate(x, pos_x, pos_y, batch_x, batch_y, mask_x=mask)
+
+
+def _nearest(x, batch, mask):
+    return nn.nearest(x[::2], x[1::2], batch[::2], batch[1::2], mask_y=mask[1::2])
+
+
+def _graclus(x, edges, weight, *_):
+    return nn.graclus(edges, weight, x.shape[0], max_num_nodes=x.shape[0])
+
+
+def _pool_graph(x, edges, weight, cluster, mask):
+    graph = SimpleNamespace(x=x, edge_index=edges, edge_attr=weight, pos=None, batch=None)
+    pooled = nn.avg_pool(cluster, graph, static=True, mask=mask)
+    signs = 1 - 2 * ((pooled.edge_index[0] + pooled.edge_index[1] // 2) % 2)
+    return torch.cat([pooled.x.flatten(), pooled.edge_attr * signs * pooled.edges_mask])
+
+
+def _triplets(x, edges, weight, *_):
+    slots = 6 * edges.shape[1]
+    paths = nn.triplets(edges, x.shape[0], max_num_triplets=slots, static=True, mask=weight > -1)
+    return torch.stack([index.long() for index in paths[2:]])
 
 
 def _gather(reduce):
@@ -177,8 +228,19 @@ SAMPLES = {
     "spline weighting": Sample(nn.spline_weighting, _weighting),
     "spline convolution": Sample(_convolve, _convolution),
     "normalize": Sample(lambda *inputs: normalize(*inputs, 1e-5)[0], _masked_rows),
-    "knn": Sample(_slots(nn.knn_graph, 3), _points),
-    "radius": Sample(_slots(nn.radius_graph, 2.0), _points),
+    "knn": Sample(_slots(nn.knn_graph, 3), _points, False),
+    "radius": Sample(_slots(nn.radius_graph, 2.0), _points, False),
+    "softmax": Sample(lambda x, index: nn.softmax(x, index, None, SEGMENTS), _by_index),
+    "softmax by ptr": Sample(lambda x, ptr: nn.softmax(x, ptr=ptr), _by_ptr),
+    "product": Sample(lambda x, index: nn.scatter(x, index, 0, SEGMENTS, "mul"), _near_one),
+    "argmax": Sample(lambda x, index: nn.scatter_argmax(x, index, 0, SEGMENTS), _by_index, False),
+    "fps": Sample(_fps, _points, False),
+    "nearest": Sample(_nearest, _points, False),
+    "interpolation": Sample(_interpolate, _two_clouds),
+    "voxels": Sample(lambda x, b, mask: nn.voxel_grid(x[:, :3], 0.5, b, mask=mask), _points, False),
+    "graclus": Sample(_graclus, _weighted_edges, False),
+    "pooled graph": Sample(_pool_graph, _weighted_edges),
+    "triplets": Sample(_triplets, _weighted_edges, False),
 }
 
 

@@ -25,7 +25,7 @@ from torch.autograd import forward_ad
 from isobatch import nn
 
 each_sample = pytest.mark.parametrize("sample", SAMPLES.values(), ids=SAMPLES)
-DIFFERENTIABLE = {name: s for name, s in SAMPLES.items() if name not in ("knn", "radius")}
+DIFFERENTIABLE = {name: s for name, s in SAMPLES.items() if s.is_differentiable}
 each_differentiable = pytest.mark.parametrize("sample", DIFFERENTIABLE.values(), ids=DIFFERENTIABLE)
 
 
@@ -146,12 +146,13 @@ def test_opcheck(sample):
     own = [(op, args) for op, args in calls.seen if op.namespace == "isobatch"]
     assert own
     for op, args in own:
-        is_forward = "backward" not in op.name() and "neighbor" not in op.name()
+        is_forward = "backward" not in op.name() and sample.is_differentiable
+        most = 1 if "interpolate" in op.name() else len(args)  # Positions have no gradient.
         args = [
-            x.detach().clone().requires_grad_(is_forward and x.is_floating_point())
+            x.detach().clone().requires_grad_(is_forward and x.is_floating_point() and i < most)
             if isinstance(x, torch.Tensor)
             else x
-            for x in args
+            for i, x in enumerate(args)
         ]
         assert set(torch.library.opcheck(op, args).values()) == {"SUCCESS"}
 

@@ -49,4 +49,7 @@ struct NeighborSlots {
 [[nodiscard]] NeighborSlots neighbor_slots(const Points& points, const Points& queries,
                                            const NeighborSearch& search);
 
+/// [queries] as int64: each query's first neighbour, or -1 if it has none.
+[[nodiscard]] Array nearest(const Points& queries, const Points& points);
+
 }  // namespace isobatch::ops

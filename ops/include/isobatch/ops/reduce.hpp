@@ -8,8 +8,9 @@
 
 namespace isobatch::ops {
 
-/// An empty segment gives 0. `Min` and `Max` pass NaN on, and split a gradient evenly among ties.
-enum class Reduction : std::uint8_t { Sum, Mean, Min, Max };
+/// An empty segment gives 0, or 1 for `Product`, which only `segment_reduce` takes. `Min` and `Max`
+/// pass NaN on, and split a gradient evenly among ties.
+enum class Reduction : std::uint8_t { Sum, Mean, Min, Max, Product };
 
 /// "sum", "mean", "min" or "max".
 [[nodiscard]] Reduction reduction_named(std::string_view name);
@@ -20,6 +21,11 @@ enum class Reduction : std::uint8_t { Sum, Mean, Min, Max };
 /// For `Sum` and `Mean`, the values of `x` are not read.
 [[nodiscard]] Array segment_reduce_backward(const ArrayView& grad, const ArrayView& x,
                                             const Segments& segments, Reduction reduction);
+
+/// [segments, channels] as int64: the first row that holds each segment's `Min` or `Max`, which is
+/// its first NaN if it has one. An empty segment gives the number of rows.
+[[nodiscard]] Array segment_arg_extreme(const ArrayView& x, const Segments& segments,
+                                        Reduction reduction);
 
 /// Reduces `weight[e] * x[source[e]]` by target, and stores none of these messages:
 /// [sources, channels] to [targets, channels].

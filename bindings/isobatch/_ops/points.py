@@ -1,0 +1,99 @@
+"""Farthest point sampling, and interpolation between points."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from isobatch._compat.dispatch import assert_async
+from isobatch._ops.neighbors import graph_of_points
+from isobatch._ops.registry import Operator
+from isobatch._ops.segments import positions, starts_and_sizes, widened, with_extra_row
+from isobatch._ops.slots import empty_results, length_of, placed, used_slots
+
+
+def most_samples(points: int, ratio: float, graphs: int = 1) -> int:
+    """A bound for that many points in all. Each graph rounds up, with the ratio in float32."""
+    return min(points, math.ceil(points * ratio * (1 + 2**-22)) + max(graphs - 1, 0))
+
+
+def _farthest_points(
+    x: Tensor,
+    batch: Tensor | None,
+    mask: Tensor | None,
+    start: Tensor,
+    ratio: float,
+    slots: int | None,
+    most_points: int,
+) -> tuple[Tensor, Tensor]:
+    """All graphs take their next sample at once, in as many rounds as the largest could need."""
+    rows, graphs = x.shape[0], start.shape[0]
+    x = widened(x.detach())
+    graph, row = graph_of_points(x, batch, mask, graphs), positions(rows, x)
+    is_usable = graph < graphs
+    x = with_extra_row(x.masked_fill(~is_usable[:, None], 0), 0)
+    before, sizes = starts_and_sizes(graph, graphs)
+    counts = torch.minimum((sizes.float() * ratio).ceil().long().clamp(min=1), sizes)
+    rounds = max(most_samples(most_points, ratio), 1)
+    assert_async((counts <= rounds).all(), "fps: a graph has more points than max_num_nodes")
+
+    offsets = torch.minimum(((start if x.is_mps else start.double()) * sizes).long(), sizes - 1)
+    is_first = is_usable.long().cumsum(0) - 1 == with_extra_row(before + offsets, -1)[graph]
+    distances = torch.where(is_usable, is_first.to(x.dtype), -1)
+    chosen = []
+    for turn in range(rounds):
+        largest = x.new_full((graphs + 1,), -1).scatter_reduce(0, graph, distances, "amax")
+        farthest = row.masked_fill(distances != largest[graph], rows)
+        chosen.append(row.new_full((graphs + 1,), rows).scatter_reduce(0, graph, farthest, "amin"))
+        sample = chosen[-1][graph]
+        differences = x[:rows] - x[sample]
+        squares = (differences * differences).sum(1).masked_fill((sample == row) | ~is_usable, -1)
+        distances = squares if turn == 0 else torch.minimum(distances, squares)
+
+    length, turns = rows if slots is None else slots, positions(rounds, x)
+    slot = (counts.cumsum(0) - counts)[:, None] + turns
+    slot = slot.clamp(max=length).masked_fill(turns >= counts[:, None], length)
+    index = placed(torch.stack(chosen, 1)[:graphs].flatten(), slot.flatten(), length, rows - 1)
+    used = used_slots("fps", counts.sum(), length)
+    return (index[used], used[used]) if slots is None else (index, used)
+
+
+def _interpolate(
+    x: Tensor, pos_x: Tensor, pos_y: Tensor, neighbors: Tensor, mask: Tensor
+) -> Tensor:
+    def rows_of(values: Tensor) -> Tensor:
+        rows = with_extra_row(widened(values), 0).index_select(0, source)
+        return rows.view(*mask.shape, values.shape[1])
+
+    source = neighbors.masked_fill(~mask, x.shape[0]).flatten()
+    differences = rows_of(pos_x.detach()) - widened(pos_y.detach())[:, None]
+    squares = (differences * differences).sum(2)
+    least = torch.finfo(squares.dtype).tiny
+    weights = (1 / squares.clamp(1e-16, 1 / least)).masked_fill(~mask, 0)
+    weights = weights / weights.sum(1, keepdim=True).clamp(min=least)
+    values = rows_of(x)
+    return (values * weights[:, :, None].to(values.dtype)).sum(1).to(x.dtype)
+
+
+def _samples_shape(x: Tensor, *rest: Any) -> tuple[Tensor, ...]:
+    return tuple(empty_results(x, length_of(rest[4]), 1))
+
+
+farthest_points = Operator(
+    "farthest_points",
+    "Tensor x, Tensor? batch, Tensor? mask, Tensor start, float ratio, SymInt? slots, "
+    "SymInt most_points",
+    results="(Tensor, Tensor)",
+    shape=_samples_shape,
+    portable=_farthest_points,
+    differentiable=0,
+)
+
+interpolate = Operator(
+    "interpolate",
+    "Tensor x, Tensor pos_x, Tensor pos_y, Tensor neighbors, Tensor mask",
+    shape=lambda x, pos_x, pos_y, *_: x.new_empty(pos_y.shape[0], x.shape[1]),
+    portable=_interpolate,
+    reads_first=lambda *_: False,
+)

@@ -1,0 +1,226 @@
+"""Putting nodes into clusters, and pooling a graph by them."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch_geometric.data import Batch
+
+from isobatch._base import checks
+from isobatch._masks.padding import Level, Padding, StaticError, current
+from isobatch._ops import clusters as ops
+from isobatch.nn import _rows, _slots
+from isobatch.nn._neighbors import points_of, without_padding
+from isobatch.nn._reduce import gather_reduce, reduce_along
+
+_PerAxis = float | Sequence[float] | Tensor
+
+
+def _per_axis(name: str, value: _PerAxis | None, pos: Tensor) -> Tensor | None:
+    if value is None:
+        return None
+    axes, dtype = pos.shape[-1], torch.promote_types(pos.dtype, torch.float32)
+    if isinstance(value, Tensor):
+        values = value.detach().to(pos.device, dtype).flatten()
+    elif isinstance(value, Sequence):
+        # Unlike a copy from the host, this does not wait for the device.
+        parts = [pos.new_full((1,), part, dtype=dtype) for part in value]
+        values = torch.cat(parts) if parts else pos.new_empty(0)
+    else:
+        return pos.new_full((axes,), value, dtype=dtype)
+    if values.shape[0] not in (1, axes):
+        raise ValueError(
+            f"voxel_grid: {name} has {values.shape[0]} values, but pos has {axes} dimensions"
+        )
+    return values.expand(axes)
+
+
+def voxel_grid(
+    pos: Tensor,
+    size: _PerAxis,
+    batch: Tensor | None = None,
+    start: _PerAxis | None = None,
+    end: _PerAxis | None = None,
+    *,
+    mask: Tensor | None = None,
+) -> Tensor:
+    """Each point's voxel in a regular grid. Every graph has voxels of its own.
+
+    The grid runs from `start` to `end`: by default, over the finite coordinates of the whole batch
+    that are not masked out. A coordinate outside it is in the nearest voxel, and NaN in the first.
+    """
+    points, padding = points_of(pos, batch, mask), current()
+    if padding is not None and (start is None or end is None):
+        points = without_padding(points, padding, "voxel_grid")
+    pos = points.coordinates
+    grid = _per_axis("size", size, pos), _per_axis("start", start, pos), _per_axis("end", end, pos)
+    return ops.voxel_grid(pos, points.batch, points.mask, *grid)
+
+
+def _node_slots(padding: Padding) -> int:
+    sizes = [level.mask.shape[0] for level in padding.levels if level.kind == "node"]
+    if len(sizes) != 1:
+        raise StaticError(
+            f"graclus cannot tell which of {sizes} node slots its edges join. Pass num_nodes="
+        )
+    return sizes[0]
+
+
+def graclus(
+    edge_index: Tensor,
+    weight: Tensor | None = None,
+    num_nodes: int | None = None,
+    *,
+    mask: Tensor | None = None,
+    max_num_nodes: int | None = None,
+) -> Tensor:
+    """Pairs up neighbours greedily. Each node gets the lower node of its pair, or itself.
+
+    Each free node in turn takes the free target of its heaviest edge, and the lowest one among
+    equals. Loops, edges that `mask` rules out, and weights that are negative or NaN are not used.
+    `max_num_nodes`, the most nodes of a graph, shortens the portable form.
+    """
+    ends, padding = _rows.ends_of("graclus", edge_index, "source_to_target"), current()
+    if num_nodes is None:
+        num_nodes = _rows.count_of(edge_index) if padding is None else _node_slots(padding)
+    nodes = checks.count("graclus: num_nodes", num_nodes)
+    if weight is not None:
+        weight = weight.detach() if weight.is_floating_point() else weight.double()
+    given = (*ends, weight, mask, nodes, _rows.largest_graph("graclus", max_num_nodes, nodes))
+    if padding is None and max_num_nodes is None and not edge_index.is_meta:
+        return _slots.on_host(ops.graclus, *given)
+    return ops.graclus(*given)
+
+
+class Clusters(NamedTuple):
+    """The nodes of a pooled graph."""
+
+    index: Tensor
+    """Each node's cluster, from 0 on. One that is masked out is in an extra cluster."""
+    mask: Tensor
+    batch: Tensor | None
+    has_extra: bool
+
+    def pool(self, op: str, x: Tensor, reduce: str) -> Tensor:
+        count = self.mask.shape[0]
+        if not self.has_extra:
+            return reduce_along(op, x, self.index, None, count, 0, reduce)
+        return reduce_along(op, x, self.index, None, count + 1, 0, reduce)[:count]
+
+
+def clusters_of(
+    op: str, cluster: Tensor, batch: Tensor | None, mask: Tensor | None = None, static: bool = False
+) -> Clusters:
+    """The clusters that have a node. In a static model they become a level of its padding."""
+    if batch is not None and batch.shape != cluster.shape:
+        raise ValueError(
+            f"{op}: batch is {list(batch.shape)}, but cluster is {list(cluster.shape)}"
+        )
+    padding, slots = current(), None
+    if padding is not None:
+        real = _slots.real_rows(padding, op, cluster, batch)
+        mask = real if mask is None else real & mask
+    if static or padding is not None:
+        # Every node may stay alone, and the empty edge slots need one more.
+        slots = _slots.distinct_size(padding, cluster.shape[0] + 1)
+    index, last_node, used = ops.consecutive_clusters(_rows.as_index(cluster), mask, slots)
+    if batch is not None:
+        batch = batch[last_node] if batch.shape[0] > 0 else batch.new_zeros(used.shape)
+    if padding is not None:
+        batch = None if batch is None else batch.masked_fill(~used, padding.num_graphs - 1)
+        padding.add(Level("node", None, used, batch, graphs=padding.graphs_mask))
+    return Clusters(index, used, batch, mask is not None)
+
+
+def _pooled_edges(op: str, clusters: Clusters, data: Any, static: bool) -> dict[str, Tensor]:
+    ends, padding = _rows.ends_of(op, data.edge_index, "source_to_target"), current()
+    slots = _slots.distinct_size(padding, ends[0].shape[0]) if static else None
+    edge_index, index, used = ops.pool_edges(*ends, clusters.index, clusters.mask.shape[0], slots)
+    if padding is not None:
+        edge_index = _slots.onto_padding(op, edge_index, used, clusters.mask)
+        padding.add(Level("edge", None, used, None, edge_index))
+    fields = {"edge_index": edge_index}
+    if data.edge_attr is not None:
+        count = used.shape[0]
+        sums = reduce_along(op, data.edge_attr, index, None, count + 1, 0, "sum")
+        fields["edge_attr"] = sums[:count]
+    if static:
+        fields["edges_mask"] = used
+    return fields
+
+
+def _pool(
+    op: str,
+    reduce: str,
+    cluster: Tensor,
+    data: Any,
+    transform: Callable[[Any], Any] | None,
+    static: bool,
+    mask: Tensor | None,
+) -> Any:
+    padding = current()
+    static = static or padding is not None
+    clusters = clusters_of(op, cluster, data.batch, mask, static)
+    fields = {} if data.edge_index is None else _pooled_edges(op, clusters, data, static)
+    if data.x is not None:
+        fields["x"] = clusters.pool(op, data.x, reduce)
+    if data.pos is not None:
+        fields["pos"] = clusters.pool(op, data.pos, "mean")
+    if clusters.batch is not None:
+        fields["batch"] = clusters.batch
+    if static:
+        fields["nodes_mask"] = clusters.mask
+    if padding is not None:
+        fields["graphs_mask"] = padding.graphs_mask
+    pooled = Batch(**fields)
+    return pooled if transform is None else transform(pooled)
+
+
+def max_pool(
+    cluster: Tensor,
+    data: Any,
+    transform: Callable[[Any], Any] | None = None,
+    *,
+    static: bool = False,
+    mask: Tensor | None = None,
+) -> Any:
+    """The graph whose nodes are the clusters, in ascending order.
+
+    It has the maximum of `x`, the mean of `pos`, one edge for all that lead from one cluster to
+    another, and the sum of their `edge_attr`. Nodes that `mask` rules out are dropped.
+
+    With `static=True` and in a static model, it has a slot for each node and edge of `data`, or a
+    few more, and its `nodes_mask` and `edges_mask` tell which are used.
+    """
+    return _pool("max_pool", "max", cluster, data, transform, static, mask)
+
+
+def avg_pool(
+    cluster: Tensor,
+    data: Any,
+    transform: Callable[[Any], Any] | None = None,
+    *,
+    static: bool = False,
+    mask: Tensor | None = None,
+) -> Any:
+    """As `max_pool`, with the mean of `x`."""
+    return _pool("avg_pool", "mean", cluster, data, transform, static, mask)
+
+
+def _pool_neighbors(op: str, reduce: str, data: Any, flow: str) -> Any:
+    source, target = _rows.ends_of(op, data.edge_index, flow)
+    loops = torch.arange(data.x.shape[0], device=source.device)
+    edge_index = torch.stack([torch.cat([source, loops]), torch.cat([target, loops])])
+    data.x = gather_reduce(data.x, edge_index, reduce=reduce)
+    return data
+
+
+def max_pool_neighbor_x(data: Any, flow: str = "source_to_target") -> Any:
+    """Replaces `data.x` with the maximum over each node and its neighbours."""
+    return _pool_neighbors("max_pool_neighbor_x", "max", data, flow)
+
+
+def avg_pool_neighbor_x(data: Any, flow: str = "source_to_target") -> Any:
+    """Replaces `data.x` with the mean over each node and its neighbours."""
+    return _pool_neighbors("avg_pool_neighbor_x", "mean", data, flow)
