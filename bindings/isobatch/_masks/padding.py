@@ -51,6 +51,8 @@ class Site(NamedTuple):
 
 
 class Padding:
+    """The masks of one forward pass: the batch's, and those of rows that the model has made."""
+
     def __init__(self, levels: list[Level], graphs_mask: Tensor, stated: dict[str, Any]) -> None:
         self.levels = levels
         self.graphs_mask = graphs_mask
@@ -185,6 +187,8 @@ def _spellings(key: Any) -> list[str]:
 
 
 class _Running(threading.local):
+    """The paddings of the static models that this thread is running, the innermost last."""
+
     def __init__(self) -> None:
         self.stack: list[Padding | None] = []
         """None stands for a batch without padding."""

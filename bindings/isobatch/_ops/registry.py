@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad, profiler
 
+from isobatch._compat.dispatch import is_batched_gradient, is_observed, is_transforming, plain_apply
+from isobatch._compat.dispatch import is_exporting as is_exporting
 from isobatch._compat.dlpack import BRIDGE
 from isobatch._native import OpCaller
 
@@ -25,21 +26,12 @@ def _openmp_library() -> str:
 
 KERNELS = OpCaller(BRIDGE, torch.get_num_threads, _openmp_library())
 _LIBRARY = torch.library.Library("isobatch", "DEF")
-_are_transforms_active = torch._C._are_functorch_transforms_active
 _PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter, type(None), bool, int, float, str, list})
-_is_batched = torch._C._functorch.is_legacy_batchedtensor
-
-
-def is_exporting() -> bool:
-    # Under torch.compile, older versions of torch.compiler.is_exporting() are always true.
-    return torch.compiler._is_exporting_flag or torch.jit.is_tracing()  # type: ignore[attr-defined]
 
 
 def runs_natively(x: Tensor) -> bool:
     """False where only PyTorch's own operators will do."""
-    return x.is_cpu and not (
-        is_exporting() or _are_transforms_active() or forward_ad._current_level >= 0
-    )
+    return x.is_cpu and not (is_exporting() or is_transforming())
 
 
 def _is_unobserved(arguments: Sequence[Any]) -> bool:
@@ -47,17 +39,15 @@ def _is_unobserved(arguments: Sequence[Any]) -> bool:
     return not (
         torch.compiler.is_compiling()
         or not _PLAIN_TYPES.issuperset(map(type, arguments))
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._is_torch_function_mode_enabled()
-        or profiler._is_profiler_enabled
+        or is_observed()
     )
 
 
 class Operator:
-    """`isobatch::<name>`, whose first `differentiable` arguments have gradients.
+    """Defines `isobatch::<name>`, and chooses for each call between its kernel and `portable`.
 
-    Tensors come before its other arguments, and only its first result has a gradient. `shape` and
-    `portable` take the operator's arguments.
+    Tensors come before its other arguments. The first `differentiable` arguments have gradients,
+    and only the first result. `shape` and `portable` take the operator's arguments.
     `reads_first(arguments, wanted)` says whether the backward pass needs the first argument's
     values: if not, they are not kept alive, and may be changed in place.
     """
@@ -97,8 +87,7 @@ class Operator:
         )
         methods = {"forward": staticmethod(self._forward), "backward": staticmethod(self._backward)}
         function = type(name.title().replace("_", ""), (torch.autograd.Function,), methods)
-        # Function.apply adds only the support for torch.func, which takes the portable form.
-        self._record = super(torch.autograd.Function, function).apply  # type: ignore[misc]
+        self._record = plain_apply(function)  # torch.func takes the portable form.
 
     def __call__(self, *arguments: Any) -> Any:
         x = arguments[0]
@@ -140,7 +129,7 @@ class Operator:
         return tuple(result)
 
     def _gradients(self, grad: Tensor, arguments: list[Any], wanted: list[bool]) -> Any:
-        if torch.is_grad_enabled() or not runs_natively(grad) or _is_batched(grad):
+        if torch.is_grad_enabled() or not runs_natively(grad) or is_batched_gradient(grad):
             return self._portable_backward(grad, arguments, wanted)
         given = (grad, *arguments, wanted)
         if _is_unobserved(given):

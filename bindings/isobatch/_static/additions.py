@@ -6,13 +6,13 @@ It runs in each forward pass, and torch.compile traces it, so it keeps to loops 
 from typing import Any
 
 import torch
-from torch.nn.modules.batchnorm import _BatchNorm
 from torch_geometric import nn as pyg
 
 from isobatch import nn
+from isobatch._compat.modules import BatchNormBase, children_of
 from isobatch._masks.padding import StaticError, stated_level
 from isobatch.nn._batch_norm import MaskedBatchNorm
-from isobatch.nn.aggr import TakesCountFromModel
+from isobatch.nn.aggr import InfersDimSize
 
 _MIXING_NAMES = [
     "DynamicEdgeConv",
@@ -25,8 +25,8 @@ _MIXING_NAMES = [
     "PairNorm",
 ]
 # The modules whose result for one row depends on rows that no edge joins it to.
-_MIXING = (_BatchNorm, pyg.Aggregation, pyg.HANConv, *[getattr(pyg, n) for n in _MIXING_NAMES])
-MASKING = (MaskedBatchNorm, TakesCountFromModel, *[getattr(nn, n) for n in _MIXING_NAMES])
+_MIXING = (BatchNormBase, pyg.Aggregation, pyg.HANConv, *[getattr(pyg, n) for n in _MIXING_NAMES])
+MASKING = (MaskedBatchNorm, InfersDimSize, *[getattr(nn, n) for n in _MIXING_NAMES])
 """Their versions that leave padding out."""
 
 
@@ -35,7 +35,7 @@ def _sees_padding(module: Any, in_layer: bool) -> bool:
         return "BatchNorm" in module.original_name and bool(module.training)
     if not isinstance(module, _MIXING) or isinstance(module, MASKING):
         return False
-    if isinstance(module, _BatchNorm):
+    if isinstance(module, BatchNormBase):
         return module.training or module.running_mean is None
     if isinstance(module, pyg.Aggregation):
         return not in_layer  # A layer gives it the edges' targets.
@@ -44,7 +44,7 @@ def _sees_padding(module: Any, in_layer: bool) -> bool:
 
 def _check_children(holder: Any, prefix: str, levels: dict[str, Any], in_layer: bool) -> None:
     in_layer = in_layer or isinstance(holder, (pyg.MessagePassing, pyg.Aggregation))
-    for key, module in holder._modules.items():
+    for key, module in children_of(holder).items():
         if module is None:
             continue
         is_new = "_static_site" not in module.__dict__
@@ -61,7 +61,7 @@ def _check_children(holder: Any, prefix: str, levels: dict[str, Any], in_layer: 
                 f"make_static, so it cannot tell padding from data. {remedy}"
             )
         # A static model inside this one checks itself, by its own levels.
-        if len(module._modules) > 0 and "_static_levels" not in module.__dict__:
+        if len(children_of(module)) > 0 and "_static_levels" not in module.__dict__:
             _check_children(module, f"{prefix}{key}.", levels, in_layer)
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from torch_geometric.data import Data, HeteroData
 
+from isobatch._compat.graph_parts import fields_of
 from isobatch._compat.stores import stores_of
 from isobatch._masks.padding import RUNNING, Level, Padding, StaticError
 from isobatch._static.additions import check_additions
@@ -26,16 +27,16 @@ def _levels_of(batch: Any) -> list[Level]:
     made = stores[None].__dict__.get("_mask_keys")
     levels = []
     for key, store in stores.items():
-        fields = store._mapping
+        fields = fields_of(store)
         names = [name for owner, name in made or () if owner == key and name not in _KINDS]
         for name in [*_KINDS, *names]:
             if name in fields:
                 kind = _KINDS.get(name, name[: -len("_mask")])
                 vector = fields.get("batch") if kind == "node" else None
                 ptr = None if vector is None else fields.get("ptr")
-                graphs = stores[None]._mapping.get("graphs_mask")
+                graphs = fields_of(stores[None]).get("graphs_mask")
                 levels.append(Level(kind, key, fields[name], vector, graphs=graphs, ptr=ptr))
-    if (made is not None or levels) and "graphs_mask" not in stores[None]._mapping:
+    if (made is not None or levels) and "graphs_mask" not in fields_of(stores[None]):
         raise StaticError(
             "the batch is padded but has no graphs_mask. Load it with add_pad_masks=True, or "
             "collate it with add_masks_to_batch=True"

@@ -1,3 +1,5 @@
+"""`check_static`: runs a model with and without padding, and reports what differs."""
+
 import copy
 import inspect
 from collections.abc import Iterable
@@ -8,20 +10,23 @@ import torch
 from torch.nn import Module
 
 from isobatch._base import checks
+from isobatch._compat.modules import uncompiled
 from isobatch._compat.stores import stores_of
 from isobatch._sampling.batch import with_repeats_last
 from isobatch._static.batches import batches_in, padding_of
 from isobatch._static.cloning import clone_tree
-from isobatch._static.compare import Tolerance
+from isobatch._static.comparison import Comparison, Forward, Run
+from isobatch._static.differences import Tolerance
 from isobatch._static.model import StaticModel, make_static, stock_of, with_forward
+from isobatch._static.recording import tensors_in
 from isobatch._static.report import Finding, StaticReport
-from isobatch._static.trial import Forward, Run, Trial
 from isobatch._static.unsupported import refusal
-from isobatch._static.watch import tensors_in
 from isobatch._unpad import unpad
 
 
 class _IgnoresPadding:
+    """Lets a stock model be called as its static form is."""
+
     _model_forward: Any
 
     def forward(self, *args: Any, padding: Any = None, **kwargs: Any) -> Any:
@@ -137,7 +142,7 @@ def check_static(
     """
     if not isinstance(model, Module):
         raise TypeError(f"check_static takes a torch.nn.Module, not a {type(model).__name__}")
-    model = getattr(model, "_orig_mod", model)
+    model = uncompiled(model)
     levels = model._static_levels if isinstance(model, StaticModel) else None
     original = model if levels is None else stock_of(model)
     forward = forward or _default_forward(original)
@@ -183,11 +188,11 @@ def check_static(
                 plain.train(training), _copy_of(_real_graphs(batch, original), in_float64)
             )
             reference.forward(forward)
-            trial = Trial(
+            comparison = Comparison(
                 Run(padded.train(training), _copy_of(batch, in_float64)), reference, tolerance
             )
-            findings += trial.findings(forward)
-            notes += trial.notes
+            findings += comparison.findings(forward)
+            notes += comparison.notes
     distinct = {
         (finding.module, finding.kind, finding.fix): finding for finding in reversed(findings)
     }

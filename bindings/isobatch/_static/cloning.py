@@ -12,24 +12,28 @@ from torch.nn import Module
 from torch.nn.parameter import UninitializedParameter
 from torch.utils.hooks import RemovableHandle
 
+from isobatch._compat.modules import (
+    BUFFERS,
+    CHILDREN,
+    PARAMETERS,
+    forget_compilation,
+    is_hook_registry,
+)
+
 
 def _is_lazy(module: Module) -> bool:
-    return any(isinstance(p, UninitializedParameter) for p in module._parameters.values())
-
-
-def _holds_hooks(key: str, value: Any) -> bool:
-    return "hook" in key and isinstance(value, dict)
+    return any(isinstance(p, UninitializedParameter) for p in module.parameters(recurse=False))
 
 
 def clone(module: Module, cls: type | None = None) -> Any:
-    """It shares the dictionaries of parameters and buffers, so both see every later change."""
+    """A copy of one module. It shares the dictionaries of parameters and buffers."""
     result: Any = object.__new__(cls or type(module))
     # A lazy module's hook removes itself, and must then be gone from both.
     owns_hooks = not _is_lazy(module)
     for key, value in vars(module).items():
-        is_own = key == "_modules" or (owns_hooks and _holds_hooks(key, value))
+        is_own = key == CHILDREN or (owns_hooks and is_hook_registry(key, value))
         vars(result)[key] = value.copy() if is_own else value
-    vars(result).pop("_compiled_call_impl", None)
+    forget_compilation(result)
     return result
 
 
@@ -115,11 +119,11 @@ def clone_tree(
     for module in modules:
         state = vars(clones[id(module)])
         for key, hooks in vars(module).items():
-            if _holds_hooks(key, hooks) and not _is_lazy(module):
+            if is_hook_registry(key, hooks) and not _is_lazy(module):
                 state[key] = redirect.hooks[id(hooks)] = redirect(state[key])
     for result in clones.values():
         state, keeps_hooks = vars(result), _is_lazy(result)
-        for key in state.keys() - {"_parameters", "_buffers"}:
-            if not (_holds_hooks(key, state[key]) or (keeps_hooks and "hook" in key)):
+        for key in state.keys() - {PARAMETERS, BUFFERS}:
+            if not (is_hook_registry(key, state[key]) or (keeps_hooks and "hook" in key)):
                 state[key] = redirect(state[key])
     return clones[id(model)]

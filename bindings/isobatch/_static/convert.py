@@ -1,22 +1,22 @@
 """Gives each module of a tree its static class, and takes it back."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import Module
-from torch.nn.modules.batchnorm import _BatchNorm
 from torch_geometric import nn as pyg
 from torch_geometric import utils
 
 from isobatch import nn
+from isobatch._compat.message_passing import plain_message
+from isobatch._compat.modules import BatchNormBase
 from isobatch._masks.padding import INFER, Site, StaticError, current, site_of, stated_level
 from isobatch._static.cloning import clone, clone_tree
 from isobatch._static.unsupported import refusal
 from isobatch.nn import _batch_norm, _propagation
-from isobatch.nn.aggr import TakesCountFromModel
+from isobatch.nn.aggr import InfersDimSize
 
 _REPLACEMENTS: dict[Any, Any] = {
     getattr(source, name): getattr(nn, name)
@@ -24,21 +24,8 @@ _REPLACEMENTS: dict[Any, Any] = {
     for name in nn.__all__
     if hasattr(source, name)
 } | {getattr(torch.nn, f"BatchNorm{d}d"): getattr(_batch_norm, f"BatchNorm{d}d") for d in (1, 2, 3)}
-_REPLACEMENTS[_BatchNorm] = _batch_norm.MaskedBatchNorm
+_REPLACEMENTS[BatchNormBase] = _batch_norm.MaskedBatchNorm
 _OURS = tuple(cls for cls in _REPLACEMENTS.values() if isinstance(cls, type))
-
-
-def _behaviour(function: Callable[..., Any]) -> Any:
-    code = getattr(function, "__code__", None)
-    if code is None:
-        return None
-    constants = [value for value in code.co_consts if value is not function.__doc__]
-    return code.co_code, code.co_varnames, code.co_names, constants
-
-
-# A message with the same code as one of these is `x_j`, or `edge_weight * x_j`.
-_UNWEIGHTED = _behaviour(pyg.GINConv.message)
-_WEIGHTED = [_behaviour(cls.message) for cls in (pyg.GCNConv, pyg.ClusterGCNConv)]
 
 
 def derive(name_from: type, *bases: type, **members: Any) -> type:
@@ -82,13 +69,13 @@ def _static_bases(cls: Any) -> tuple[tuple[type, ...], dict[str, Any]]:
         if base in _REPLACEMENTS and issubclass(_REPLACEMENTS[base], base):
             return (cls, _REPLACEMENTS[base]), {}
     if issubclass(cls, pyg.Aggregation):
-        return (TakesCountFromModel, cls), {}
+        return (InfersDimSize, cls), {}
     if issubclass(cls, pyg.MessagePassing):
-        message = _behaviour(cls.message)
-        if _propagation.has_stock_propagate(cls) and message in (_UNWEIGHTED, *_WEIGHTED):
+        message = plain_message(cls.message)
+        if _propagation.has_stock_propagate(cls) and message is not None:
             # PyG overwrites a `propagate` that is not the class's own.
-            fuses, is_weighted = _propagation.FusesMessages, message != _UNWEIGHTED
-            return (fuses, cls), {"propagate": fuses.propagate, "_is_weighted": is_weighted}
+            fuses = _propagation.FusesMessages
+            return (fuses, cls), {"propagate": fuses.propagate, "_plain_message": message}
     return (cls,), {}
 
 

@@ -1,3 +1,5 @@
+"""`make_static`, and the `forward` through which a static model tells its layers of the padding."""
+
 import copy
 import inspect
 from collections.abc import Mapping

@@ -4,34 +4,37 @@ import json
 from dataclasses import dataclass, field, replace
 from importlib import import_module
 from typing import Any
-from weakref import ref
 
 import torch
 from torch import Tensor
-from torch.utils import _pytree as pytree
 from torch_geometric.data import Batch, Data, HeteroData
 
 from isobatch._collation.batch_factory import CLASS_LISTENERS
+from isobatch._compat.graph_parts import (
+    NUM_GRAPHS,
+    StoreParts,
+    fields_of,
+    put_together,
+    pytree,
+    taken_apart,
+)
 from isobatch._compat.stores import stores_of
 from isobatch._sampling.batch import SampledBatch
 
 # Of a store's own attributes, only these are the same in every batch of a loader.
-_FIXED = ("_num_graphs", "_mask_keys")
-_HOLDERS = ("_store", "_global_store", "_node_store_dict", "_edge_store_dict")
+_FIXED = (NUM_GRAPHS, "_mask_keys", "_max_graph_nodes")
 
 
 @dataclass(frozen=True)
-class _Layout:
-    """Batches of one loader have equal layouts. The rest only makes a round trip lose nothing."""
+class _BatchSpec:
+    """A batch without its tensors. Those of one loader are equal."""
 
     cls: type
     tensors: tuple[tuple[Any, str], ...]
     counts: tuple[tuple[Any, str, Any], ...]
-    stores: dict[Any, tuple[type, dict[str, Any], dict[str, Any]]] = field(
-        compare=False, repr=False
-    )
-    """Each store's class, its fields without their tensors, and its own attributes."""
-    state: dict[str, Any] = field(compare=False, repr=False)
+    # These only make a round trip lose nothing.
+    stores: dict[Any, StoreParts] = field(compare=False, repr=False)
+    attributes: dict[str, Any] = field(compare=False, repr=False)
 
 
 def _holds_tensors(value: Any) -> bool:
@@ -41,10 +44,10 @@ def _holds_tensors(value: Any) -> bool:
     return bool(leaves) and all(isinstance(leaf, Tensor) for leaf in leaves)
 
 
-def _flatten(batch: Any) -> tuple[list[Any], _Layout]:
-    values, tensors, counts, rest = [], [], [], {}
-    for key, store in stores_of(batch).items():
-        fields = dict(store._mapping)
+def _flatten(batch: Any) -> tuple[list[Any], _BatchSpec]:
+    values, tensors, counts = [], [], []
+    stores, attributes = taken_apart(batch)
+    for key, (_, fields, own) in stores.items():
         for name, value in fields.items():
             if _holds_tensors(value):
                 values.append(value)
@@ -52,39 +55,20 @@ def _flatten(batch: Any) -> tuple[list[Any], _Layout]:
                 fields[name] = None
             elif isinstance(value, int):
                 counts.append((key, name, value))
-        own = {k: v for k, v in vars(store).items() if k not in ("_mapping", "_parent")}
         counts += [(key, name, own[name]) for name in _FIXED if name in own]
-        rest[key] = type(store), fields, own
-    state = {k: v for k, v in vars(batch).items() if k not in _HOLDERS}
-    return values, _Layout(type(batch), tuple(tensors), tuple(counts), rest, state)
+    return values, _BatchSpec(type(batch), tuple(tensors), tuple(counts), stores, attributes)
 
 
-def _flatten_with_keys(batch: Any) -> tuple[list[tuple[Any, Any]], _Layout]:
-    values, layout = _flatten(batch)
-    names = ["_".join([*pytree.tree_leaves(key or ()), name]) for key, name in layout.tensors]
-    return list(zip(map(pytree.MappingKey, names), values, strict=True)), layout
+def _flatten_with_keys(batch: Any) -> tuple[list[tuple[Any, Any]], _BatchSpec]:
+    values, spec = _flatten(batch)
+    names = ["_".join([*pytree.tree_leaves(key or ()), name]) for key, name in spec.tensors]
+    return list(zip(map(pytree.MappingKey, names), values, strict=True)), spec
 
 
-def _unflatten(values: Any, layout: _Layout) -> Any:
-    """Without PyG's constructors, which a strict export cannot trace."""
-    batch: Any = object.__new__(layout.cls)
-    stores: dict[Any, Any] = {}
-    for key, (cls, fields, own) in layout.stores.items():
-        stores[key] = object.__new__(cls)
-        for name, value in {**own, "_mapping": dict(fields), "_parent": ref(batch)}.items():
-            stores[key].__dict__[name] = value
-    for (key, name), value in zip(layout.tensors, values, strict=True):
-        stores[key].__dict__["_mapping"][name] = value
-    state = {**layout.state, "_store": stores[None]}
-    if issubclass(layout.cls, HeteroData):
-        state = {
-            **layout.state,
-            "_global_store": stores[None],
-            "_node_store_dict": {k: v for k, v in stores.items() if isinstance(k, str)},
-            "_edge_store_dict": {k: v for k, v in stores.items() if isinstance(k, tuple)},
-        }
-    for name, value in state.items():
-        batch.__dict__[name] = value
+def _unflatten(values: Any, spec: _BatchSpec) -> Any:
+    batch = put_together(spec.cls, spec.stores, spec.attributes)
+    for (key, name), value in zip(spec.tensors, values, strict=True):
+        fields_of(stores_of(batch)[key])[name] = value
     return batch
 
 
@@ -92,13 +76,13 @@ def _tuples(value: Any) -> Any:
     return tuple(map(_tuples, value)) if isinstance(value, list) else value
 
 
-def _dump(layout: _Layout) -> str:
-    base = layout.cls.__bases__[-1]
-    is_sample = issubclass(layout.cls, SampledBatch)
-    return json.dumps([base.__module__, base.__name__, layout.tensors, layout.counts, is_sample])
+def _dump(spec: _BatchSpec) -> str:
+    base = spec.cls.__bases__[-1]
+    is_sample = issubclass(spec.cls, SampledBatch)
+    return json.dumps([base.__module__, base.__name__, spec.tensors, spec.counts, is_sample])
 
 
-def _load(text: str) -> _Layout:
+def _load(text: str) -> _BatchSpec:
     module, name, tensors, counts, is_sample = _tuples(json.loads(text))
     batch = (SampledBatch if is_sample else Batch)(_base_cls=getattr(import_module(module), name))
     for key, field_name, value in [(*place, torch.empty(0)) for place in tensors] + list(counts):
@@ -107,7 +91,9 @@ def _load(text: str) -> _Layout:
 
 
 def register_batch_classes() -> None:
-    """PyG makes one batch class for each class of graph, when it first collates one."""
+    """Registers every batch class. PyG makes one for each class of graph that it collates."""
+    if pytree is None:
+        return
     CLASS_LISTENERS.add(register_batch_classes)
     for base in (Data, HeteroData):
         Batch(_base_cls=base)

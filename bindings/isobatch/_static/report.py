@@ -1,3 +1,5 @@
+"""What `check_static` returns."""
+
 from dataclasses import dataclass
 from typing import Literal
 
@@ -6,6 +8,8 @@ Kind = Literal["error", "shape", "synchronisation", "output", "gradient", "buffe
 
 @dataclass(frozen=True)
 class Finding:
+    """One reason why a model is not static, and what to do about it."""
+
     module: str
     """As `named_modules` names it; empty for the model's own `forward`."""
     module_type: str

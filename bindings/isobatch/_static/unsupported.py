@@ -4,7 +4,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
-from torch.nn.modules.batchnorm import _LazyNormBase
+from torch.nn.modules.lazy import LazyModuleMixin
+
+from isobatch._compat.modules import uncompiled
 
 
 class _Rule(NamedTuple):
@@ -106,9 +108,9 @@ def refusal(module: torch.nn.Module) -> str | None:
     """What is wrong with the module itself, and the remedy."""
     if isinstance(module, torch.jit.ScriptModule):
         return "is TorchScript, which cannot be changed. Convert the Python module"
-    if "_orig_mod" in module._modules:
+    if uncompiled(module) is not module:
         return "is compiled. Call make_static first, and compile its result"
-    if isinstance(module, _LazyNormBase):
+    if isinstance(module, LazyModuleMixin) and hasattr(module, "track_running_stats"):
         return "is lazy. Run the model once before you convert it"
     if isinstance(module, torch.nn.SyncBatchNorm):
         return "would count padding in its statistics. Use BatchNorm1d"

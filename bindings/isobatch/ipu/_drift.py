@@ -10,7 +10,7 @@ from isobatch.ipu._errors import Error
 _REMEDY = "Call destroy(), so that the model is compiled again"
 
 
-class Snapshot:
+class ModelSnapshot:
     """The model's modules, mode and plain attributes, when it was compiled."""
 
     def __init__(self, model: Module, is_training: bool) -> None:

@@ -1,3 +1,5 @@
+"""The errors of the simulated IPU."""
+
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:

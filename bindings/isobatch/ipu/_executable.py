@@ -11,7 +11,7 @@ from torch import Tensor
 from isobatch import _native
 from isobatch._base.warnings import warn
 from isobatch.ipu._capture.model import capture
-from isobatch.ipu._drift import Snapshot
+from isobatch.ipu._drift import ModelSnapshot
 from isobatch.ipu._errors import Error
 from isobatch.ipu._inputs import Arguments, Expectation, check_plain, describe
 from isobatch.ipu._lowering.lower import lower
@@ -22,7 +22,7 @@ from isobatch.ipu._trace import Origin, Source, Value
 
 
 class Executable:
-    """The device keeps nothing between runs: the model's own tensors are the only state."""
+    """A model compiled for the device, which keeps nothing between runs."""
 
     def __init__(
         self, model: torch.nn.Module, arguments: Arguments, options: Options, is_training: bool
@@ -31,7 +31,7 @@ class Executable:
         self.trace = capture(model, arguments, is_training)
         self._lowered = lower(self.trace, options)
         self._is_training = is_training
-        self.snapshot = Snapshot(model, is_training)
+        self.snapshot = ModelSnapshot(model, is_training)
         self.profile = read_profile(self._lowered.engine.profile(), self._lowered.sites)
 
     def warn_of_rounding(self) -> None:

@@ -41,7 +41,7 @@ def _takes(signature: inspect.Signature, keyword: str) -> bool:
 
 
 class Arguments:
-    """Each leaf is known by a path that starts with its parameter's name, such as `batch.x`."""
+    """A call's arguments. Each leaf has a path from its parameter's name, such as `batch.x`."""
 
     def __init__(
         self, signature: inspect.Signature, args: Any, kwargs: Any, mini_batches: int

@@ -7,7 +7,7 @@ from isobatch.ipu._options import Options, OutputMode
 
 
 class Outputs:
-    """Each replica has outputs of its own. Mini-batches go to the replicas in turn."""
+    """Collects a call's outputs for each replica. Mini-batches go to the replicas in turn."""
 
     def __init__(self, options: Options, is_training: bool) -> None:
         default = OutputMode.Final if is_training else OutputMode.All

@@ -12,7 +12,7 @@ from isobatch.ipu._errors import OutOfMemoryError
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from isobatch.ipu._trace import Site
+    from isobatch.ipu._trace import CallSite
 
 _SHOWN = 5
 
@@ -116,7 +116,7 @@ def _shares(amounts: Iterable[tuple[str, int]], total: int) -> list[str]:
     return [f"{n:>14,} {n / max(total, 1):>4.0%}  {name}" for name, n in list(amounts)[:_SHOWN]]
 
 
-def read_profile(text: str, sites: Mapping[str, "Site"]) -> Profile:
+def read_profile(text: str, sites: Mapping[str, "CallSite"]) -> Profile:
     found = json.loads(text)
 
     def step_of(step: dict[str, Any]) -> ProfileStep:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
+from isobatch._compat.graph_parts import NUM_GRAPHS, SLICES, fields_of
 from isobatch._compat.stores import stores_of
 
 Visitor = Callable[[str, Any], Any]
@@ -53,15 +54,15 @@ def _map_graph(graph: Any, visit: Visitor, path: str) -> Any:
     result = copy.copy(graph)
     for key, store in stores_of(result).items():
         prefix = path if key is None else f"{path}[{key!r}]"
-        for name in ("_slice_dict", "_inc_dict"):
+        for name in SLICES:
             vars(store).pop(name, None)
-        if "_num_graphs" in vars(store):
-            visit(f"{prefix}.num_graphs", store._num_graphs)
-        for name, value in list(store._mapping.items()):
+        if NUM_GRAPHS in vars(store):
+            visit(f"{prefix}.num_graphs", vars(store)[NUM_GRAPHS])
+        for name, value in list(fields_of(store).items()):
             if isinstance(value, CONSTANTS) or _holds_tensors(value):
-                store._mapping[name] = map_leaves(value, visit, f"{prefix}.{name}")
+                fields_of(store)[name] = map_leaves(value, visit, f"{prefix}.{name}")
             else:
-                del store._mapping[name]
+                del fields_of(store)[name]
     return result
 
 

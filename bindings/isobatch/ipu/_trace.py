@@ -12,9 +12,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from isobatch._compat.tracing import OpOverload
+
 
 @dataclass(frozen=True)
 class Value:
+    """A tensor of the trace, as a view of a numbered storage."""
+
     storage: int
     storage_size: int
     shape: tuple[int, ...]
@@ -23,7 +27,7 @@ class Value:
     dtype: torch.dtype
 
 
-class Site(NamedTuple):
+class CallSite(NamedTuple):
     """The operator that the model or its backward pass called, before any decomposition."""
 
     op: str
@@ -36,12 +40,14 @@ class Site(NamedTuple):
 
 @dataclass(frozen=True)
 class Call:
-    op: Any
+    """One operator of the trace, with `Value`s in place of tensors."""
+
+    op: OpOverload
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     results: list[Value]
     """Empty for an assertion."""
-    site: Site
+    site: CallSite
 
     def operands(self) -> Iterator[Value]:
         for argument in (*self.args, *self.kwargs.values()):
@@ -50,6 +56,8 @@ class Call:
 
 
 class Origin(Enum):
+    """Where the host gets a source's values from."""
+
     Argument = auto()
     State = auto()
     """A parameter, a buffer or another tensor that outlives the call."""
@@ -81,6 +89,8 @@ class Update:
 
 @dataclass
 class Trace:
+    """One call of a model: its inputs, operators, outputs, gradients and side effects."""
+
     sources: dict[int, Source] = field(default_factory=dict)
     calls: list[Call] = field(default_factory=list)
     assumed: dict[Source, Tensor] = field(default_factory=dict)

@@ -7,10 +7,10 @@ from typing import Any
 
 import torch_geometric.nn as _pyg
 
-from isobatch._static.helpers import set_aggregation_dim_size
 from isobatch.nn._attention import GATConv, GATv2Conv
 from isobatch.nn._batch_norm import BatchNorm, DiffGroupNorm, HeteroBatchNorm
 from isobatch.nn._by_type import HeteroLayerNorm, HeteroLinear, MFConv
+from isobatch.nn._dim_size import set_aggregation_dim_size
 from isobatch.nn._edge_conv import DynamicEdgeConv
 from isobatch.nn._gcn import ClusterGCNConv, GCNConv
 from isobatch.nn._graph_norm import (

@@ -27,7 +27,7 @@ def sum_by_head(
 
 
 class _Graph(NamedTuple):
-    """With an extra node on each side if loops were added."""
+    """The edges that a layer attends over, with an extra node on each side if it added loops."""
 
     edge_index: Tensor
     edge_attr: Tensor | None

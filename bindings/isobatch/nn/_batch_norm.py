@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch_geometric import nn as pyg
 
+from isobatch._compat.modules import BatchNormBase, check_input_dim
 from isobatch._masks.padding import StaticError, current, mask_for, site_of
 from isobatch._ops.normalize import normalize
 from isobatch._ops.segments import sizes_of, widened
@@ -33,7 +34,7 @@ def _call(norm: Any, x: Tensor, mask: Tensor | None) -> Tensor:
     return norm(x) if mask is None else norm(x, mask=mask)
 
 
-class MaskedBatchNorm(torch.nn.modules.batchnorm._BatchNorm):
+class MaskedBatchNorm(BatchNormBase):
     """PyTorch's batch norms, over real rows.
 
     Under the batch's own statistics, padding rows give 0 and pass no gradient on. With fewer than
@@ -45,7 +46,7 @@ class MaskedBatchNorm(torch.nn.modules.batchnorm._BatchNorm):
         mask = mask_for(self, input.shape[0], mask) if uses_batch else None
         if mask is None:
             return super().forward(input)
-        self._check_input_dim(input)
+        check_input_dim(self, input)
         rows = input
         if input.dim() > 2:
             moved = input.movedim(1, -1)
@@ -69,15 +70,15 @@ class MaskedBatchNorm(torch.nn.modules.batchnorm._BatchNorm):
 
 
 class BatchNorm1d(MaskedBatchNorm, torch.nn.BatchNorm1d):
-    pass
+    """PyTorch's `BatchNorm1d`, over real rows."""
 
 
 class BatchNorm2d(MaskedBatchNorm, torch.nn.BatchNorm2d):
-    pass
+    """PyTorch's `BatchNorm2d`, over real rows."""
 
 
 class BatchNorm3d(MaskedBatchNorm, torch.nn.BatchNorm3d):
-    pass
+    """PyTorch's `BatchNorm3d`, over real rows."""
 
 
 class BatchNorm(pyg.BatchNorm):

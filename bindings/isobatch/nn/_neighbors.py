@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from isobatch._base import checks
+from isobatch._compat.dispatch import assert_async
 from isobatch._masks.padding import Level, Padding, current
 from isobatch._ops.neighbors import neighbor_slots, neighbors
 from isobatch._ops.registry import is_exporting
@@ -43,7 +44,7 @@ def _onto_padding(op: str, ends: Tensor, used: Tensor, real: Tensor | None) -> T
     assert real is not None
     first = real.sum()
     spare = real.shape[0] - first
-    torch._assert_async(
+    assert_async(
         (spare > 0) | used.all(), f"{op}: empty slots need a padding node, but the batch has none"
     )
     turns = torch.arange(ends.shape[0], device=ends.device) % spare.clamp(min=1)

@@ -9,6 +9,8 @@ from torch_geometric import EdgeIndex
 from torch_geometric.nn import MessagePassing
 from torch_geometric.nn import aggr as pyg
 
+from isobatch._compat.message_passing import PlainMessage, is_pygs_propagate, may_have_message_hooks
+from isobatch._compat.modules import may_have_hooks
 from isobatch.nn import aggr
 from isobatch.nn._loops import is_edge_list
 from isobatch.nn._reduce import gather_reduce
@@ -24,15 +26,9 @@ def fusable_reduction(layer: MessagePassing, edge_index: Any, x: Any = None) -> 
     """The layer's plain reduction, if nothing needs to see its messages."""
     is_observed = (
         layer.explain
-        or layer._propagate_forward_pre_hooks
-        or layer._propagate_forward_hooks
-        or layer._message_forward_pre_hooks
-        or layer._message_forward_hooks
-        or layer._aggregate_forward_pre_hooks
-        or layer._aggregate_forward_hooks
+        or may_have_message_hooks(layer)
         or layer.aggr_module is None
-        or layer.aggr_module._forward_hooks
-        or layer.aggr_module._forward_pre_hooks
+        or may_have_hooks(layer.aggr_module)
     )
     if is_observed or not is_edge_list(edge_index):
         return None
@@ -113,20 +109,21 @@ def is_plain_reduction(module: torch.nn.Module) -> bool:
     return type(module) in _REDUCTIONS
 
 
-def has_stock_propagate(cls: Any) -> bool:
-    """PyG generates a module for each class's `propagate`, unless the class has its own."""
-    module = cls.propagate.__module__
-    return module.endswith("_propagate") or module in (__name__, MessagePassing.__module__)
+def has_stock_propagate(cls: type[MessagePassing]) -> bool:
+    """Whether the class leaves `propagate` to PyG, or to `FusesMessages`."""
+    return cls.propagate is FusesMessages.propagate or is_pygs_propagate(cls.propagate)
 
 
 class FusesMessages:
-    """For a layer whose messages are `x_j`, or `edge_weight * x_j`."""
+    """Sends a layer's plain messages through the fused kernel."""
 
-    _is_weighted: bool
+    _plain_message: PlainMessage
 
     def propagate(self, edge_index: Any, size: Any = None, **kwargs: Any) -> Any:
-        weight = kwargs.get("edge_weight") if self._is_weighted else None
-        out = propagate_plainly(self, edge_index, size, kwargs.get("x"), weight)
+        name, is_optional = self._plain_message
+        weight, out = None if name is None else kwargs.get(name), None
+        if name is None or isinstance(weight, Tensor) or (weight is None and is_optional):
+            out = propagate_plainly(self, edge_index, size, kwargs.get("x"), weight)
         if out is None:
             return super().propagate(edge_index, size=size, **kwargs)  # type: ignore[misc]
         return out

@@ -10,6 +10,7 @@ from torch.nn.parameter import Parameter, UninitializedParameter
 from torch_geometric.nn import Linear, MessagePassing
 
 from isobatch._base import checks
+from isobatch._compat.modules import StateDictEvents
 from isobatch._ops import spline as ops
 from isobatch.nn import _propagation, _rows
 
@@ -55,7 +56,7 @@ def _per_coordinate(name: str, value: Any, dim: int) -> list[Any]:
     return values + values[-1:] * (dim - len(values))
 
 
-class SplineConv(MessagePassing):
+class SplineConv(StateDictEvents, MessagePassing):
     """PyG's `SplineConv`. With a sum or a mean, it stores no message for each edge.
 
     `edge_attr` holds each edge's `dim` pseudo-coordinates, in [0, 1].
@@ -155,18 +156,14 @@ class SplineConv(MessagePassing):
         bound = 1 / math.sqrt(self.K * self.weight.shape[1])
         torch.nn.init.uniform_(self.weight, -bound, bound)
 
-    def _save_to_state_dict(
-        self, destination: dict[str, Any], prefix: str, keep_vars: bool
-    ) -> None:
-        is_lazy = isinstance(self.weight, UninitializedParameter)  # It cannot be detached.
-        super()._save_to_state_dict(destination, prefix, keep_vars or is_lazy)
+    def _has_lazy_state(self) -> bool:
+        return isinstance(self.weight, UninitializedParameter)
 
-    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+    def _before_load(self, state: dict[str, Any], prefix: str) -> None:
         stored: Any = state.get(prefix + "weight")
         has_values = stored is not None and not isinstance(stored, UninitializedParameter)
         if isinstance(self.weight, UninitializedParameter) and has_values:
             self.weight.materialize(stored.shape)
-        super()._load_from_state_dict(state, prefix, *rest)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.in_channels}, {self.out_channels}, dim={self.dim})"

@@ -10,11 +10,12 @@ from torch_geometric.nn import aggr as pyg
 from torch_geometric.nn.aggr.fused import FusedAggregation
 
 from isobatch._base import checks
+from isobatch._compat.dispatch import is_exporting
+from isobatch._compat.modules import StateDictEvents, quantile_levels, set_quantile_levels
 from isobatch._masks.padding import current, site_of
 from isobatch._ops.dense import sort_pool
 from isobatch._ops.quantile import quantile
 from isobatch._ops.reduce import power_mean
-from isobatch._ops.registry import is_exporting
 from isobatch._ops.segments import positions, segment_of_rows
 from isobatch.nn import _rows
 from isobatch.nn._reduce import reduce_along
@@ -48,7 +49,7 @@ def _index_for(x: Tensor, ptr: Tensor, dim: int) -> tuple[Tensor, int]:
     return segment_of_rows(x.movedim(dim, 0), None, ptr, size), size + 1
 
 
-class TakesCountFromModel:
+class InfersDimSize:
     """In a static model, gives an aggregation the `dim_size` that PyG would read from the index."""
 
     def __call__(
@@ -84,7 +85,9 @@ class TakesCountFromModel:
         return call(x, index, ptr, dim_size, dim, **kwargs)
 
 
-class _NativeReduce(TakesCountFromModel):
+class _NativeReduce(InfersDimSize):
+    """Gives an aggregation's `reduce` the native kernel."""
+
     def reduce(
         self,
         x: Tensor,
@@ -160,7 +163,7 @@ class PowerMeanAggregation(_NativeReduce, pyg.PowerMeanAggregation):
         return _rows.from_rows(result, x, axis)
 
 
-class QuantileAggregation(TakesCountFromModel, pyg.QuantileAggregation):
+class QuantileAggregation(InfersDimSize, StateDictEvents, pyg.QuantileAggregation):
     """Each channel's quantiles `q`, as NumPy defines them; `fill_value` for an empty segment.
 
     Several quantiles are concatenated along the axis after `dim`.
@@ -179,7 +182,7 @@ class QuantileAggregation(TakesCountFromModel, pyg.QuantileAggregation):
         if self.interpolation == "linear" and _rows.is_autocast(x):
             rows = _rows.promoted(rows, self.q)  # As PyG's weights promote it.
         index, ptr, size = _rows.segments_of(rows, index, ptr, dim_size)
-        levels = self._levels()
+        levels = quantile_levels(self)
         result: Tensor = quantile(
             rows, index, ptr, size, levels, self.interpolation, float(self.fill_value)
         )
@@ -191,27 +194,23 @@ class QuantileAggregation(TakesCountFromModel, pyg.QuantileAggregation):
         width = len(levels) * math.prod(x.shape[axis + 1 : axis + 2])
         return result.view(*x.shape[:axis], size, width, *x.shape[axis + 2 :])
 
-    def _levels(self) -> list[float]:
-        """The buffer `q` is float32, which cannot find the right row among millions."""
-        return [float(q) for q in (self._q if isinstance(self._q, (list, tuple)) else [self._q])]
-
-    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
-        super()._load_from_state_dict(state, prefix, *rest)
+    def _before_load(self, state: dict[str, Any], prefix: str) -> None:
         stored = state.get(prefix + "q")
         if not isinstance(stored, Tensor) or stored.shape != self.q.shape or stored.is_meta:
             return
         stored = stored.detach().cpu().flatten()
-        if not torch.equal(stored, torch.tensor(self._levels(), device="cpu").to(stored.dtype)):
+        if not torch.equal(
+            stored, torch.tensor(quantile_levels(self), device="cpu").to(stored.dtype)
+        ):
             # The shortest decimals are what the other module was given.
-            levels = [float(str(np.float32(q))) for q in stored.tolist()]
-            self._q: Any = levels if isinstance(self._q, (list, tuple)) else levels[0]
+            set_quantile_levels(self, [float(str(np.float32(q))) for q in stored.tolist()])
 
 
 class MedianAggregation(QuantileAggregation, pyg.MedianAggregation):
     """Each channel's lower median, or `fill_value` for an empty segment."""
 
 
-class SortAggregation(TakesCountFromModel, pyg.SortAggregation):
+class SortAggregation(InfersDimSize, pyg.SortAggregation):
     """Each segment's `k` rows with the largest last channel, concatenated and padded with zeros.
 
     Ties keep their order. The channels are the last axis other than `dim`, and each position along

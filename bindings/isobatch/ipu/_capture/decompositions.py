@@ -6,18 +6,18 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._decomp import decomposition_table
 
+from isobatch._compat.tracing import OpOverload, pytorch_decomposition
 from isobatch.ipu._capture.operator_forms import FORMS
 
 aten = torch.ops.aten
 _OWN: dict[str, Callable[..., Any]] = dict(FORMS)
 
 
-def decomposition_of(op: Any, *, prefer_own: bool) -> Callable[..., Any] | None:
-    """It may return `NotImplemented`. With `prefer_own`, PyTorch's are not considered."""
+def decomposition_of(op: OpOverload, *, prefer_own: bool) -> Callable[..., Any] | None:
+    """A function that may return `NotImplemented`. `prefer_own` skips PyTorch's."""
     own = _OWN.get(str(op)) or _OWN.get(str(op.overloadpacket))
-    return own if own is not None or prefer_own else decomposition_table.get(op)
+    return own if own is not None or prefer_own else pytorch_decomposition(op)
 
 
 def _define(*names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:

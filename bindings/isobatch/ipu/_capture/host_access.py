@@ -4,8 +4,8 @@ from typing import Any
 
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import _disable_current_modes
 
+from isobatch._compat.tracing import without_modes
 from isobatch.ipu._capture.recorder import Recorder
 
 _READS = (Tensor.tolist, Tensor.numpy, Tensor.__array__)
@@ -13,6 +13,8 @@ _SET_DATA = Tensor.data.__set__  # type: ignore[attr-defined]
 
 
 class HostAccess(TorchFunctionMode):
+    """Lets the recorder decide on `tolist`, `numpy` and assignments to `data`."""
+
     def __init__(self, recorder: Recorder) -> None:
         super().__init__()
         self._recorder = recorder
@@ -24,5 +26,5 @@ class HostAccess(TorchFunctionMode):
         if func not in _READS:
             return func(*args, **(kwargs or {}))
         self._recorder.locate(f"Tensor.{func.__name__}")
-        with _disable_current_modes():
+        with without_modes():
             return func(self._recorder.read_now(args[0]), *args[1:], **(kwargs or {}))

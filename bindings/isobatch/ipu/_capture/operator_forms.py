@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 from torch.overrides import enable_reentrant_dispatch
 
+from isobatch._compat.dispatch import assert_async
+from isobatch._compat.tracing import OpOverload
 from isobatch._ops import dense, normalize, quantile, reduce, spline
 from isobatch._ops.segments import segment_of_rows, widened, with_extra_row
 
@@ -20,11 +22,11 @@ _segment_reduce = reduce.segment_reduce.native
 def _index_of(x: Tensor, ptr: Tensor, size: int) -> Tensor:
     """Rows that `ptr` leaves out are in an extra segment."""
     is_valid = (ptr[1:] >= ptr[:-1]).all() & (ptr.shape[0] == size + 1)
-    torch._assert_async(is_valid, f"ptr must hold {size + 1} ascending offsets")
+    assert_async(is_valid, f"ptr must hold {size + 1} ascending offsets")
     return segment_of_rows(x, None, ptr, size)
 
 
-def _by_index(op: Any) -> Callable[..., Any]:
+def _by_index(op: OpOverload) -> Callable[..., Any]:
     def form(x: Tensor, index: Tensor | None, ptr: Tensor, size: int, *rest: Any) -> Any:
         if index is not None:
             return NotImplemented
@@ -33,7 +35,9 @@ def _by_index(op: Any) -> Callable[..., Any]:
     return form
 
 
-def _backward_by_index(op: Any, form: Callable[..., Any] | None = None) -> Callable[..., Any]:
+def _backward_by_index(
+    op: OpOverload, form: Callable[..., Any] | None = None
+) -> Callable[..., Any]:
     def backward(
         grad: Tensor, x: Tensor, index: Tensor | None, ptr: Tensor, size: int, *rest: Any
     ) -> Any:

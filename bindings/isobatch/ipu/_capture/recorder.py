@@ -6,22 +6,31 @@ from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
-from torch._subclasses.fake_tensor import DynamicOutputShapeException, FakeTensor, FakeTensorMode
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 
+from isobatch._compat.tracing import (
+    DynamicOutputShapeException,
+    FakeTensor,
+    FakeTensorMode,
+    OpOverload,
+    TorchDispatchMode,
+    is_composite,
+    mutates,
+    run_composite,
+    storage_id,
+    tree_leaves,
+    tree_map_only,
+)
 from isobatch.ipu._capture import noise
 from isobatch.ipu._capture.decompositions import decomposition_of
-from isobatch.ipu._capture.sites import Sites
+from isobatch.ipu._capture.sites import CallSites
 from isobatch.ipu._errors import Error
 from isobatch.ipu._inputs import check_plain, describe
 from isobatch.ipu._lowering import has_rule
-from isobatch.ipu._trace import Call, Origin, Site, Source, Trace, Value
+from isobatch.ipu._trace import Call, CallSite, Origin, Source, Trace, Value
 
 aten = torch.ops.aten
 Fetch = Callable[[Mapping[str, Tensor]], Tensor]
 
-_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _VIEWS = {"aten._unsafe_view", "aten.unsafe_split", "aten.unsafe_split_with_sizes"}
 _RESHAPED_IN_PLACE = {
     "aten.squeeze_",
@@ -38,7 +47,7 @@ _STATIC_ADVICE = (
 
 
 class Recorder(TorchDispatchMode):
-    """Every result is a fake tensor. A real one that the model touches becomes a source."""
+    """Records a model's operators on fake tensors. A real one that it touches becomes a source."""
 
     def __init__(self, model: torch.nn.Module, places: Mapping[int, tuple[str, Fetch]]) -> None:
         """`places` gives the name of each of the model's tensors, by id, and finds it again."""
@@ -49,10 +58,10 @@ class Recorder(TorchDispatchMode):
         """Kept, because a model may catch an error and then fail in another way."""
         self._places = places
         self._fake_mode = FakeTensorMode()
-        self._sites = Sites(model)
-        self._site = Site("an output", "the model")
+        self._sites = CallSites(model)
+        self._site = CallSite("an output", "the model")
         self._depth = 0
-        self._turns = noise.Turns()
+        self._draw_numbers = noise.DrawNumbers()
         self._drawn: dict[Any, Tensor] = {}
         # These keep their tensors alive, so that no id is used twice.
         self._fakes: dict[int, tuple[Tensor, Tensor]] = {}
@@ -69,7 +78,7 @@ class Recorder(TorchDispatchMode):
     def value_of(self, tensor: Tensor) -> Value:
         fake = self._fake_of(tensor)
         storage = fake.untyped_storage()
-        number, first = self._storages.setdefault(storage._cdata, (len(self._storages), fake))
+        number, first = self._storages.setdefault(storage_id(storage), (len(self._storages), fake))
         if first.dtype != fake.dtype:
             self.refuse(f"cannot be lowered: it reads {first.dtype} as {fake.dtype}")
         size, offset = storage.nbytes() // fake.element_size(), int(fake.storage_offset())
@@ -109,20 +118,20 @@ class Recorder(TorchDispatchMode):
         self.refusal = self.refusal or error
         raise error from None
 
-    def _handle(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    def _handle(self, op: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
         name = str(op.overloadpacket)
         if op is aten.lift_fresh.default:
             return self._fake_of(args[0], Origin.Literal)
-        if torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), _COMPOSITE):
+        if is_composite(op):
             with self:
-                return op._op_dk(_COMPOSITE, *args, **kwargs)
+                return run_composite(op, *args, **kwargs)
         if op is aten._local_scalar_dense.default:
             return self.read_now(args[0]).item()
         if op.is_view or name in _VIEWS or name in _RESHAPED_IN_PLACE:
             return self._run_fake(op, args, kwargs)
         if noise.is_noise(op, args):
             return self._add_noise(op, args, kwargs)
-        if op._schema.is_mutable:
+        if mutates(op):
             return self._mutate(op, args, kwargs)
         decomposition = decomposition_of(op, prefer_own=has_rule(op))
         if decomposition is not None:
@@ -137,7 +146,7 @@ class Recorder(TorchDispatchMode):
         self._record(op, args, kwargs, [x for x in tree_leaves(results) if x is not None])
         return results
 
-    def _refuse_op(self, op: Any) -> NoReturn:
+    def _refuse_op(self, op: OpOverload) -> NoReturn:
         if torch.Tag.data_dependent_output in op.tags:
             self.refuse(f"reads a tensor's value on the host. {_STATIC_ADVICE}")
         if (
@@ -147,12 +156,14 @@ class Recorder(TorchDispatchMode):
             raise DynamicOutputShapeException(op)
         self.refuse(f"cannot be lowered: the device has no {op}")
 
-    def _run_fake(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    def _run_fake(self, op: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
         args, kwargs = tree_map_only(Tensor, self._fake_of, (args, kwargs))
         with self._fake_mode:
             return op(*args, **kwargs)
 
-    def _record(self, op: Any, args: Any, kwargs: dict[str, Any], results: list[Tensor]) -> None:
+    def _record(
+        self, op: OpOverload, args: Any, kwargs: dict[str, Any], results: list[Tensor]
+    ) -> None:
         args, kwargs = tree_map_only(Tensor, self.value_of, (args, kwargs))
         values = [self.value_of(result) for result in results]
         self.written.update(value.storage for value in values)
@@ -162,7 +173,9 @@ class Recorder(TorchDispatchMode):
         self._record(aten._to_copy.default, (source,), {}, [target])
         return target
 
-    def _decompose(self, decomposition: Any, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    def _decompose(
+        self, decomposition: Any, op: OpOverload, args: Any, kwargs: dict[str, Any]
+    ) -> Any:
         """The results have the operator's own strides, and alias nothing, as the model expects."""
         expected = self._run_fake(op, args, kwargs)
         with self:
@@ -178,7 +191,7 @@ class Recorder(TorchDispatchMode):
             for like, x in zip(expected, found, strict=True)
         )
 
-    def _mutate(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    def _mutate(self, op: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
         name = op.overloadpacket.__name__
         if name in ("copy_", "copy_to"):
             self._run_fake(op, args, kwargs)
@@ -199,12 +212,18 @@ class Recorder(TorchDispatchMode):
             self.refuse(f"cannot store {describe(result)} in {describe(target)}")
         return self._assign(target, result)
 
-    def _add_noise(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Tensor:
-        turn = self._turns.take()
-        if turn is None:
+    def _add_noise(self, op: OpOverload, args: Any, kwargs: dict[str, Any]) -> Tensor:
+        number = self._draw_numbers.next()
+        if number is None:
             self.refuse("follows a change of the random seed. Seed before the call instead")
-        result = args[0] if op._schema.is_mutable else self._run_fake(op, args, kwargs)
-        key = turn, op, result.shape, result.dtype, *[x for x in args if isinstance(x, int | float)]
+        result = args[0] if mutates(op) else self._run_fake(op, args, kwargs)
+        key = (
+            number,
+            op,
+            result.shape,
+            result.dtype,
+            *[x for x in args if isinstance(x, int | float)],
+        )
         if key not in self._drawn:
             draw = partial(noise.draw, op, tree_map_only(Tensor, self.value_of, args), kwargs)
             name = f"the random numbers of {self._site}"

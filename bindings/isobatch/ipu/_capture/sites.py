@@ -4,10 +4,13 @@ import inspect
 
 import torch
 
-from isobatch.ipu._trace import Site
+from isobatch._compat.tracing import newest_autograd_node, running_autograd_node
+from isobatch.ipu._trace import CallSite
 
 
-class Sites:
+class CallSites:
+    """Names the module that is running, in the forward or the backward pass."""
+
     def __init__(self, model: torch.nn.Module) -> None:
         self._root = f"the model ({type(model).__name__})"
         self._labels = {
@@ -16,19 +19,19 @@ class Sites:
         }
         self._by_autograd_node: dict[int, str] = {}
 
-    def of(self, op: str) -> Site:
-        node = torch._C._current_autograd_node()
+    def of(self, op: str) -> CallSite:
+        node = running_autograd_node()
         if node is not None:
-            return Site(op, self._by_autograd_node.get(node._sequence_nr(), self._root), True)
+            return CallSite(op, self._by_autograd_node.get(node, self._root), True)
         module = self._running_module()
         # An operator's autograd node is made just before the operator is dispatched.
-        self._by_autograd_node.setdefault(torch._C._autograd._get_sequence_nr() - 1, module)
-        return Site(op, module)
+        self._by_autograd_node.setdefault(newest_autograd_node(), module)
+        return CallSite(op, module)
 
     def _running_module(self) -> str:
         frame = inspect.currentframe()
         while frame is not None:
-            if frame.f_code.co_name == "_call_impl":
+            if frame.f_globals.get("__name__") == torch.nn.Module.__module__:
                 label = self._labels.get(id(frame.f_locals.get("self")))
                 if label is not None:
                     return label

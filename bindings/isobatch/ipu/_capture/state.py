@@ -10,12 +10,13 @@ from torch import Tensor
 from torch.nn import Module
 from torch.nn.parameter import is_lazy
 
+from isobatch._compat.modules import BUFFERS, CHILDREN, PARAMETERS
 from isobatch.ipu._capture.recorder import Fetch
 from isobatch.ipu._errors import Error
 
 Path = tuple[Any, ...]
 """The keys that lead from the model to a value. They are followed anew for each run."""
-_REGISTRIES = ("_parameters", "_buffers", "_modules")
+_REGISTRIES = (PARAMETERS, BUFFERS, CHILDREN)
 
 
 def _holder_of(value: Any) -> Any:

@@ -11,28 +11,30 @@ from isobatch.ipu._lowering.memory import Memory
 from isobatch.ipu._lowering.program import Check, Operand, Program, narrow_type, type_for, wide_type
 from isobatch.ipu._lowering.rules import NotLowerable, rule_of
 from isobatch.ipu._options import Options
-from isobatch.ipu._trace import Call, Origin, Site, Source, Trace, Value
+from isobatch.ipu._trace import Call, CallSite, Origin, Source, Trace, Value
 
 _SMALL_INTEGERS = (torch.uint8, torch.int8, torch.int16)
 
 
 class Lowered(NamedTuple):
-    """The engine takes an array for each input, then for each result, then for each check."""
+    """A trace as a device program. Its engine takes arrays for inputs, results and checks."""
 
     engine: DeviceEngine
     inputs: list[tuple[Source, str]]
     """Each with its type on the device."""
     results: dict[Value, DeviceTensor]
     checks: dict[Check, str]
-    sites: dict[str, Site]
+    sites: dict[str, CallSite]
     """By the part of a step's name before its first slash."""
 
 
 class _Lowering:
+    """Builds a trace's calls one after another."""
+
     def __init__(self, trace: Trace, options: Options) -> None:
         self.program = Program(options)
         self.inputs: list[tuple[Source, str]] = []
-        self.sites: dict[str, Site] = {}
+        self.sites: dict[str, CallSite] = {}
         self._sources = trace.sources
         self._memory = Memory(self.program)
 

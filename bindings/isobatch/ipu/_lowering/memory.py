@@ -21,6 +21,8 @@ def _memory_order(value: Value) -> list[int] | None:
 
 
 class Memory:
+    """Knows which device tensor each storage holds now."""
+
     def __init__(self, program: Program) -> None:
         self._program = program
         self._contents: dict[int, tuple[Value, DeviceTensor]] = {}

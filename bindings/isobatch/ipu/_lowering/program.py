@@ -36,6 +36,8 @@ def wide_type(dtype: torch.dtype) -> str:
 
 
 class Operand(NamedTuple):
+    """A device tensor with PyTorch's dtype."""
+
     data: DeviceTensor
     dtype: torch.dtype
     strides: tuple[int, ...]
@@ -68,7 +70,7 @@ class Check(NamedTuple):
 
 
 class Program:
-    """No tensor changes once it is made, so each distinct call is built only once."""
+    """Builds device operators. No tensor changes once made, so equal calls are built once."""
 
     def __init__(self, options: Options) -> None:
         self.graph = DeviceGraph(options.target, options.num_tiles, options.bytes_per_tile)

@@ -7,6 +7,8 @@ A rule takes the program, the `Value` of its first result, and the operator's ar
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from isobatch._compat.tracing import OpOverload
+
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 _RULES: dict[str, Callable[..., Any]] = {}
 
@@ -25,9 +27,9 @@ def rule(*names: str) -> Callable[[Rule], Rule]:
     return register
 
 
-def has_rule(op: Any) -> bool:
+def has_rule(op: OpOverload) -> bool:
     return str(op.overloadpacket) in _RULES
 
 
-def rule_of(op: Any) -> Callable[..., Any]:
+def rule_of(op: OpOverload) -> Callable[..., Any]:
     return _RULES[str(op.overloadpacket)]

@@ -1,4 +1,4 @@
-"""Watches one run of a model: what each module takes and gives, and which operators it uses."""
+"""Records one run of a model: what each module takes and gives, and which operators it uses."""
 
 import inspect
 from collections.abc import Callable, Iterator
@@ -11,11 +11,11 @@ from torch import Tensor
 from torch.nn import Module, functional
 from torch.nn.parameter import is_lazy
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 from torch_geometric.data import Data, HeteroData
 
+from isobatch._compat.graph_parts import fields_of
 from isobatch._compat.stores import stores_of
+from isobatch._compat.tracing import OpOverload, TorchDispatchMode, mutates, tree_leaves
 from isobatch.nn._propagation import is_plain_reduction
 
 _DROPOUTS = {getattr(functional, name) for name in dir(functional) if "dropout" in name}
@@ -42,30 +42,34 @@ def tensors_in(value: Any) -> list[Tensor]:
     found = []
     for leaf in tree_leaves(value, is_leaf=is_batch):
         if isinstance(leaf, Data | HeteroData):
-            fields = [dict(store._mapping) for store in stores_of(leaf).values()]
+            fields = [dict(fields_of(store)) for store in stores_of(leaf).values()]
             found += [x for x in tensors_in(fields) if x.is_floating_point()]
         elif isinstance(leaf, Tensor) and not is_lazy(leaf) and leaf.layout == torch.strided:
             found.append(leaf)
     return found
 
 
-class Place(NamedTuple):
+class Location(NamedTuple):
+    """When and where in a model something happened."""
+
     time: int
     module: str
     pyg_function: str | None = None
     line: str = ""
 
 
-class Event(NamedTuple):
+class DynamicOp(NamedTuple):
     """An operator that keeps a model from being static."""
 
-    place: Place
+    location: Location
     kind: Literal["shape", "synchronisation"]
     operator: str
 
 
 @dataclass
-class Call:
+class ModuleCall:
+    """One call of a module, with copies of what it took and gave."""
+
     module: str
     caller: str
     started: int
@@ -88,16 +92,16 @@ def _code_at_fault() -> tuple[str | None, str]:
     return function, ""
 
 
-class Watch:
+class Recording:
     """Records a run. So that two shapes can agree, dropout is off, noise is constant and sorts
     are stable."""
 
     def __init__(self, model: Module) -> None:
-        self.calls: list[Call] = []
-        self.events: list[Event] = []
+        self.calls: list[ModuleCall] = []
+        self.events: list[DynamicOp] = []
         self.random: list[str] = []
-        self.first_bad_gradient: tuple[Place, str] | None = None
-        self.running: list[Call] = []
+        self.first_bad_gradient: tuple[Location, str] | None = None
+        self.running: list[ModuleCall] = []
         self.function: Any = "TorchScript", (), {}
         self.is_paused = False
         self.align: Callable[[str, bool, list[Tensor]], None] = lambda *_: None
@@ -120,22 +124,24 @@ class Watch:
             stack.enter_context(_Operators(self))
             yield
 
-    def place(self) -> Place:
+    def location(self) -> Location:
         self._time += 1
-        return Place(self._time, self.running[-1].module if self.running else "", *_code_at_fault())
+        return Location(
+            self._time, self.running[-1].module if self.running else "", *_code_at_fault()
+        )
 
     def _enter(self, name: str) -> Callable[..., None]:
         def hook(_: Module, args: Any, kwargs: Any) -> None:
-            time, caller, *_ = self.place()  # type: ignore[assignment]
+            time, caller, *_ = self.location()  # type: ignore[assignment]
             given = tensors_in([args, {k: v for k, v in kwargs.items() if k != "padding"}])
-            self.running.append(Call(name, caller, time, self._kept(name, False, given)))
+            self.running.append(ModuleCall(name, caller, time, self._kept(name, False, given)))
 
         return hook
 
     def _leave(self, module: Module, args: Any, output: Any) -> None:
         call = self.running.pop()
         call.outputs = self._kept(call.module, True, tensors_in(output))
-        call.ended = self.place().time
+        call.ended = self.location().time
         self.calls.append(call)
 
     def _kept(self, module: str, is_output: bool, tensors: list[Tensor]) -> list[Tensor]:
@@ -145,7 +151,7 @@ class Watch:
         return [x.detach().clone() for x in tensors]
 
     def follow_gradient(self, output: Tensor, function: str) -> None:
-        place = self.place()
+        location = self.location()
 
         def hook(given: Any, received: Any) -> None:
             self.is_paused = True  # The model itself may be taking a gradient.
@@ -154,28 +160,30 @@ class Watch:
             ]
             self.is_paused = False
             if self.first_bad_gradient is None and is_finite == [True, False]:
-                self.first_bad_gradient = place, function
+                self.first_bad_gradient = location, function
 
         assert output.grad_fn is not None
         output.grad_fn.register_hook(hook)
 
 
 class _Functions(TorchFunctionMode):
-    def __init__(self, watch: Watch) -> None:
+    """Sees the functions that the model calls, and turns dropout off."""
+
+    def __init__(self, recording: Recording) -> None:
         super().__init__()
-        self.watch = watch
+        self.recording = recording
 
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        kwargs, watch = kwargs or {}, self.watch
+        kwargs, recording = kwargs or {}, self.recording
         if function in _DROPOUTS:
             return args[0] if args else kwargs["input"]
         name = getattr(function, "__name__", str(function))
         splits_by_tensor = name == "tensor_split" and len(tensors_in([args, kwargs])) > 1
         if function in _READS or splits_by_tensor:
-            watch.events.append(Event(watch.place(), "synchronisation", name))
-        watch.function = name, args, kwargs
+            recording.events.append(DynamicOp(recording.location(), "synchronisation", name))
+        recording.function = name, args, kwargs
         if _scatters_extremes(name, args, kwargs):
             result = _scatter_extremes(*args, **kwargs)
             result = args[0].copy_(result) if name.endswith("_") else result
@@ -183,7 +191,7 @@ class _Functions(TorchFunctionMode):
             result = function(*args, **kwargs)
         is_new = isinstance(result, Tensor) and not any(result is x for x in args)
         if is_new and result.grad_fn is not None:
-            watch.follow_gradient(result, name)
+            recording.follow_gradient(result, name)
         return result
 
 
@@ -205,7 +213,7 @@ def _scatter_extremes(start: Tensor, dim: int, index: Tensor, x: Tensor, **how: 
     return torch.where(is_used, best, start)
 
 
-def _has_dynamic_shape(op: Any, args: Any, kwargs: Any) -> bool:
+def _has_dynamic_shape(op: OpOverload, args: Any, kwargs: Any) -> bool:
     name = op.name()
     if name.startswith(("aten::index.", "aten::index_put")):
         has_mask = any(index is not None and index.dtype == torch.bool for index in args[1])
@@ -216,29 +224,35 @@ def _has_dynamic_shape(op: Any, args: Any, kwargs: Any) -> bool:
 
 
 class _Operators(TorchDispatchMode):
-    def __init__(self, watch: Watch) -> None:
-        super().__init__()
-        self.watch = watch
+    """Sees the operators behind those functions, and makes noise constant."""
 
-    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs, watch = kwargs or {}, self.watch
-        if watch.is_paused:
+    def __init__(self, recording: Recording) -> None:
+        super().__init__()
+        self.recording = recording
+
+    def __torch_dispatch__(
+        self, op: OpOverload, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs, recording = kwargs or {}, self.recording
+        if recording.is_paused:
             return op(*args, **kwargs)
         if op.name().partition(".")[0] in _NOISE:
             return op(*args, **kwargs).fill_(0.5)
-        if op.overloadpacket is torch.ops.aten.sort and not op._schema.is_mutable:
+        if op.overloadpacket is torch.ops.aten.sort and not mutates(op):
             named = dict(zip(("dim", "descending"), args[1:], strict=False)) | kwargs
             return torch.ops.aten.sort.stable(args[0], **{**named, "stable": True})
-        if _is_random(op, watch.function):
-            watch.random.append(watch.place().module)
+        if _is_random(op, recording.function):
+            recording.random.append(recording.location().module)
         elif _has_dynamic_shape(op, args, kwargs):
-            watch.events.append(Event(watch.place(), "shape", op.name()))
-        elif torch.Tag.data_dependent_output in op.tags and not _only_validates(watch.function):
-            watch.events.append(Event(watch.place(), "synchronisation", watch.function[0]))
+            recording.events.append(DynamicOp(recording.location(), "shape", op.name()))
+        elif torch.Tag.data_dependent_output in op.tags and not _only_validates(recording.function):
+            recording.events.append(
+                DynamicOp(recording.location(), "synchronisation", recording.function[0])
+            )
         return op(*args, **kwargs)
 
 
-def _is_random(op: Any, call: Any) -> bool:
+def _is_random(op: OpOverload, call: Any) -> bool:
     """Attention and recurrent operators have the tag for their dropout, which is off."""
     if "rrelu" in op.name():
         return bool(call[2].get("training"))

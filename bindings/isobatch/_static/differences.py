@@ -1,4 +1,4 @@
-"""Compares a padded run with an unpadded one, and finds the module where they part."""
+"""Compares a padded run with an unpadded one, and finds the module where they diverge."""
 
 from collections import defaultdict
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from isobatch._static.watch import Call
+from isobatch._static.recording import ModuleCall
 
 
 def real_part(padded: Tensor, plain: Tensor) -> Tensor | None:
@@ -23,6 +23,8 @@ def magnitude(x: Tensor) -> float:
 
 
 class Tolerance(NamedTuple):
+    """How much of a difference rounding can explain."""
+
     relative: float
 
     def error(self, padded: Tensor, plain: Tensor, least_scale: float = 0) -> float:
@@ -43,7 +45,7 @@ class Aligner:
     Rounding would otherwise decide ties in a sort, a maximum or a search differently in the two.
     """
 
-    def __init__(self, plain: list[Call], tolerance: Tolerance) -> None:
+    def __init__(self, plain: list[ModuleCall], tolerance: Tolerance) -> None:
         self._rounding = Tolerance(tolerance.relative / 100)
         self._waiting: dict[tuple[str, bool], list[list[Tensor]]] = defaultdict(list)
         for call in reversed(plain):
@@ -65,14 +67,16 @@ def describe(error: float) -> str:
     return f"by {error:.3g}" if error < torch.inf else "in shape, or in not being finite"
 
 
-class Parting(NamedTuple):
+class Divergence(NamedTuple):
+    """The module in which two runs first differ."""
+
     time: int
     module: str
 
 
-def first_parting(
-    padded: list[Call], plain: list[Call], tolerance: Tolerance, slots: set[int]
-) -> Parting | None:
+def first_divergence(
+    padded: list[ModuleCall], plain: list[ModuleCall], tolerance: Tolerance, slots: set[int]
+) -> Divergence | None:
     """`slots` are the batch's sizes. Tensors of other sizes may not have their real rows first."""
 
     def differ(ours: list[Tensor], theirs: list[Tensor]) -> bool:
@@ -87,13 +91,13 @@ def first_parting(
     by_module = defaultdict(list)
     for call in reversed(plain):
         by_module[call.module].append(call)
-    partings = []
+    divergences = []
     for call in padded:
         if not by_module[call.module]:
             continue
         other = by_module[call.module].pop()
         if differ(call.inputs, other.inputs):
-            partings.append(Parting(call.started, call.caller))
+            divergences.append(Divergence(call.started, call.caller))
         elif differ(call.outputs, other.outputs):
-            partings.append(Parting(call.ended, call.module))
-    return min(partings, default=None)
+            divergences.append(Divergence(call.ended, call.module))
+    return min(divergences, default=None)

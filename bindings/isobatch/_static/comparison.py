@@ -10,19 +10,19 @@ from torch.nn import Module
 from isobatch import nn
 from isobatch._masks.padding import RUNNING, StaticError
 from isobatch._static.batches import batches_in, padding_of
-from isobatch._static.compare import (
+from isobatch._static.convert import static_class
+from isobatch._static.differences import (
     Aligner,
     Tolerance,
     describe,
-    first_parting,
+    first_divergence,
     magnitude,
     real_part,
 )
-from isobatch._static.convert import static_class
 from isobatch._static.model import StaticModel, reads_its_level
+from isobatch._static.recording import DynamicOp, Location, Recording, tensors_in
 from isobatch._static.report import Finding, Kind
 from isobatch._static.unsupported import refusal
-from isobatch._static.watch import Event, Place, Watch, tensors_in
 
 Forward = Callable[[Any, Any], Any]
 
@@ -35,7 +35,7 @@ class Run:
     """One pass of a model over a batch of its own."""
 
     def __init__(self, model: Module, batch: Any) -> None:
-        self.model, self.batch, self.watch = model, batch, Watch(model)
+        self.model, self.batch, self.recording = model, batch, Recording(model)
         self.outputs: list[Tensor] = []
         self.inputs = [x.detach().requires_grad_() for x in tensors_in(batch)]
         # Copies, so that the model may write to them.
@@ -50,7 +50,7 @@ class Run:
         if isinstance(self.model, StaticModel):
             RUNNING.stack.append(padding_of(batches_in(self.batch), self.model._static_levels))
         try:
-            with self.watch.active():
+            with self.recording.active():
                 output = forward(self.model, self.batch)
         finally:
             if is_static:
@@ -72,14 +72,14 @@ class Run:
         return dict(zip(sources, found, strict=True))
 
 
-class Trial:
-    """`plain` has been run already."""
+class Comparison:
+    """Makes the padded run, and reports how it differs from `plain`, which has been run."""
 
     def __init__(self, padded: Run, plain: Run, tolerance: Tolerance) -> None:
         self.padded, self.plain, self.tolerance = padded, plain, tolerance
         self.notes: list[str] = []
         self._modules = dict(padded.model.named_modules())
-        padded.watch.align = Aligner(plain.watch.calls, tolerance)
+        padded.recording.align = Aligner(plain.recording.calls, tolerance)
 
     def findings(self, forward: Forward) -> list[Finding]:
         found: list[tuple[int, Finding]] = []
@@ -88,24 +88,24 @@ class Trial:
         except Exception as error:
             fix = "follow that message" if isinstance(error, StaticError) else None
             cause = f"fails on the padded batch with {type(error).__name__}: {error}"
-            found.append(self._finding(self.padded.watch.place(), "error", cause, fix))
+            found.append(self._finding(self.padded.recording.location(), "error", cause, fix))
         else:
             found += self._compare()
-        found += map(self._from_event, self.padded.watch.events)
+        found += map(self._from_event, self.padded.recording.events)
         return [finding for _, finding in sorted(found, key=lambda pair: pair[0])]
 
     def _finding(
-        self, place: Place, kind: Kind, cause: str, fix: str | None = None
+        self, location: Location, kind: Kind, cause: str, fix: str | None = None
     ) -> tuple[int, Finding]:
-        module = self._modules[place.module]
-        cause += f" ({place.line})" if place.line else ""
-        fix = fix or self._fix(module, place, kind)
-        return place.time, Finding(place.module, type(module).__name__, kind, cause, fix)
+        module = self._modules[location.module]
+        cause += f" ({location.line})" if location.line else ""
+        fix = fix or self._fix(module, location, kind)
+        return location.time, Finding(location.module, type(module).__name__, kind, cause, fix)
 
-    def _fix(self, module: Module, place: Place, kind: Kind) -> str:
+    def _fix(self, module: Module, location: Location, kind: Kind) -> str:
         is_static = hasattr(module, "_static_site")
-        if place.pyg_function in nn.__all__ and "torch_geometric" not in place.line:
-            return f"import {place.pyg_function} from isobatch.nn" + (
+        if location.pyg_function in nn.__all__ and "torch_geometric" not in location.line:
+            return f"import {location.pyg_function} from isobatch.nn" + (
                 "" if is_static else f", and {_CONVERT}"
             )
         reason = refusal(module)
@@ -118,22 +118,24 @@ class Trial:
             advice = "take counts from shapes, and mask with torch.where instead of filtering"
             return advice if is_static else f"{advice}; for functions of isobatch.nn, {_CONVERT}"
         if is_static and reads_its_level(static_class(module)):
-            return f"state its level, with levels={{'{place.module}': ...}}"
+            return f"state its level, with levels={{'{location.module}': ...}}"
         return _MASK if is_static else f"{_CONVERT}, import pools from isobatch.nn, and {_MASK}"
 
-    def _from_event(self, event: Event) -> tuple[int, Finding]:
-        through = f" through PyG's {event.place.pyg_function}" if event.place.pyg_function else ""
+    def _from_event(self, event: DynamicOp) -> tuple[int, Finding]:
+        through = (
+            f" through PyG's {event.location.pyg_function}" if event.location.pyg_function else ""
+        )
         if event.kind == "shape":
             cause = f"makes a shape that depends on the data, with {event.operator}{through}"
         else:
             cause = f"reads a tensor's value on the host, with {event.operator}{through}"
-        return self._finding(event.place, event.kind, cause)
+        return self._finding(event.location, event.kind, cause)
 
     def _compare(self) -> Iterator[tuple[int, Finding]]:
         ours, theirs = self.padded.outputs, self.plain.outputs
-        if self.plain.watch.random:
+        if self.plain.recording.random:
             self.notes.append(
-                f"'{self.plain.watch.random[0] or 'the model'}' makes random choices that "
+                f"'{self.plain.recording.random[0] or 'the model'}' makes random choices that "
                 f"cannot be turned off, so results were not compared in {self._mode()} mode"
             )
             return
@@ -148,7 +150,7 @@ class Trial:
         if error > 0:
             cause = f"lets padding into real rows in {self._mode()} mode"
             cause += f", so the model's output is off {describe(error)}"
-            yield self._finding(self._where_runs_part(), "output", cause)
+            yield self._finding(self._where_runs_diverge(), "output", cause)
         else:
             yield from self._compare_gradients([real_part(*pair) for pair in pairs])
         buffers = dict(self.plain.model.named_buffers())
@@ -157,24 +159,28 @@ class Trial:
             if error > 0:
                 module, _, key = name.rpartition(".")
                 cause = f"lets padding into its buffer '{key}', which is off {describe(error)}"
-                yield self._finding(Place(_LAST, module), "buffer", cause)
+                yield self._finding(Location(_LAST, module), "buffer", cause)
                 return
 
     def _mode(self) -> str:
         return "training" if self.padded.model.training else "evaluation"
 
-    def _where_runs_part(self) -> Place:
+    def _where_runs_diverge(self) -> Location:
         padding = padding_of(batches_in(self.padded.batch), {})
         slots = {level.mask.shape[0] for level in padding.levels} if padding else set()
-        parting = first_parting(
-            self.padded.watch.calls, self.plain.watch.calls, self.tolerance, slots
+        divergence = first_divergence(
+            self.padded.recording.calls, self.plain.recording.calls, self.tolerance, slots
         )
-        return Place(_LAST, "") if parting is None else Place(parting.time, parting.module)
+        return (
+            Location(_LAST, "")
+            if divergence is None
+            else Location(divergence.time, divergence.module)
+        )
 
     def _compare_gradients(self, outputs: list[Any]) -> Iterator[tuple[int, Finding]]:
         ours, theirs = self.padded.gradients(outputs), self.plain.gradients(self.plain.outputs)
-        bad = self.padded.watch.first_bad_gradient
-        if bad is not None and self.plain.watch.first_bad_gradient is None:
+        bad = self.padded.recording.first_bad_gradient
+        if bad is not None and self.plain.recording.first_bad_gradient is None:
             cause = f"gives padding a gradient that is not finite, in {bad[1]}"
             fix = (
                 "mask before that operation. For distances, use isobatch.nn.edge_length. Padding "
@@ -184,7 +190,7 @@ class Trial:
             return
         # A gradient that cancels, like that of a bias before a norm, is all rounding.
         scale = 1e-2 * max(map(magnitude, theirs.values()), default=0)
-        ended = {call.module: call.ended for call in self.padded.watch.calls}
+        ended = {call.module: call.ended for call in self.padded.recording.calls}
         wrong = [
             (ended.get(name.rpartition(".")[0], 0) * ("#" not in name), name, error)
             for name in ours.keys() & theirs.keys()
@@ -194,4 +200,4 @@ class Trial:
             _, name, error = max(wrong)
             what = "an input" if "#" in name else f"'{name}'"
             cause = f"lets padding into the gradient of {what}, which is off {describe(error)}"
-            yield self._finding(Place(_LAST, name.rpartition(".")[0]), "gradient", cause)
+            yield self._finding(Location(_LAST, name.rpartition(".")[0]), "gradient", cause)
