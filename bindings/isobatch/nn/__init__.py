@@ -7,7 +7,6 @@ from typing import Any
 
 import torch_geometric.nn as _pyg
 
-from isobatch._static.helpers import set_aggregation_dim_size
 from isobatch.nn._attention import GATConv, GATv2Conv
 from isobatch.nn._batch_norm import BatchNorm, DiffGroupNorm, HeteroBatchNorm
 from isobatch.nn._by_segment import scatter_argmax, scatter_argmin, softmax
@@ -20,6 +19,7 @@ from isobatch.nn._clusters import (
     max_pool_neighbor_x,
     voxel_grid,
 )
+from isobatch.nn._dim_size import set_aggregation_dim_size
 from isobatch.nn._edge_conv import DynamicEdgeConv
 from isobatch.nn._gcn import ClusterGCNConv, GCNConv
 from isobatch.nn._graph_norm import (
