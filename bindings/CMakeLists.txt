@@ -3,6 +3,7 @@ find_package(pybind11 3.0 CONFIG REQUIRED)
 pybind11_add_module(
   _native
   NO_EXTRAS
+  src/bind_attention.cpp
   src/bind_collation.cpp
   src/bind_columns.cpp
   src/bind_device.cpp

@@ -1,6 +1,7 @@
 isobatch_add_library(
   ops
   src/arg_extreme.cpp
+  src/attention.cpp
   src/check.cpp
   src/coarsen.cpp
   src/dense.cpp
@@ -27,6 +28,7 @@ isobatch_add_library(
   src/voxel_grid.cpp)
 isobatch_add_kernels(
   isobatch_ops
+  src/kernels/attention_kernels.cpp
   src/kernels/extreme_kernels.cpp
   src/kernels/farthest_kernels.cpp
   src/kernels/half_kernels.cpp

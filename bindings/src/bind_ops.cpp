@@ -166,6 +166,7 @@ void bind_ops(py::module_& module) {
   bind_orderings(cls);
   bind_splines(cls);
   bind_graph_ops(cls);
+  bind_attention(cls);
   bind_search(cls, "neighbors", ops::neighbors,
               [](Call call, Array pairs) { return call.tensor(std::move(pairs)); });
   bind_search(cls, "neighbor_slots", ops::neighbor_slots, [](Call call, ops::NeighborSlots slots) {

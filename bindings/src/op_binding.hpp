@@ -30,5 +30,6 @@ inline ops::Edges edges(Call call, Tensor source, Tensor target, Int size) {
 
 /// The operators that sample, pool and weigh a graph's nodes and edges.
 void bind_graph_ops(Class& cls);
+void bind_attention(Class& cls);
 
 }  // namespace isobatch::python

@@ -10,6 +10,7 @@ endif()
 add_executable(
   isobatch_tests
   array_test.cpp
+  attention_test.cpp
   buffer_test.cpp
   collator_test.cpp
   column_test.cpp

@@ -52,3 +52,11 @@ def grouped(order: Tensor, index: Tensor) -> Tensor:
     """Reorders each column of rows by segment, and otherwise keeps its order."""
     rows = order.shape[0]
     return order.gather(0, (index[order] * rows + positions(rows, order)[:, None]).argsort(0))
+
+
+def ranks_in_segments(index: Tensor, size: int) -> Tensor:
+    """How many earlier rows each row's segment has. `index` may name the extra segment."""
+    rows = positions(index.shape[0], index)
+    order = (index * index.shape[0] + rows).argsort()
+    sizes = sizes_of(index, size)
+    return rows.scatter(0, order, rows) - (sizes.cumsum(0) - sizes)[index]
