@@ -10,6 +10,7 @@ globals of its own, which read through to the original's for every name that is 
 
 import itertools
 import sys
+import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 from types import CellType, CodeType, FunctionType, ModuleType
@@ -26,26 +27,33 @@ _NOT_FOLLOWED = frozenset(
     {"isobatch", "numpy", "scipy", "sympy", "torch", *sys.stdlib_module_names}
 )
 _NUMBERS = itertools.count()
+_REGISTERED: dict[str, ModuleType] = {}
 
 
 class _Globals(dict[str, Any]):
     """The globals of a copy. Later assignments to the original's names show in them."""
 
-    def __init__(self, function: FunctionType, read: Callable[[str, Any], Any]) -> None:
+    def __init__(
+        self, function: FunctionType, replaced: Collection[str], read: Callable[[str, Any], Any]
+    ) -> None:
         original = function.__globals__
         super().__init__({key: value for key, value in original.items() if key.startswith("__")})
-        self._original, self._read = original, read
+        self._original, self._replaced, self._read = original, replaced, read
         self._names = {ref.path[0] for ref in references_of(function.__code__)} - self.keys()
         self.module_name = module_of(function)
         # Dynamo looks a function's globals up in the module that `__name__` names.
         self["__name__"] = _register(_GlobalsModule(self))
 
     def __contains__(self, name: object) -> bool:
-        return super().__contains__(name) or (name in self._names and name in self._original)
+        is_live = name in self._names and name in self._original
+        return is_live or name in self._replaced or super().__contains__(name)
 
     def __getitem__(self, name: str) -> Any:
-        if name in self._names:
-            self[name] = self._read(name, self._original[name])
+        if name in self._replaced:
+            is_defined = name in self._original
+            self[name] = self._read(name, self._original[name] if is_defined else None)
+        elif name in self._names:
+            self[name] = self._original[name]
         return super().__getitem__(name)
 
 
@@ -54,16 +62,16 @@ class _GlobalsModule(ModuleType):
 
     def __init__(self, names: _Globals) -> None:
         super().__init__(names.module_name)
-        self._names = names
+        self.names = weakref.ref(names)  # A copy may hold a model, through a closure.
 
     @property
     def __dict__(self) -> dict[str, Any]:  # type: ignore[override]
-        return self._names
+        return self.names() or {}
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("__") or name not in self._names:
+        if name.startswith("__") or name not in self.__dict__:
             raise AttributeError(name)
-        return self._names[name]
+        return self.__dict__[name]
 
 
 class _Namespace(ModuleType):
@@ -80,8 +88,12 @@ class _Namespace(ModuleType):
 
 
 def _register(module: ModuleType) -> str:
+    for name, old in list(_REGISTERED.items()):
+        if isinstance(old, _GlobalsModule) and old.names() is None:
+            sys.modules.pop(name, None)
+            _REGISTERED.pop(name, None)
     module.__name__ = f"isobatch._rebound_{next(_NUMBERS)}"
-    sys.modules[module.__name__] = module
+    sys.modules[module.__name__] = _REGISTERED[module.__name__] = module
     return module.__name__
 
 
@@ -91,7 +103,8 @@ def module_of(function: FunctionType) -> str:
     return names.module_name if isinstance(names, _Globals) else names.get("__name__", "")
 
 
-def _is_followed(function: FunctionType) -> bool:
+def is_followed(function: FunctionType) -> bool:
+    """False for the libraries that never call what is replaced."""
     return module_of(function).partition(".")[0] not in _NOT_FOLLOWED
 
 
@@ -242,7 +255,7 @@ class Rebinder:
             elif not assigns_globals(value.__code__):
                 cells = map(_content, value.__closure__ or ())
                 waiting += [held for held in cells if not isinstance(held, type)]
-                if _is_followed(value):
+                if is_followed(value):
                     references = references_of(value.__code__)
                     if any(map(self._spelling, references)):
                         return True
@@ -259,7 +272,7 @@ class Rebinder:
     def _replaced_paths(self, function: FunctionType) -> dict[str, _Paths]:
         """By scope."""
         found: dict[str, _Paths] = {"global": {}, "closure": {}, "import": {}}
-        references = references_of(function.__code__) if _is_followed(function) else ()
+        references = references_of(function.__code__) if is_followed(function) else ()
         # A class that is called, or given to `isinstance` or `super`, must stay a class.
         bare = {reference.path for reference in references}
         for reference in references:
@@ -288,8 +301,6 @@ class Rebinder:
         known: dict[str, tuple[Any, Any]] = {}
 
         def read(name: str, value: Any) -> Any:
-            if name not in paths["global"]:
-                return value
             if name not in known or known[name][0] is not value:
                 known[name] = value, self._replaced(name, value, paths["global"][name])
             return known[name][1]
@@ -302,7 +313,8 @@ class Rebinder:
             for name, cell in old_cells.items()
             if name != "__class__" and (name in paths["closure"] or self._changes(_content(cell)))
         }
-        names = _Globals(function, read) if paths["global"] else function.__globals__
+        replaced = paths["global"]
+        names = _Globals(function, replaced, read) if replaced else function.__globals__
         cells = tuple((old_cells | new_cells).values())
         # It is known before its parts are copied, which may lead back to it.
         copy = self._copies[function] = FunctionType(code, names, function.__name__, None, cells)
@@ -323,7 +335,7 @@ class Rebinder:
         return copy
 
 
-def subclass(named_like: type, bases: tuple[type, ...], members: Mapping[str, Any]) -> Any:
+def subclass(named_like: type, bases: tuple[type, ...], members: Mapping[str, Any]) -> type:
     """A class that passes for `named_like` in messages, and where PyG looks for its source."""
     passed_on = ("__module__", "__doc__", "__firstlineno__")
     names = {key: value for key, value in vars(named_like).items() if key in passed_on}

@@ -9,7 +9,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from isobatch._compat.dispatch import assert_async
+
 INFER = "infer"
+Levels = dict[str, Any]
+"""What `make_static` was told of modules and functions, by their names."""
 
 
 class StaticError(ValueError):
@@ -25,13 +29,16 @@ class Level(NamedTuple):
     mask: Tensor
     batch: Tensor | None = None
     edge_index: Tensor | None = None
-    """Of edges that the model has made."""
     signature: Any = None
     """Levels of one size and one signature have equal masks."""
     graphs: Tensor | None = None
     """The mask of the graphs that `batch` names."""
     ptr: Tensor | None = None
     """The offsets that describe the same graphs as `batch`."""
+    ends: tuple[Tensor, Tensor] | None = None
+    """The masks of the nodes that the two rows of `edge_index` name."""
+    width: int | None = None
+    """The most nodes that one graph has, if that is known."""
 
     def label(self) -> Any:
         return self.kind if self.type is None else self.type
@@ -53,13 +60,13 @@ class Site(NamedTuple):
 class Padding:
     """The masks of one forward pass: the batch's, and those of rows that the model has made."""
 
-    def __init__(self, levels: list[Level], graphs_mask: Tensor, stated: dict[str, Any]) -> None:
+    def __init__(self, levels: list[Level], graphs_mask: Tensor, stated: Levels) -> None:
         self.levels = levels
         self.graphs_mask = graphs_mask
         self.num_graphs: int = graphs_mask.shape[0]
         self.stated = stated
-        self.passing_over: Level | None = None
-        """The model-made edges that the running layer was given."""
+        self.layer_edges: Level | None = None
+        """The edges that the running layer works on."""
 
     def add(self, level: Level) -> None:
         """For rows that the model has made."""
@@ -68,7 +75,7 @@ class Padding:
     def site(self, function: str) -> Site:
         return Site(function, self.stated.get(function, INFER))
 
-    def fresh(self, stated: dict[str, Any]) -> "Padding":
+    def fresh(self, stated: Levels) -> "Padding":
         """For another model's run on the same batch."""
         return Padding(self.levels, self.graphs_mask, stated)
 
@@ -77,17 +84,39 @@ class Padding:
         owners = [level for level in self.levels if index is not None and level.batch is index]
         return owners[0] if owners else None
 
-    def position_of(self, wanted: Level) -> int:
-        return [level.mask is wanted.mask for level in self.levels].index(True)
+    def level_of_edges(self, edge_index: Any) -> Level | None:
+        """The edges whose `edge_index` this is."""
+        if not isinstance(edge_index, Tensor):
+            return None
+        found = [level for level in self.levels if level.edge_index is edge_index]
+        return found[0] if found else None
 
-    def candidates(self, site: Site, rows: int) -> list[Level]:
+    def with_rows(self, rows: int) -> list[Level]:
+        """One of each set of levels that have this size and equal masks."""
         found: list[Level] = []
         for level in self.levels:
             is_new = level.signature is None or level.signature not in [x.signature for x in found]
             if level.mask.shape[0] == rows and is_new:
                 found.append(level)
-        if self.passing_over is not None and self.passing_over.mask.shape[0] == rows:
-            return [self.passing_over, *[level for level in found if level.kind == "node"]]
+        return found
+
+    def width_of(self, index: Tensor) -> int:
+        """The most rows that one segment of an index over nodes, or over edges, should have."""
+        owner, rows = self.owner_of(index), index.shape[0]
+        found = self.with_rows(rows) if owner is None else [owner]
+        nodes = [level for level in found if level.kind == "node"]
+        if owner is None and [level for level in nodes if level.batch is not None]:
+            return rows  # It is not their `batch`, so its segments need not lie within graphs.
+        nodes = nodes or [level for level in self.levels if level.kind == "node"]
+        return min(rows, max([level.width or level.mask.shape[0] for level in nodes] or [rows]))
+
+    def position_of(self, wanted: Level) -> int:
+        return [level.mask is wanted.mask for level in self.levels].index(True)
+
+    def candidates(self, site: Site, rows: int) -> list[Level]:
+        found = self.with_rows(rows)
+        if self.layer_edges is not None and self.layer_edges.mask.shape[0] == rows:
+            return [self.layer_edges, *[level for level in found if level.kind == "node"]]
         for name in site.types:
             own = [level for level in self.levels if name in _spellings(level.type)]
             if own:
@@ -124,7 +153,7 @@ class Padding:
                 "or give searches different k"
             )
         raise StaticError(
-            f"{start}, but the batch has {self._sizes()}. If each node, say, has 3 rows in a row, "
+            f"{start}, but the batch has {self.sizes()}. If each node, say, has 3 rows in a row, "
             f"use make_static(model, {entry}('node', 3)}}). If no call of it ever gets "
             f"padding, use {entry}None}}"
         )
@@ -146,11 +175,10 @@ class Padding:
     def _stated_mask(self, site: Site, rows: int) -> Tensor:
         is_repeated = isinstance(site.level, tuple) and isinstance(site.level[-1], int)
         name, times = site.level if is_repeated else (site.level, 1)
-        found = [
-            level
-            for level in self.candidates(site, rows // times)
-            if name in (level.kind, level.type) or (name == "edge" and level.edge_index is not None)
-        ]
+        sized = self.candidates(site, rows // times)
+        found = [level for level in sized if name in (level.kind, level.type)]
+        if name == "edge" and not found:
+            found = [level for level in sized if level.edge_index is not None]
         # The parts of one item have the same graphs.
         if rows % times == 0 and (len(found) == 1 or (found and name == "graph")):
             return (
@@ -158,23 +186,34 @@ class Padding:
             )
         raise StaticError(
             f"levels gives '{site.name}' the level {site.level!r}, which does not single out its "
-            f"{rows} rows: the batch has {self._sizes()}"
+            f"{rows} rows: the batch has {self.sizes()}"
         )
 
-    def _sizes(self) -> str:
+    def sizes(self) -> str:
         return ", ".join([f"{level.label()!r}: {level.mask.shape[0]}" for level in self.levels])
 
     def segment_count(self, site: Site, index: Tensor, argument: str) -> int:
-        """The number of segments of an index over the nodes, which is taken to name graphs."""
-        kinds = [level.kind for level in self.candidates(site, index.shape[0])]
-        if self.owner_of(index) is not None or ("node" in kinds and "edge" not in kinds):
+        """The slots that an index names: graphs if it is over nodes, and nodes if over edges."""
+        if self.owner_of(index) is not None:
             return self.num_graphs
-        raise StaticError(
+        advice = (
             f"'{site.name}' cannot tell how many segments its index of {index.shape[0]} rows has. "
             f"If it names nodes or graphs, pass the number of their slots as {argument}=. If it "
             f"names n other things, pass torch.where(mask, index, n) and {argument}=n + 1, and "
             "drop the result's last row"
         )
+        found = self.candidates(site, index.shape[0])
+        kinds = [level.kind for level in found]
+        if "node" in kinds and "edge" not in kinds:
+            real, fits = self.rows_of(site, index), index < self.num_graphs
+            assert_async((fits if real is None else fits | ~real).all(), advice)
+            return self.num_graphs
+        sizes = {mask.shape[0] for level in found for mask in level.ends or ()}
+        known = [level.edge_index for level in found if level.edge_index is not None]
+        if "node" in kinds or len(sizes) != 1 or not known:
+            raise StaticError(advice)
+        assert_async((torch.cat(known) == index).all(1).any(), advice)
+        return max(sizes)
 
 
 def _spellings(key: Any) -> list[str]:
@@ -216,7 +255,7 @@ def site_of(module: Any) -> Site:
     return Site(type(module).__name__, key="<its name>") if stored is None else Site(*stored)
 
 
-def stated_level(name: str, levels: dict[str, Any]) -> Any:
+def stated_level(name: str, levels: Levels) -> Any:
     """The entry for the module, or for the nearest one that holds it."""
     while name not in levels:
         if not name:

@@ -2,11 +2,12 @@
 
 from typing import Any
 
+from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
 from isobatch._compat.graph_parts import fields_of
 from isobatch._compat.stores import stores_of
-from isobatch._masks.padding import RUNNING, Level, Padding, StaticError
+from isobatch._masks.padding import RUNNING, Level, Levels, Padding, StaticError
 from isobatch._static.additions import check_additions
 
 _KINDS = {"nodes_mask": "node", "edges_mask": "edge", "graphs_mask": "graph"}
@@ -22,20 +23,33 @@ def batches_in(values: Any) -> list[Any]:
     return []
 
 
+def _ends(stores: dict[Any, Any], edge_type: Any) -> tuple[Tensor, Tensor] | None:
+    keys = (None, None) if edge_type is None else (edge_type[0], edge_type[-1])
+    masks = [fields_of(stores[key]).get("nodes_mask") if key in stores else None for key in keys]
+    return None if masks[0] is None or masks[1] is None else (masks[0], masks[1])
+
+
 def _levels_of(batch: Any) -> list[Level]:
     stores = stores_of(batch)
     made = stores[None].__dict__.get("_mask_keys")
+    widths = dict(stores[None].__dict__.get("_max_graph_nodes") or ())
+    graphs = fields_of(stores[None]).get("graphs_mask")
     levels = []
     for key, store in stores.items():
         fields = fields_of(store)
         names = [name for owner, name in made or () if owner == key and name not in _KINDS]
-        for name in [*_KINDS, *names]:
-            if name in fields:
-                kind = _KINDS.get(name, name[: -len("_mask")])
-                vector = fields.get("batch") if kind == "node" else None
+        for name in [name for name in (*_KINDS, *names) if name in fields]:
+            kind, mask = _KINDS.get(name, name[: -len("_mask")]), fields[name]
+            if kind == "node":
+                vector = fields.get("batch")
                 ptr = None if vector is None else fields.get("ptr")
-                graphs = fields_of(stores[None]).get("graphs_mask")
-                levels.append(Level(kind, key, fields[name], vector, graphs=graphs, ptr=ptr))
+                width = widths.get(key)
+                levels.append(Level(kind, key, mask, vector, graphs=graphs, ptr=ptr, width=width))
+            elif kind == "edge":
+                edge_index, ends = fields.get("edge_index"), _ends(stores, key)
+                levels.append(Level(kind, key, mask, None, edge_index, graphs=graphs, ends=ends))
+            else:
+                levels.append(Level(kind, key, mask, graphs=graphs))
     if (made is not None or levels) and "graphs_mask" not in fields_of(stores[None]):
         raise StaticError(
             "the batch is padded but has no graphs_mask. Load it with add_pad_masks=True, or "
@@ -44,7 +58,7 @@ def _levels_of(batch: Any) -> list[Level]:
     return levels
 
 
-def padding_of(batches: list[Any], stated: dict[str, Any]) -> Padding | None:
+def padding_of(batches: list[Any], stated: Levels) -> Padding | None:
     """None if no batch has padding."""
     levels: list[Level] = []
     for batch in batches:

@@ -17,9 +17,9 @@ from isobatch._static.batches import batches_in, padding_of
 from isobatch._static.cloning import clone_tree
 from isobatch._static.comparison import Comparison, Forward, Run
 from isobatch._static.differences import Tolerance
-from isobatch._static.model import StaticModel, make_static, stock_of, with_forward
 from isobatch._static.recording import tensors_in
 from isobatch._static.report import Finding, StaticReport
+from isobatch._static.root import StaticModel, static_model, stock_of, with_forward
 from isobatch._static.unsupported import refusal
 from isobatch._unpad import unpad
 
@@ -179,10 +179,10 @@ def check_static(
         tolerance = Tolerance(1e-7 if in_float64 else max([2e-3, *(8 * eps for eps in widths)]))
         for batch, training in ((b, mode) for b in batches for mode in (True, False)):
             plain, padded = _duplicate(base), _duplicate(base)
-            if levels is not None:
+            if isinstance(model, StaticModel):
                 plain, padded = (
                     with_forward(plain, _IgnoresPadding),
-                    make_static(padded, levels),
+                    static_model(padded, model._static_levels, model._static_skipped),
                 )
             reference = Run(
                 plain.train(training), _copy_of(_real_graphs(batch, original), in_float64)

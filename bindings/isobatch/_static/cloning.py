@@ -2,7 +2,7 @@
 
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from types import CellType, FunctionType, MethodType
 from typing import Any
@@ -19,6 +19,15 @@ from isobatch._compat.modules import (
     forget_compilation,
     is_hook_registry,
 )
+
+Exchange = Callable[[Module, FunctionType, bool], Any]
+"""Takes a module, a function that it holds, and whether that is bound as a method."""
+
+
+class FunctionWrapper:
+    """What an exchange may put in a function's place. The next clone starts from `stock` again."""
+
+    stock: FunctionType
 
 
 def _is_lazy(module: Module) -> bool:
@@ -40,8 +49,10 @@ def clone(module: Module, cls: type | None = None) -> Any:
 class _Redirection:
     """Exchanges the original modules for their clones, wherever an attribute holds them."""
 
-    def __init__(self, clones: dict[int, Any], functions: Mapping[Any, Any]) -> None:
-        self.clones, self.functions = clones, functions
+    def __init__(self, clones: dict[int, Any], exchange: Exchange, holder: Module) -> None:
+        self.clones, self._exchange = clones, exchange
+        self.holder = holder
+        """The original module whose attributes are being read."""
         self.hooks: dict[int, Any] = {}
         """The clones' dictionaries of hooks, by the ids of the originals'."""
         self._open: set[int] = set()
@@ -65,15 +76,18 @@ class _Redirection:
         if kind is MethodType and id(value.__self__) in self.clones:
             owner, name = self.clones[id(value.__self__)], value.__func__.__name__
             is_method = getattr(type(value.__self__), name, None) is value.__func__
-            return MethodType(getattr(type(owner), name) if is_method else value.__func__, owner)
+            if is_method:
+                return MethodType(getattr(type(owner), name), owner)
+            return MethodType(self._exchange(self.holder, value.__func__, True), owner)
         if kind in (list, tuple) and (new := self._each(value)):
             return kind(new)
         if kind in (dict, OrderedDict) and (new := self._each(value.values())):
             return kind(zip(value, new, strict=True))
         if kind is partial and (new := self._each([value.func, value.args, value.keywords])):
             return partial(new[0], *new[1], **new[2])
-        if kind is FunctionType:
-            return self.functions.get(value) or self._rebuild_closure(value)
+        if kind is FunctionType or isinstance(value, FunctionWrapper):
+            function = self._rebuild_closure(value if kind is FunctionType else value.stock)
+            return self._exchange(self.holder, function, False)
         return self._rebuild_handle(value) if kind is RemovableHandle else value
 
     def _rebuild_handle(self, handle: RemovableHandle) -> RemovableHandle:
@@ -103,26 +117,28 @@ class _Redirection:
             return cell
         # A container stays itself, since the closure may be there to fill it.
         new = held if isinstance(held, list | dict) else self(held)
+        new = new.stock if isinstance(new, FunctionWrapper) else new
         return cell if new is held else CellType(new)
 
 
 def clone_tree(
-    model: Module, make: Callable[[Module], Any] = clone, functions: Mapping[Any, Any] | None = None
+    model: Module, make: Callable[[Module], Any] = clone, exchange: Exchange = lambda _, f, __: f
 ) -> Any:
-    """`make` clones one module, and `functions` maps those that attributes hold to others.
+    """`make` clones one module, and `exchange` replaces the functions that attributes hold.
 
     TorchScript keeps its state outside Python, so such a module belongs to both trees.
     """
     modules = [module for module in model.modules() if not isinstance(module, ScriptModule)]
     clones = {id(module): make(module) for module in modules}
-    redirect = _Redirection(clones, functions or {})
+    redirect = _Redirection(clones, exchange, model)
     for module in modules:
-        state = vars(clones[id(module)])
+        state, redirect.holder = vars(clones[id(module)]), module
         for key, hooks in vars(module).items():
             if is_hook_registry(key, hooks) and not _is_lazy(module):
                 state[key] = redirect.hooks[id(hooks)] = redirect(state[key])
-    for result in clones.values():
-        state, keeps_hooks = vars(result), _is_lazy(result)
+    for module in modules:
+        state, keeps_hooks = vars(clones[id(module)]), _is_lazy(module)
+        redirect.holder = module
         for key in state.keys() - {PARAMETERS, BUFFERS}:
             if not (is_hook_registry(key, state[key]) or (keeps_hooks and "hook" in key)):
                 state[key] = redirect(state[key])

@@ -9,6 +9,7 @@ from torch.nn import Module
 
 from isobatch import nn
 from isobatch._masks.padding import RUNNING, StaticError
+from isobatch._static.additions import reads_its_level
 from isobatch._static.batches import batches_in, padding_of
 from isobatch._static.convert import static_class
 from isobatch._static.differences import (
@@ -19,9 +20,9 @@ from isobatch._static.differences import (
     magnitude,
     real_part,
 )
-from isobatch._static.model import StaticModel, reads_its_level
 from isobatch._static.recording import DynamicOp, Location, Recording, tensors_in
 from isobatch._static.report import Finding, Kind
+from isobatch._static.root import StaticModel
 from isobatch._static.unsupported import refusal
 
 Forward = Callable[[Any, Any], Any]

@@ -1,43 +1,43 @@
 """Gives each module of a tree its static class, and takes it back."""
 
 import functools
+from collections.abc import Callable, Collection
+from types import FunctionType
 from typing import Any
 
 import torch
-from torch import Tensor
 from torch.nn import Module
 from torch_geometric import nn as pyg
-from torch_geometric import utils
 
 from isobatch import nn
 from isobatch._compat.message_passing import plain_message
-from isobatch._compat.modules import BatchNormBase
-from isobatch._masks.padding import INFER, Site, StaticError, current, site_of, stated_level
-from isobatch._static.cloning import clone, clone_tree
+from isobatch._compat.rebind import Rebinder, subclass
+from isobatch._masks.padding import (
+    INFER,
+    Levels,
+    Site,
+    StaticError,
+    current,
+    site_of,
+    stated_level,
+)
+from isobatch._static.cloning import FunctionWrapper, clone, clone_tree
+from isobatch._static.layer_edges import TracksEdges, given_edges
+from isobatch._static.replacements import CLASSES, FUNCTIONS
 from isobatch._static.unsupported import refusal
-from isobatch.nn import _batch_norm, _propagation
+from isobatch.nn import _propagation
 from isobatch.nn.aggr import InfersDimSize
 
-_REPLACEMENTS: dict[Any, Any] = {
-    getattr(source, name): getattr(nn, name)
-    for source in (pyg, utils)
-    for name in nn.__all__
-    if hasattr(source, name)
-} | {getattr(torch.nn, f"BatchNorm{d}d"): getattr(_batch_norm, f"BatchNorm{d}d") for d in (1, 2, 3)}
-_REPLACEMENTS[BatchNormBase] = _batch_norm.MaskedBatchNorm
-_OURS = tuple(cls for cls in _REPLACEMENTS.values() if isinstance(cls, type))
+REBINDER = Rebinder(FUNCTIONS)
+_FORMS = tuple(CLASSES.values())
+_NEVER_IN_FORWARD = ("__init__", "__repr__", "__setstate__", "reset_parameters")
 
 
-def derive(name_from: type, *bases: type, **members: Any) -> type:
-    return type(name_from.__name__, bases, {"__module__": name_from.__module__, **members})
-
-
-def static_class(module: Module) -> Any:
-    cls: Any = type(module)
+def static_class(module: Module) -> type:
     if hasattr(module, "_static_levels"):
-        return cls  # It is a static model already.
+        return type(module)  # It is a static model already.
     holds_norm = isinstance(module, pyg.MessagePassing) and any(map(_is_norm, module.modules()))
-    return _static_class(vars(module).get("_stock_class", cls), holds_norm)
+    return _static_class(vars(module).get("_stock_class", type(module)), holds_norm)
 
 
 def new_static_module(stock_class: type, holds_norm: bool) -> Any:
@@ -46,65 +46,75 @@ def new_static_module(stock_class: type, holds_norm: bool) -> Any:
 
 
 @functools.cache
-def _static_class(cls: Any, holds_norm: bool) -> Any:
-    bases, members = _static_bases(cls)
-    bases = (_NamesItsEdges, *bases) if holds_norm else bases
-    if len(bases) == 1:
-        return bases[0]
+def _static_class(cls: type, holds_norm: bool) -> type:
+    base = _with_forms(cls)
+    if base.__module__ == nn.aggr.__name__:
+        return base  # Layers know these by their exact classes, and fuse them.
+    result = REBINDER.derived(base, _NEVER_IN_FORWARD)
+    mixins: list[type] = []
+    members: dict[str, Any] = {}
+    if issubclass(cls, pyg.Aggregation) and not issubclass(base, InfersDimSize):
+        mixins.append(InfersDimSize)
+    if issubclass(cls, pyg.MessagePassing):
+        message = plain_message(cls.message)
+        if holds_norm or result is not base:
+            mixins.append(TracksEdges)
+        if message is not None and _propagation.has_stock_propagate(cls):
+            mixins.append(_propagation.FusesMessages)
+            members["_plain_message"] = message
+        if mixins:
+            # PyG overwrites a `propagate` that is not the class's own.
+            members["propagate"] = vars(mixins[0])["propagate"]
+            members["_has_stock_propagate"] = _propagation.has_stock_propagate(cls)
+    has_name = result is cls or (result is CLASSES.get(cls) and "isobatch.nn" in result.__module__)
+    if has_name and not mixins:
+        return result
 
     def reduce(module: Any, protocol: Any) -> Any:
         return new_static_module, (cls, holds_norm), module.__getstate__()
 
-    return derive(cls, *bases, __reduce_ex__=reduce, **members)
+    return subclass(cls, (*mixins, result), {**members, "__reduce_ex__": reduce})
 
 
-def _static_bases(cls: Any) -> tuple[tuple[type, ...], dict[str, Any]]:
-    """The bases of the class's static form, and its own members."""
-    if issubclass(cls, _OURS):
-        return (cls,), {}
-    if cls in _REPLACEMENTS:
-        return (_REPLACEMENTS[cls],), {}
+def _with_forms(cls: type) -> type:
+    if issubclass(cls, _FORMS):
+        return cls
+    if cls in CLASSES:
+        return CLASSES[cls]
     for base in cls.__mro__:
         # The subclass keeps its own methods, and its super() reaches the static ones.
-        if base in _REPLACEMENTS and issubclass(_REPLACEMENTS[base], base):
-            return (cls, _REPLACEMENTS[base]), {}
-    if issubclass(cls, pyg.Aggregation):
-        return (InfersDimSize, cls), {}
-    if issubclass(cls, pyg.MessagePassing):
-        message = plain_message(cls.message)
-        if _propagation.has_stock_propagate(cls) and message is not None:
-            # PyG overwrites a `propagate` that is not the class's own.
-            fuses = _propagation.FusesMessages
-            return (fuses, cls), {"propagate": fuses.propagate, "_plain_message": message}
-    return (cls,), {}
+        if base in CLASSES and issubclass(CLASSES[base], base):
+            return subclass(cls, (cls, CLASSES[base]), {})
+    return cls
 
 
-class _NamesItsEdges:
-    """Tells the norms inside a layer which of the model's own graphs it was given."""
+class StaticFunction(FunctionWrapper):
+    """A function that a static module holds as an attribute. It is pickled as the original."""
+
+    def __init__(self, stock: FunctionType, form: Callable[..., Any] | None = None) -> None:
+        self.stock, self.form = stock, form or Rebinder(FUNCTIONS)(stock)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        _enter_layer(self, args, kwargs)
-        out = super().__call__(*args, **kwargs)  # type: ignore[misc]
-        _leave_layer()
-        return out
+        return self.form(*args, **kwargs)
+
+    def __reduce__(self) -> tuple[type, tuple[FunctionType]]:
+        return StaticFunction, (self.stock,)
 
 
 # Pickles of released versions hold these two as a layer's hooks.
-def _enter_layer(layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+def _enter_layer(layer: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     padding = current()
-    for level in [] if padding is None else padding.levels:
-        for value in [*args, *kwargs.values()]:
-            if padding is not None and isinstance(value, Tensor) and value is level.edge_index:
-                padding.passing_over = level
+    if padding is not None:
+        padding.layer_edges = given_edges(padding, [*args, *kwargs.values()])
 
 
 def _leave_layer(*_: Any) -> None:
     padding = current()
     if padding is not None:
-        padding.passing_over = None
+        padding.layer_edges = None
 
 
-def _sites(model: Module, levels: dict[str, Any]) -> dict[int, Site]:
+def _sites(model: Module, levels: Levels) -> dict[int, Site]:
     """By each module's id, under its first name."""
     sites: dict[int, Site] = {}
     named = dict(model.named_modules(remove_duplicate=False))
@@ -126,25 +136,55 @@ def _sites(model: Module, levels: dict[str, Any]) -> dict[int, Site]:
     return sites
 
 
-def convert(model: Module, levels: dict[str, Any]) -> Any:
+def _is_converted(site: Site, skipped: Collection[str]) -> bool:
+    return site.level is not None and site.key not in skipped
+
+
+def converted_modules(model: Module, levels: Levels, skipped: Collection[str]) -> list[Module]:
     sites = _sites(model, levels)
+    return [module for module in model.modules() if _is_converted(sites[id(module)], skipped)]
+
+
+def convert(model: Module, levels: Levels, skipped: Collection[str]) -> Any:
+    """A copy of the tree in which the modules have static classes, and hold static functions."""
+    sites = _sites(model, levels)
+    converted = {id(module) for module in converted_modules(model, levels, skipped)}
     for module in model.modules():
-        site = sites[id(module)]
-        reason = None if site.level is None else refusal(module)
+        reason = refusal(module) if id(module) in converted else None
         if reason is not None:
-            raise StaticError(f"'{site.name}' ({type(module).__name__}) {reason}")
+            raise StaticError(f"'{sites[id(module)].name}' ({type(module).__name__}) {reason}")
 
     def static_clone(module: Module) -> Any:
-        site = sites[id(module)]
-        result = clone(module, type(module) if site.level is None else static_class(module))
-        vars(result)["_static_site"] = tuple(site)
+        result = clone(module, static_class(module) if id(module) in converted else type(module))
+        vars(result)["_static_site"] = tuple(sites[id(module)])
         if type(result) is not type(module) or module is model:
             vars(result).setdefault("_stock_class", type(module))
         if isinstance(result, nn.PowerMeanAggregation) and not hasattr(result, "min_value"):
             result.min_value, result.max_value = 0, 100  # The fixed range of PyG 2.7.
         return result
 
-    return clone_tree(model, static_clone, _REPLACEMENTS)
+    # A closure may hold the model, which a lasting rebinder would keep alive.
+    rebinder = Rebinder(FUNCTIONS)
+
+    def static_function(holder: Module, stock: FunctionType, is_method: bool) -> Any:
+        form = rebinder(stock) if id(holder) in converted else stock
+        is_public = form.__name__ in nn.__all__ and getattr(nn, form.__name__) is form
+        return form if form is stock or is_method or is_public else StaticFunction(stock, form)
+
+    return clone_tree(model, static_clone, static_function)
+
+
+def convert_new_sync_norms(static: Module, levels: Levels, skipped: Collection[str]) -> None:
+    """Converts, in place, what `convert_sync_batchnorm` has put into a static model."""
+    if not any(type(module) is torch.nn.SyncBatchNorm for module in static.modules()):
+        return
+    sites = _sites(static, levels)
+    for module in static.modules():
+        if type(module) is torch.nn.SyncBatchNorm and "_static_site" not in vars(module):
+            vars(module)["_static_site"] = tuple(sites[id(module)])
+            if _is_converted(sites[id(module)], skipped):
+                vars(module)["_stock_class"] = type(module)
+                module.__class__ = static_class(module)
 
 
 def unconvert(static: Module) -> Any:

@@ -4,7 +4,7 @@ from functools import wraps
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, distributed
 from torch.nn import functional
 from torch_geometric import nn as pyg
 
@@ -28,9 +28,12 @@ def _step(norm: Any, active: Tensor) -> Tensor:
 
 def _call(norm: Any, x: Tensor, mask: Tensor | None) -> Tensor:
     """The inner norm may be one that takes no mask."""
-    is_synced = isinstance(norm, torch.nn.SyncBatchNorm) and norm.training
-    if is_synced and current() is not None and site_of(norm).level is not None:
-        raise StaticError("a norm of isobatch.nn holds a SyncBatchNorm, which takes no mask")
+    is_unconverted = type(norm) is torch.nn.SyncBatchNorm and norm.training
+    if is_unconverted and current() is not None and site_of(norm).level is not None:
+        raise StaticError(
+            "a norm of isobatch.nn holds a SyncBatchNorm, which takes no mask. Call make_static "
+            "on the model"
+        )
     return norm(x) if mask is None else norm(x, mask=mask)
 
 
@@ -44,24 +47,30 @@ class MaskedBatchNorm(BatchNormBase):
     def forward(self, input: Tensor, *, mask: Tensor | None = None) -> Tensor:
         uses_batch = self.training or self.running_mean is None
         mask = mask_for(self, input.shape[0], mask) if uses_batch else None
-        if mask is None:
-            return super().forward(input)
+        return super().forward(input) if mask is None else self._over_real_rows(input, mask)
+
+    def _over_real_rows(self, input: Tensor, mask: Tensor) -> Tensor:
         check_input_dim(self, input)
         rows = input
         if input.dim() > 2:
             moved = input.movedim(1, -1)
             rows = moved.flatten(0, -2)
             mask = mask.view(-1, *[1] * (input.dim() - 2)).expand(moved.shape[:-1]).flatten()
-        out, moments = normalize(rows, self.weight, self.bias, mask, self.eps)
+        out, moments, count = self._normalize(rows, mask)
         if self.training and self.track_running_stats:
-            self._track(moments, mask)
+            self._track(moments, count)
         return out if input.dim() == 2 else out.view(moved.shape).movedim(-1, 1).contiguous()
 
-    def _track(self, moments: Tensor, mask: Tensor) -> None:
+    def _normalize(self, rows: Tensor, mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The result, the mean and the unbiased variance, and the number of rows behind these."""
+        out, moments = normalize(rows, self.weight, self.bias, mask, self.eps)
+        return out, moments, mask.sum()
+
+    def _track(self, moments: Tensor, count: Tensor) -> None:
         assert self.running_mean is not None
         assert self.running_var is not None
         assert self.num_batches_tracked is not None
-        active = mask.sum() > 1
+        active = count > 1
         self.num_batches_tracked.add_(active)
         step = _step(self, active)
         mean, unbiased_variance = moments.to(step.dtype).unbind()
@@ -79,6 +88,53 @@ class BatchNorm2d(MaskedBatchNorm, torch.nn.BatchNorm2d):
 
 class BatchNorm3d(MaskedBatchNorm, torch.nn.BatchNorm3d):
     """PyTorch's `BatchNorm3d`, over real rows."""
+
+
+class _SumOverRanks(torch.autograd.Function):
+    """An all-reduce. Every rank's loss depends on the sum, so its gradient is one too."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, group: Any) -> Tensor:
+        ctx.group, total = group, x.clone()
+        distributed.all_reduce(total, group=group)
+        return total
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        total = grad.clone(memory_format=torch.contiguous_format)
+        distributed.all_reduce(total, group=ctx.group)
+        return total, None
+
+
+class SyncBatchNorm(MaskedBatchNorm, torch.nn.SyncBatchNorm):
+    """PyTorch's `SyncBatchNorm`, over the real rows of all ranks, on any device."""
+
+    def _is_synchronised(self) -> bool:
+        return self.training and distributed.is_available() and distributed.is_initialized()
+
+    def forward(self, input: Tensor, *, mask: Tensor | None = None) -> Tensor:
+        if not self._is_synchronised():
+            return super().forward(input, mask=mask)
+        mask = mask_for(self, input.shape[0], mask)
+        # A rank without padding must make the same exchanges as the others.
+        every = input.new_ones(input.shape[0], dtype=torch.bool)
+        return self._over_real_rows(input, every if mask is None else mask)
+
+    def _normalize(self, rows: Tensor, mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        if not self._is_synchronised():
+            return super()._normalize(rows, mask)
+        hidden, group = ~mask[:, None], self.process_group
+        real = widened(rows).masked_fill(hidden, 0)
+        sums = _SumOverRanks.apply(torch.cat([real.sum(0), mask.sum()[None].to(real)]), group)
+        count = sums[-1].detach()
+        mean = sums[:-1] / count.clamp(min=1)
+        centred = (real - mean).masked_fill(hidden, 0)
+        squares = _SumOverRanks.apply(centred.square().sum(0), group)
+        out = centred * (squares / count.clamp(min=1) + self.eps).rsqrt()
+        out = out if self.weight is None else out * self.weight
+        out = out if self.bias is None else out + self.bias
+        moments = torch.stack([mean, squares / (count - 1).clamp(min=1)]).detach()
+        return out.masked_fill(hidden, 0).to(rows.dtype), moments, count
 
 
 class BatchNorm(pyg.BatchNorm):

@@ -8,7 +8,8 @@ from torch import Tensor
 from torch_geometric.data import Batch
 
 from isobatch._base import checks
-from isobatch._masks.padding import Level, Padding, StaticError, current
+from isobatch._masks.edges import nodes_of
+from isobatch._masks.padding import Level, current
 from isobatch._ops import clusters as ops
 from isobatch.nn import _rows, _slots
 from isobatch.nn._neighbors import points_of, without_padding
@@ -58,15 +59,6 @@ def voxel_grid(
     return ops.voxel_grid(pos, points.batch, points.mask, *grid)
 
 
-def _node_slots(padding: Padding) -> int:
-    sizes = [level.mask.shape[0] for level in padding.levels if level.kind == "node"]
-    if len(sizes) != 1:
-        raise StaticError(
-            f"graclus cannot tell which of {sizes} node slots its edges join. Pass num_nodes="
-        )
-    return sizes[0]
-
-
 def graclus(
     edge_index: Tensor,
     weight: Tensor | None = None,
@@ -83,8 +75,17 @@ def graclus(
     """
     ends, padding = _rows.ends_of("graclus", edge_index, "source_to_target"), current()
     if num_nodes is None:
-        num_nodes = _rows.count_of(edge_index) if padding is None else _node_slots(padding)
+        num_nodes = (
+            _rows.count_of(edge_index)
+            if padding is None
+            else len(nodes_of(padding, "graclus", edge_index))
+        )
     nodes = checks.count("graclus: num_nodes", num_nodes)
+    if padding is not None:
+        level = padding.level_of_edges(edge_index)
+        widths = [x.width for x in padding.with_rows(nodes) if x.kind == "node"]
+        if level is not None and max_num_nodes is None and len(widths) == 1:
+            max_num_nodes, mask = widths[0], level.mask if mask is None else mask & level.mask
     if weight is not None:
         weight = weight.detach() if weight.is_floating_point() else weight.double()
     given = (*ends, weight, mask, nodes, _rows.largest_graph("graclus", max_num_nodes, nodes))
@@ -117,8 +118,9 @@ def clusters_of(
         raise ValueError(
             f"{op}: batch is {list(batch.shape)}, but cluster is {list(cluster.shape)}"
         )
-    padding, slots = current(), None
+    padding, slots, width = current(), None, None
     if padding is not None:
+        width = None if batch is None else padding.width_of(batch)
         real = _slots.real_rows(padding, op, cluster, batch)
         mask = real if mask is None else real & mask
     if static or padding is not None:
@@ -129,7 +131,7 @@ def clusters_of(
         batch = batch[last_node] if batch.shape[0] > 0 else batch.new_zeros(used.shape)
     if padding is not None:
         batch = None if batch is None else batch.masked_fill(~used, padding.num_graphs - 1)
-        padding.add(Level("node", None, used, batch, graphs=padding.graphs_mask))
+        padding.add(Level("node", None, used, batch, graphs=padding.graphs_mask, width=width))
     return Clusters(index, used, batch, mask is not None)
 
 
@@ -139,7 +141,7 @@ def _pooled_edges(op: str, clusters: Clusters, data: Any, static: bool) -> dict[
     edge_index, index, used = ops.pool_edges(*ends, clusters.index, clusters.mask.shape[0], slots)
     if padding is not None:
         edge_index = _slots.onto_padding(op, edge_index, used, clusters.mask)
-        padding.add(Level("edge", None, used, None, edge_index))
+        padding.add(Level("edge", None, used, None, edge_index, ends=(clusters.mask,) * 2))
     fields = {"edge_index": edge_index}
     if data.edge_attr is not None:
         count = used.shape[0]

@@ -30,8 +30,8 @@ class DynamicEdgeConv(pyg.DynamicEdgeConv):
         padding = current(self)
         edge_index = edges_from_nearest(x[0], x[1], self.k, batches[0], batches[1])
         if padding is not None:
-            padding.passing_over = padding.levels[-1]
+            padding.layer_edges = padding.levels[-1]
         out: Tensor = self.propagate(edge_index, x=x)
         if padding is not None:
-            padding.passing_over = None
+            padding.layer_edges = None
         return out

@@ -65,25 +65,29 @@ def _search(
     flow: str = "target_to_source",
 ) -> Any:
     padding, signature = current(), None
+    owner = None if padding is None else padding.owner_of(x.batch)
     if padding is not None:
-        owner = padding.owner_of(x.batch)
         if owner is not None and x.batch is y.batch and x.mask is y.mask is None and r is None:
             signature = (k, loop, padding.position_of(owner))
     x, y, batch_size = real_points(op, x, y, batch_size)
     if r is not None and not r >= 0:
         raise ValueError(f"{op}: r must be at least 0, not {r}")
     k = checks.count(f"{op}: {'k' if r is None else 'max_num_neighbors'}", k)
+    if owner is not None and owner.width is not None and r is not None and not static:
+        k = min(k, max(owner.width - (not loop), 1))  # No graph has more points.
     tensors = (x.coordinates, y.coordinates, x.batch, y.batch, x.mask, y.mask)
     radius = None if r is None else float(r)
     options = (k, radius, cosine, not loop, _rows.is_source_first(op, flow), batch_size)
     if padding is not None:
         edge_index, used = neighbor_slots(*tensors, *options)
+        sides = (x, y) if flow == "source_to_target" else (y, x)
         if not static:
-            sides = (x, y) if flow == "source_to_target" else (y, x)
             edge_index = torch.stack(
                 [_slots.onto_padding(op, edge_index[i], used, sides[i].real) for i in (0, 1)]
             )
-        padding.add(Level(op, None, used, None, edge_index, signature))
+        first, second = sides[0].real, sides[1].real
+        ends = None if static or first is None or second is None else (first, second)
+        padding.add(Level(op, None, used, None, edge_index, signature, ends=ends))
         return (edge_index, used) if static else edge_index
     if static:
         return neighbor_slots(*tensors, *options)

@@ -49,7 +49,7 @@ class XConv(pyg.XConv):
         # Some of its norms get a row for each of a point's neighbours.
         real = _slots.real_rows(padding, "XConv", pos, batch)
         pairs = Level("XConv", None, real[:, None].expand(-1, self.kernel_size).flatten())
-        outer, padding.passing_over = padding.passing_over, pairs if self.kernel_size > 1 else None
+        outer, padding.layer_edges = padding.layer_edges, pairs if self.kernel_size > 1 else None
         out = _xconv(self, x, pos, batch)
-        padding.passing_over = outer
+        padding.layer_edges = outer
         return out

@@ -41,6 +41,8 @@ def fps(
     if padding is not None:
         points = without_padding(points, padding, "fps")
         batch_size = batch_size or padding.num_graphs
+        if max_num_nodes is None and batch is not None:
+            max_num_nodes = padding.width_of(batch)
     if points.batch is None:
         graphs = 1
     elif batch_size is None:
@@ -58,7 +60,8 @@ def fps(
         return farthest_points(*given, slots, most)
     # One slot is always empty, so that the samples have a padding node too.
     index, used = farthest_points(*given, _slots.distinct_size(padding, slots + 1), most)
-    padding.add(Level("node", None, used, graphs=padding.graphs_mask))
+    width = most_samples(most, ratio)
+    padding.add(Level("node", None, used, graphs=padding.graphs_mask, width=width))
     if static:
         return index, used
     assert points.real is not None

@@ -5,7 +5,8 @@ from torch import Tensor
 from torch_geometric import nn as pyg
 from torch_geometric.experimental import disable_dynamic_shapes
 
-from isobatch._masks.padding import Level, current
+from isobatch._compat.dispatch import assert_async
+from isobatch._masks.padding import Level, Padding, current
 from isobatch._ops.dense import dense_batch
 from isobatch._ops.reduce import segment_reduce
 from isobatch.nn import _rows
@@ -58,21 +59,37 @@ def to_dense_batch(
 
     `batch` need not be sorted. As in PyG, nodes beyond `max_num_nodes` are left out. The shapes
     are static if both `max_num_nodes` and `batch_size` are given. In a static model they default
-    to the node and graph slots, and padding nodes get no slot.
+    to the budget's `max_graph_nodes` and graph slots, and padding nodes get no slot.
     """
     padding = current()
     if padding is None:
         return _to_dense(x, batch, fill_value, max_num_nodes, batch_size)
-    if batch is None:
-        real = padding.mask_of(padding.site("to_dense_batch"), x.shape[0], prefer_nodes=True)
-        batch, size = x.new_zeros(x.shape[0], dtype=torch.int64), batch_size or 1
-    else:
-        real = padding.rows_of(padding.site("to_dense_batch"), batch)
-        size = batch_size or padding.num_graphs
-    slots = x.shape[0] if max_num_nodes is None else max_num_nodes
-    index = batch if real is None else torch.where(real, batch, size)
+    index, size, width = dense_layout(padding, "to_dense_batch", x, batch, batch_size)
+    slots = width if max_num_nodes is None else max_num_nodes
     values, mask = _to_dense(x, index, fill_value, slots, size + 1)
+    if max_num_nodes is None and width < x.shape[0]:
+        assert_async(mask[:size].sum() == (index < size).sum(), too_wide("to_dense_batch", width))
     return values[:size], mask[:size]
+
+
+def dense_layout(
+    padding: Padding, op: str, x: Tensor, batch: Tensor | None, batch_size: int | None
+) -> tuple[Tensor, int, int]:
+    """Each row's graph, with padding in an extra one, then the graphs and the most rows of one."""
+    if batch is None:
+        real = padding.mask_of(padding.site(op), x.shape[0], prefer_nodes=True)
+        batch, size, width = x.new_zeros(x.shape[0], dtype=torch.int64), batch_size or 1, x.shape[0]
+    else:
+        real = padding.rows_of(padding.site(op), batch)
+        size, width = batch_size or padding.num_graphs, padding.width_of(batch)
+    return (batch if real is None else torch.where(real, batch, size)).long(), size, width
+
+
+def too_wide(op: str, width: int) -> str:
+    return (
+        f"{op}: a segment has more than {width} rows, the most that the budget's max_graph_nodes "
+        "allows. Raise that, or pass max_num_nodes or max_num_elements"
+    )
 
 
 @disable_dynamic_shapes(required_args=["batch_size", "max_num_nodes"])  # type: ignore[untyped-decorator]

@@ -110,8 +110,9 @@ def is_plain_reduction(module: torch.nn.Module) -> bool:
 
 
 def has_stock_propagate(cls: type[MessagePassing]) -> bool:
-    """Whether the class leaves `propagate` to PyG, or to `FusesMessages`."""
-    return cls.propagate is FusesMessages.propagate or is_pygs_propagate(cls.propagate)
+    """Whether the class leaves `propagate` to PyG. A static class says so of its stock one."""
+    known: bool | None = getattr(cls, "_has_stock_propagate", None)
+    return is_pygs_propagate(cls.propagate) if known is None else known
 
 
 class FusesMessages:

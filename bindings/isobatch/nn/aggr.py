@@ -12,11 +12,11 @@ from torch_geometric.nn.aggr.fused import FusedAggregation
 from isobatch._base import checks
 from isobatch._compat.dispatch import is_exporting
 from isobatch._compat.modules import StateDictEvents, quantile_levels, set_quantile_levels
-from isobatch._masks.padding import current, site_of
+from isobatch._masks.padding import Level, current, site_of
 from isobatch._ops.dense import sort_pool
 from isobatch._ops.quantile import quantile
 from isobatch._ops.reduce import power_mean
-from isobatch._ops.segments import positions, segment_of_rows
+from isobatch._ops.segments import positions, segment_of_rows, with_extra_row
 from isobatch.nn import _rows
 from isobatch.nn._reduce import reduce_along
 
@@ -52,6 +52,11 @@ def _index_for(x: Tensor, ptr: Tensor, dim: int) -> tuple[Tensor, int]:
 class InfersDimSize:
     """In a static model, gives an aggregation the `dim_size` that PyG would read from the index."""
 
+    def assert_sorted_index(self, index: Tensor | None) -> None:
+        """The check reads the index, and a static model's dense batch takes any order."""
+        if current() is None:
+            super().assert_sorted_index(index)  # type: ignore[misc]
+
     def __call__(
         self,
         x: Tensor,
@@ -72,8 +77,14 @@ class InfersDimSize:
         if padding is not None and index is not None:
             size = padding.segment_count(site_of(self), index, "dim_size")
             index, count = padding.isolate(site_of(self), index, size)
-            out = call(x, index, None, count, dim, **kwargs)
-            return out if count == size else _first_rows(out, x, dim, size)
+            if count == size:
+                return call(x, index, None, count, dim, **kwargs)
+            levels = padding.levels
+            if size == padding.num_graphs and not padding.with_rows(count):
+                # For the norms of an aggregation that has layers after its reduction.
+                padding.add(Level("graph", None, with_extra_row(padding.graphs_mask, False)))
+            out, padding.levels = call(x, index, None, count, dim, **kwargs), levels
+            return _first_rows(out, x, dim, size)
         if padding is not None:
             mask = padding.mask_of(site_of(self), x.shape[dim], prefer_nodes=True)
             size = dim_size or 1
