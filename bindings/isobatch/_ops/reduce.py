@@ -11,7 +11,7 @@ from isobatch._ops.segments import positions, segment_of_rows, sizes_of, widened
 REDUCTIONS = ("sum", "mean", "min", "max")
 
 
-def portable_reduce(x: Tensor, index: Tensor, size: int, reduce: str) -> Tensor:
+def _reduce(x: Tensor, index: Tensor, size: int, reduce: str) -> Tensor:
     spread = index[:, None].expand_as(x)
     shape = (size + 1, x.shape[1])
     if reduce in ("sum", "mean"):
@@ -34,9 +34,7 @@ def _narrowed(result: Tensor, x: Tensor) -> Tensor:
 def _segment_reduce(
     x: Tensor, index: Tensor | None, ptr: Tensor | None, size: int, reduce: str
 ) -> Tensor:
-    return _narrowed(
-        portable_reduce(widened(x), segment_of_rows(x, index, ptr, size), size, reduce), x
-    )
+    return _narrowed(_reduce(widened(x), segment_of_rows(x, index, ptr, size), size, reduce), x)
 
 
 def _segment_product(x: Tensor, index: Tensor | None, ptr: Tensor | None, size: int) -> Tensor:
@@ -49,7 +47,7 @@ def _segment_arg_extreme(
     x: Tensor, index: Tensor | None, ptr: Tensor | None, size: int, reduce: str
 ) -> Tensor:
     x, index, rows = widened(x.detach()), segment_of_rows(x, index, ptr, size), x.shape[0]
-    wins = (x == portable_reduce(x, index, size + 1, reduce).index_select(0, index)) | (x != x)
+    wins = (x == _reduce(x, index, size + 1, reduce).index_select(0, index)) | (x != x)
     found = torch.where(wins, positions(rows, x)[:, None], rows)
     none = found.new_full((size + 1, x.shape[1]), rows)
     return none.scatter_reduce(0, index[:, None].expand_as(x), found, "amin")[:size]
@@ -61,7 +59,7 @@ def _gather_reduce(
     messages = widened(x).index_select(0, source)
     if weight is not None:
         messages = messages * weight[:, None].to(messages.dtype)
-    return _narrowed(portable_reduce(messages, target.long(), size, reduce), x)
+    return _narrowed(_reduce(messages, target.long(), size, reduce), x)
 
 
 def clamped_power(x: Tensor, p: Tensor, low: float, high: float) -> Tensor:
@@ -84,7 +82,7 @@ def _power_mean(
     wide = widened(x)
     p = p.to(wide.dtype)
     powers = clamped_power(wide, p, low, high)
-    means = portable_reduce(powers, segment_of_rows(x, index, ptr, size), size, "mean")
+    means = _reduce(powers, segment_of_rows(x, index, ptr, size), size, "mean")
     return clamped_power(means, 1 / p, low, high).to(x.dtype)
 
 

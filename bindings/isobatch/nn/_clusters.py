@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch_geometric.data import Batch
 
 from isobatch._base import checks
+from isobatch._compat.new_batch import new_batch
 from isobatch._masks.padding import Level, Padding, StaticError, current
 from isobatch._ops import clusters as ops
 from isobatch.nn import _rows, _slots
@@ -173,7 +173,7 @@ def _pool(
         fields["nodes_mask"] = clusters.mask
     if padding is not None:
         fields["graphs_mask"] = padding.graphs_mask
-    pooled = Batch(**fields)
+    pooled = new_batch(fields)
     return pooled if transform is None else transform(pooled)
 
 

@@ -1,9 +1,10 @@
 """PyG's layers that search for their own neighbours, running PyG's code on our search."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from torch import Tensor
 from torch_geometric import nn as pyg
+from torch_geometric.typing import OptPairTensor, OptTensor
 
 from isobatch._compat.dispatch import assert_async, is_exporting
 from isobatch._compat.searches import with_search
@@ -33,6 +34,8 @@ _xconv = with_search(pyg.XConv.forward, _exactly_k)
 class GravNetConv(pyg.GravNetConv):
     """PyG's `GravNetConv`, which needs no further package."""
 
+    # PyG reads these from a class's source, and would take this class's for that of its namesake.
+    propagate_type: ClassVar[dict[str, Any]] = {"x": OptPairTensor, "edge_weight": OptTensor}
     __init__ = with_search(pyg.GravNetConv.__init__, knn)
     forward = with_search(pyg.GravNetConv.forward, knn)
 

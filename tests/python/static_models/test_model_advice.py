@@ -193,10 +193,6 @@ def searches(first, second):
     return with_norm(call, W)
 
 
-def clusters(**size):
-    return Model(lambda _, b: nn.max_pool_x(b.batch * 3 + b.node_type, b.x, b.batch, **size)[0])
-
-
 def by_target():
     return Model(lambda _, b: nn.scatter(b.edge_attr, b.edge_index[1]))
 
@@ -241,7 +237,6 @@ ERRORS = [
         {"global_mean_pool": None},
     ),
     ("different k", lambda: searches(3, 3), lambda: searches(3, 4), None),
-    ("needs size=", clusters, lambda: clusters(size=3), None),
     (
         "pass the number of their slots",
         by_target,
@@ -374,7 +369,11 @@ FINDINGS = [
         lambda: on_graph(pyg.GCNConv(W, 2)),
     ),
     ("Use TAGConv", lambda: on_graph(pyg.ChebConv(W, 2, 2)), lambda: on_graph(pyg.TAGConv(W, 2))),
-    ("follow that message", static(clusters), lambda: clusters(size=3)),
+    (
+        "follow that message",
+        static(by_target),
+        lambda: Model(lambda _, b: nn.scatter(b.edge_attr, b.edge_index[1], 0, len(b.x))),
+    ),
     ("masked_mean", lambda: on_x(OwnNorm()), lambda: Model(centred)),
     ("masked_mean", static(lambda: on_x(OwnNorm())), lambda: Model(centred)),
     (

@@ -5,6 +5,7 @@ dropped, or shared with the real one.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,7 +14,18 @@ from torch.overrides import enable_reentrant_dispatch
 
 from isobatch._compat.dispatch import assert_async
 from isobatch._compat.tracing import OpOverload
-from isobatch._ops import dense, normalize, quantile, reduce, spline
+from isobatch._ops import (
+    clusters,
+    dense,
+    neighbors,
+    normalize,
+    points,
+    quantile,
+    reduce,
+    softmax,
+    spline,
+    triplets,
+)
 from isobatch._ops.segments import segment_of_rows, widened, with_extra_row
 
 _segment_reduce = reduce.segment_reduce.native
@@ -107,14 +119,24 @@ def _power_mean(
 
 _COMPOSED: dict[str, Callable[..., Any]] = {
     "gather_reduce": _gather_reduce,
+    "interpolate": points.interpolate.portable,
     "normalize": normalize.normalize.portable,
     "power_mean": _power_mean,
+    "segment_softmax": partial(softmax.softmax_by, _segment_reduce),
     "spline_conv": _spline_conv,
 }
 
 _FORMS = {
     **_COMPOSED,
     **{f"{name}_backward": _differentiated(form) for name, form in _COMPOSED.items()},
+    "consecutive_clusters": clusters.consecutive_clusters.portable,
+    "farthest_points": points.farthest_points.portable,
+    "graclus": clusters.graclus.portable,
+    "nearest": partial(neighbors.nearest_by, neighbors.neighbor_slots.native),
+    "pool_edges": clusters.pool_edges.portable,
+    "segment_arg_extreme": reduce.segment_arg_extreme.portable,
+    "triplets": triplets.triplets.portable,
+    "voxel_grid": clusters.voxel_grid.portable,
     "spline_basis_backward": _differentiated(spline.spline_basis.portable),
     "segment_reduce": _by_index(_segment_reduce),
     "segment_reduce_backward": _backward_by_index(
