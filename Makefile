@@ -7,13 +7,15 @@ JOBS := $(shell getconf _NPROCESSORS_ONLN)
 export CXX
 export CMAKE_CXX_COMPILER_LAUNCHER ?= $(shell command -v ccache)
 export CCACHE_BASEDIR ?= $(CURDIR)
+# The environment with PyG's native packages, which are not on PyPI.
+PEERS ?= build/peers
 
 CMAKE_FLAGS := -G Ninja -DISOBATCH_PYTHON_PREFIXES=ON -DPython_EXECUTABLE=$(BIN)/python
 LIBRARIES := $(patsubst %/include,%,$(wildcard */include))
 CXX_SOURCES := $(shell find $(LIBRARIES) bindings tests benchmarks examples -name '*.[ch]pp')
 NATIVE_INPUTS := $(shell find $(LIBRARIES) bindings/src cmake -type f) CMakeLists.txt bindings/CMakeLists.txt
 
-.PHONY: setup demo test test-cpp test-python test-install bench lint tidy sanitize race format clean
+.PHONY: setup demo test test-cpp test-python test-install test-peers bench lint tidy sanitize race format clean
 
 setup: .venv/.isobatch
 
@@ -49,6 +51,20 @@ test-python: setup
 
 test-install: .venv/.dependencies
 	$(BIN)/python tests/install/check_installs.py
+
+# It has the Python version of .venv, so that one build of the module serves both.
+$(PEERS)/bin/pytest: | .venv/.dependencies
+	micromamba create --yes --quiet --prefix $(abspath $(PEERS)) --override-channels --channel conda-forge \
+	    python=$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_python_version())') \
+	    pytorch-cpu pytorch_geometric pyg-lib pytorch_scatter pytorch_cluster pytorch_spline_conv \
+	    pytorch_sparse scipy hypothesis pytest pytest-timeout
+
+test-peers: setup $(PEERS)/bin/pytest
+	rm -rf build/peers-path && mkdir -p build/peers-path/isobatch
+	ln -s $(CURDIR)/bindings/isobatch/* build/peers-path/isobatch
+	ln -sf $(CURDIR)/.venv/lib/python*/site-packages/isobatch/* build/peers-path/isobatch
+	PYTHONPATH=$(CURDIR)/build/peers-path $(PEERS)/bin/python -m pytest -m peers \
+	    $$(grep -rlE --include='test_*.py' 'peers|needs_pyg_lib' tests/python)
 
 bench: setup
 	$(BIN)/cmake -B build/bench $(CMAKE_FLAGS) -DBUILD_TESTING=OFF -DISOBATCH_BUILD_BENCHMARKS=ON

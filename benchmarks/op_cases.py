@@ -18,7 +18,7 @@ from isobatch import nn
 Call = Callable[[], Any]
 
 
-def _are_close(ours: Tensor, theirs: Tensor) -> None:
+def are_close(ours: Tensor, theirs: Tensor) -> None:
     # The peers' sums of a million float32 values are no better than this.
     torch.testing.assert_close(ours, theirs, rtol=0, atol=2e-3 * float(theirs.abs().max()))
 
@@ -28,10 +28,10 @@ class Case:
     ours: Call
     peers: dict[str, Call]
     leaves: Sequence[Tensor] = field(default_factory=tuple)
-    check: Callable[[Any, Any], None] = _are_close
+    check: Callable[[Any, Any], None] = are_close
 
 
-def _optional(name: str) -> Any:
+def optional(name: str) -> Any:
     return import_module(name) if find_spec(name) else None
 
 
@@ -44,7 +44,7 @@ def aggregation(name: str, segments: Segments, channels: int, *args: Any, **kwar
     if name == "PowerMean" and not hasattr(theirs, "min_value"):
         ours.min_value = 0  # As in PyG 2.7.
     peers = {"PyG": lambda: theirs(x, index, dim_size=count)}
-    if name in ("Sum", "Mean", "Max") and (scatter := _optional("torch_scatter")):
+    if name in ("Sum", "Mean", "Max") and (scatter := optional("torch_scatter")):
         peers["torch-scatter"] = lambda: scatter.scatter(x, index, 0, None, count, name.lower())
     return Case(lambda: ours(x, index, dim_size=count), peers, [x])
 
@@ -109,7 +109,7 @@ def knn(clouds: Tensor, k: int) -> Case:
         distances = (
             (x[rows.view(-1, k)] - x[:, None]).norm(dim=2).sort()[0] for rows in (ours, theirs)
         )
-        _are_close(*distances)
+        are_close(*distances)
 
     peers = _search_peers("knn", call)
     if dimensions <= 16 and find_spec("scipy"):

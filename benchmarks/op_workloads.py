@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.data import Batch, Data, InMemoryDataset
-from torch_geometric.transforms import Cartesian, FaceToEdge
+from torch_geometric.transforms import Cartesian, FaceToEdge, SamplePoints
 
 
 class Segments(NamedTuple):
@@ -47,6 +47,14 @@ def clouds(folder: Path | None, count: int = 32, size: int = 1024) -> Tensor:
     """[clouds, points, 3]."""
     pos = _mesh(folder, "spot", 160, 72).pos
     return torch.stack([pos[torch.randperm(len(pos))[:size]] for _ in range(count)])
+
+
+def mesh_batch(folder: Path | None, count: int = 8) -> Batch:
+    return Batch.from_data_list([spline_mesh(folder)] * count)
+
+
+def surface_points(folder: Path | None, size: int) -> Tensor:
+    return SamplePoints(size)(_mesh(folder, "spot", 160, 72)).pos
 
 
 def one_segment(rows: int = 1_000_000) -> Segments:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
+import graph_op_cases as graph_cases
 import op_cases as cases
 import op_workloads as workloads
 import torch
@@ -12,6 +13,8 @@ from op_cases import Call, Case
 from op_workloads import Segments
 from timing import print_table, seconds
 from torch_geometric.data import InMemoryDataset
+
+from isobatch.nn import knn_graph
 
 # A contender runs for about this long in each round, and gets no more rounds past the limit.
 ROUND_SECONDS = 0.04
@@ -83,6 +86,34 @@ def main_cases(stored: InMemoryDataset, folder: Path | None) -> Cases:
     }
 
 
+def graph_op_cases(stored: InMemoryDataset, folder: Path | None) -> Cases:
+    batch = workloads.molecule_batch(stored)
+    readout, messages = Segments(batch.batch, 256), Segments(batch.edge_index[1], batch.num_nodes)
+    clouds, meshes = workloads.clouds(folder), workloads.mesh_batch(folder)
+    return {
+        "Farthest points": partial(graph_cases.fps, clouds, 512),
+        "Farthest points, one large cloud": partial(
+            graph_cases.fps, workloads.surface_points(folder, 100_000)[None], 4096
+        ),
+        "Nearest": partial(graph_cases.nearest, clouds, 256),
+        "Interpolation": partial(graph_cases.interpolation, clouds, 256, 128),
+        "Voxel grid": partial(graph_cases.voxel_grid, clouds, 0.1),
+        "Graclus": partial(graph_cases.graclus, meshes),
+        "Max pool": partial(graph_cases.pool, "max_pool", meshes, 64),
+        "Average pool": partial(graph_cases.pool, "avg_pool", meshes, 64),
+        "Softmax, neighbours, 1 head": partial(graph_cases.softmax, messages, 1),
+        "Softmax, neighbours, 8 heads": partial(graph_cases.softmax, messages, 8),
+        "Softmax, readout": partial(graph_cases.softmax, readout, 64),
+        "Product, neighbours": partial(graph_cases.product, messages, 64),
+        "Arg-max, neighbours": partial(graph_cases.argmax, messages, 64),
+        "Arg-max, readout, 1 channel": partial(graph_cases.argmax, readout, 1),
+        "Triplets, bonds": partial(graph_cases.triplets, batch.edge_index, batch.num_nodes),
+        "Triplets, 16 neighbours": lambda: graph_cases.triplets(
+            knn_graph(torch.randn(batch.num_nodes, 3), 16, batch.batch), batch.num_nodes
+        ),
+    }
+
+
 def shape_cases(stored: InMemoryDataset, folder: Path | None) -> Cases:
     batch = workloads.molecule_batch(stored)
     messages = Segments(batch.edge_index[1], batch.num_nodes)
@@ -127,7 +158,12 @@ def spline_rates(folder: Path | None, rounds: int) -> Iterator[list[str]]:
 def run(stored: InMemoryDataset, folder: Path | None, rounds: int, matching: str = "") -> None:
     torch.manual_seed(0)
     header = ["Workload", "Fastest peer", "isobatch", "Peer, with backward", "isobatch"]
-    for title, make in (("Operators", main_cases), ("Other shapes", shape_cases)):
+    tables = {
+        "Operators": main_cases,
+        "Sampling, pooling and attention": graph_op_cases,
+        "Other shapes": shape_cases,
+    }
+    for title, make in tables.items():
         chosen = {name: case for name, case in make(stored, folder).items() if matching in name}
         print_table(title, header, ([n, *measure(case(), rounds)] for n, case in chosen.items()))
     if matching in "SplineConv":

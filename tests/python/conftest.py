@@ -1,5 +1,6 @@
 import os
 import shutil
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -23,6 +24,14 @@ if hasattr(providers, "_local_constants"):
     providers._get_local_constants = lambda: providers._local_constants
 
 ROOT = Path(__file__).parents[2]
+PEERS = ("pyg_lib", "torch_cluster", "torch_scatter", "torch_sparse")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("peers") and (missing := [x for x in PEERS if not find_spec(x)]):
+        # Where these tests were asked for, a skip would hide that nothing was compared.
+        stop = pytest.fail if item.config.option.markexpr == "peers" else pytest.skip
+        stop(f"needs {', '.join(missing)}: run `make test-peers`")
 
 
 @pytest.fixture(autouse=True)

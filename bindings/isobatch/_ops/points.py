@@ -69,9 +69,8 @@ def _interpolate(
     source = neighbors.masked_fill(~mask, x.shape[0]).flatten()
     differences = rows_of(pos_x.detach()) - widened(pos_y.detach())[:, None]
     squares = (differences * differences).sum(2)
-    least = torch.finfo(squares.dtype).tiny
-    weights = (1 / squares.clamp(1e-16, 1 / least)).masked_fill(~mask, 0)
-    weights = weights / weights.sum(1, keepdim=True).clamp(min=least)
+    weights = (1 / squares.clamp(1e-16, 1 / torch.finfo(squares.dtype).tiny)).masked_fill(~mask, 0)
+    weights = weights / weights.sum(1, keepdim=True).masked_fill(~mask.any(1, keepdim=True), 1)
     values = rows_of(x)
     return (values * weights[:, :, None].to(values.dtype)).sum(1).to(x.dtype)
 

@@ -6,11 +6,10 @@ import pytest
 import torch
 from torch_geometric.data import Batch, Data, HeteroData
 from torch_geometric.sampler import BaseSampler, SamplerOutput
-from torch_geometric.typing import WITH_PYG_LIB
 
 from isobatch import FixedSizeOptions
 
-needs_pyg_lib = pytest.mark.skipif(not WITH_PYG_LIB, reason="PyG's sampler needs pyg-lib")
+needs_pyg_lib = pytest.mark.peers
 allow_trimming = pytest.mark.filterwarnings("ignore:1 sample.s. did not fit")
 BUYS, BOUGHT, KNOWS = ("u", "buys", "i"), ("i", "rev_buys", "u"), ("u", "knows", "u")
 
