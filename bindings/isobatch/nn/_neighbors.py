@@ -66,9 +66,9 @@ def _search(
 ) -> Any:
     padding, signature = current(), None
     owner = None if padding is None else padding.owner_of(x.batch)
-    if padding is not None:
-        if owner is not None and x.batch is y.batch and x.mask is y.mask is None and r is None:
-            signature = (k, loop, padding.position_of(owner))
+    is_plain = x.batch is y.batch and x.mask is y.mask is None and r is None
+    if padding is not None and owner is not None and is_plain:
+        signature = (k, loop, padding.position_of(owner))
     x, y, batch_size = real_points(op, x, y, batch_size)
     if r is not None and not r >= 0:
         raise ValueError(f"{op}: r must be at least 0, not {r}")
