@@ -16,7 +16,7 @@ from tables import packing
 from timing import print_table, seconds
 
 import isobatch
-from isobatch._molecules import molecule_dicts
+from isobatch._columns.molecules import molecule_dicts
 
 GRAPHS, DISTINCT_GRAPHS, BYTES_A_GRAPH = 10_000_000, 20_000, 900
 # With int64 throughout, ten million molecules would take 40 GB.

@@ -114,7 +114,7 @@ def scaling(edge_counts: tuple[int, ...], rounds: int) -> Iterator[list[str]]:
         set_up = seconds(lambda built=built, make=make: built.append(make()))
         loader = built[0]
         time = medians({0: partial(seconds, partial(drain, loader))}, rounds)[0] / len(loader)
-        size = loader._maker.subject.index_bytes
+        size = loader._source.graph.index_bytes
         yield [
             f"{nodes:,}, {edges:,}",
             f"{mean_nodes(loader):,.0f}",

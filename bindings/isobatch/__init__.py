@@ -11,56 +11,56 @@ from isobatch._native import InvalidGraphError, InvalidTableError, OverSizeError
 from isobatch._native import version as __version__
 
 if TYPE_CHECKING:
-    from isobatch._array_loader import ArrayLoader
     from isobatch._base.field import Field
     from isobatch._base.options import FixedSizeOptions
     from isobatch._base.stats import LoaderStats
     from isobatch._base.strategies import FixedSizeStrategy, OverSizeStrategy
     from isobatch._base.warnings import IsobatchWarning
-    from isobatch._cluster_data import ClusterData
-    from isobatch._cluster_loader import FixedSizeClusterLoader
-    from isobatch._fixed_collater import FixedSizeCollater
-    from isobatch._fixed_loader import FixedSizeDataLoader
-    from isobatch._link_loader import FixedSizeLinkNeighborLoader
-    from isobatch._loader import DataLoader
+    from isobatch._collation.unpad import unpad
+    from isobatch._loaders.arrays import ArrayLoader
+    from isobatch._loaders.cluster import FixedSizeClusterLoader
+    from isobatch._loaders.cluster_data import ClusterData
+    from isobatch._loaders.collater import FixedSizeCollater
+    from isobatch._loaders.fixed_size import FixedSizeDataLoader
+    from isobatch._loaders.link import FixedSizeLinkNeighborLoader
+    from isobatch._loaders.neighbor import FixedSizeNeighborLoader
+    from isobatch._loaders.samplers import FixedBatchSampler, StreamPackingSampler
+    from isobatch._loaders.variable import DataLoader
     from isobatch._masks.padding import StaticError
-    from isobatch._neighbor_loader import FixedSizeNeighborLoader
-    from isobatch._packing import pack
-    from isobatch._sampler import FixedBatchSampler, StreamPackingSampler
+    from isobatch._schema.packing import pack
     from isobatch._static.batches import use_padding
     from isobatch._static.check import check_static
     from isobatch._static.helpers import make_exclude_keys, set_aggregation_dim_size
     from isobatch._static.model import make_static
     from isobatch._static.report import StaticReport
-    from isobatch._table import GraphTable
-    from isobatch._unpad import unpad
+    from isobatch._tables.table import GraphTable
 
 _MODULES = {
-    "ArrayLoader": "_array_loader",
-    "ClusterData": "_cluster_data",
-    "DataLoader": "_loader",
+    "ArrayLoader": "_loaders.arrays",
+    "ClusterData": "_loaders.cluster_data",
+    "DataLoader": "_loaders.variable",
     "Field": "_base.field",
-    "FixedBatchSampler": "_sampler",
-    "FixedSizeClusterLoader": "_cluster_loader",
-    "FixedSizeCollater": "_fixed_collater",
-    "FixedSizeDataLoader": "_fixed_loader",
-    "FixedSizeLinkNeighborLoader": "_link_loader",
-    "FixedSizeNeighborLoader": "_neighbor_loader",
+    "FixedBatchSampler": "_loaders.samplers",
+    "FixedSizeClusterLoader": "_loaders.cluster",
+    "FixedSizeCollater": "_loaders.collater",
+    "FixedSizeDataLoader": "_loaders.fixed_size",
+    "FixedSizeLinkNeighborLoader": "_loaders.link",
+    "FixedSizeNeighborLoader": "_loaders.neighbor",
     "FixedSizeOptions": "_base.options",
     "FixedSizeStrategy": "_base.strategies",
-    "GraphTable": "_table",
+    "GraphTable": "_tables.table",
     "IsobatchWarning": "_base.warnings",
     "LoaderStats": "_base.stats",
     "OverSizeStrategy": "_base.strategies",
     "StaticError": "_masks.padding",
     "StaticReport": "_static.report",
-    "StreamPackingSampler": "_sampler",
+    "StreamPackingSampler": "_loaders.samplers",
     "check_static": "_static.check",
     "make_exclude_keys": "_static.helpers",
     "make_static": "_static.model",
-    "pack": "_packing",
+    "pack": "_schema.packing",
     "set_aggregation_dim_size": "_static.helpers",
-    "unpad": "_unpad",
+    "unpad": "_collation.unpad",
     "use_padding": "_static.batches",
 }
 

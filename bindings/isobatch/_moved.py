@@ -12,9 +12,13 @@ _HOMES = {
     "_helpers": "_static.helpers",
     "_notices": "_base.warnings",
     "_options": "_base.options",
+    "_reading.block": "_columns.block",
+    "_reading.encoded": "_columns.encoded",
+    "_sampling.batch": "_collation.sampled_batch",
     "_static.padding": "_masks.padding",
     "_stats": "_base.stats",
     "_strategies": "_base.strategies",
+    "_table": "_tables.table",
 }
 
 

@@ -6,7 +6,7 @@ import torch
 from torch_geometric.data import Data, InMemoryDataset
 
 from isobatch._base import checks
-from isobatch._molecules import generate_molecules
+from isobatch._columns.molecules import generate_molecules
 
 __all__ = ["GeneratedMolecules"]
 

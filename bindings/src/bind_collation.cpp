@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "guarded_prefetcher.hpp"
+#include "named_tuple.hpp"
 #include "numpy_bridge.hpp"
 #include "python_support.hpp"
 #include "tensor_bridge.hpp"
@@ -16,24 +17,28 @@ namespace {
 
 using namespace py::literals;
 
-/// (tensors, real graphs, padding degree, None or (graphs trimmed, rows trimmed by dimension))
-template <typename Bridge>
-py::tuple to_python(const Bridge& bridge, Batch batch) {
-  const py::list tensors = bridge.wrap(std::move(batch.arrays));
-  py::object trimmed = py::none();
-  if (batch.trimmed.graphs > 0) trimmed = py::make_tuple(batch.trimmed.graphs, batch.trimmed.rows);
-  return py::make_tuple(tensors, batch.num_real_graphs, batch.padding_degree, trimmed);
+const NamedTuple<5>& collated() {
+  static const NamedTuple<5> type(
+      "isobatch._native.Collated",
+      {"arrays", "num_real_graphs", "padding_degree", "trimmed_graphs", "trimmed_rows"});
+  return type;
 }
 
-py::tuple collate(const Collator& collator, const TensorBridge& bridge, const GraphTable& table,
-                  const IndexArray& graphs) {
+template <typename Bridge>
+py::object to_python(const Bridge& bridge, Batch batch) {
+  return collated()(bridge.wrap(std::move(batch.arrays)), batch.num_real_graphs,
+                    batch.padding_degree, batch.trimmed.graphs, batch.trimmed.rows);
+}
+
+py::object collate(const Collator& collator, const TensorBridge& bridge, const GraphTable& table,
+                   const IndexArray& graphs) {
   const auto chosen = as_span(graphs);
   return to_python(bridge, without_gil([&] { return collator.collate(table, chosen); }));
 }
 
-py::tuple collate_step(const Collator& collator, const TensorBridge& bridge,
-                       const GraphTable& table, const Plan& plan, std::int64_t step,
-                       std::int64_t joined) {
+py::object collate_step(const Collator& collator, const TensorBridge& bridge,
+                        const GraphTable& table, const Plan& plan, std::int64_t step,
+                        std::int64_t joined) {
   return to_python(bridge,
                    without_gil([&] { return collator.collate_step(table, plan, step, joined); }));
 }
@@ -49,7 +54,7 @@ class PythonPrefetcher {
         prefetcher_(collator.cast<const Collator&>(), table.cast<const GraphTable&>(),
                     plan.cast<const Plan&>(), depth, joined) {}
 
-  py::tuple next() {
+  py::object next() {
     return std::visit([&](const auto& bridge) { return to_python(bridge, prefetcher_.next()); },
                       bridge_);
   }
@@ -65,6 +70,7 @@ class PythonPrefetcher {
 }  // namespace
 
 void bind_collation(py::module_& module) {
+  module.attr("Collated") = collated().type();
   py::native_enum<Output::Kind>(module, "OutputKind", "enum.Enum")
       .value("Field", Output::Kind::Field)
       .value("Increments", Output::Kind::Increments)

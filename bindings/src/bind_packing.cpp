@@ -5,8 +5,10 @@
 #include <string>
 #include <vector>
 
+#include "isobatch/loaders/epoch_length.hpp"
 #include "isobatch/loaders/packing.hpp"
 #include "isobatch/loaders/planner.hpp"
+#include "isobatch/loaders/sampling/sources.hpp"
 #include "python_support.hpp"
 
 namespace isobatch::python {
@@ -44,6 +46,12 @@ void bind_plan(py::module_& module) {
            [](Plan plan, std::int64_t count) {
              plan.resize(count);
              return plan;
+           })
+      .def("unordered_hash",
+           [](const Plan& plan) {
+             std::uint64_t hash = 0;
+             for (const std::int64_t graph : plan.graphs) hash += step_seed(0, graph);
+             return hash;
            })
       .def_property_readonly("graphs", member_array<&Plan::graphs>)
       .def_property_readonly("starts", member_array<&Plan::starts>)
@@ -113,6 +121,12 @@ void bind_packing(py::module_& module) {
            "dataset_size"_a, "constraints"_a, "max_graphs"_a, "over_size"_a, "ids"_a)
       .def("totals", totals)
       .def("pad_to_max", pad_to_max, py::call_guard<py::gil_scoped_release>())
+      .def("fit_length", fit_length, py::call_guard<py::gil_scoped_release>())
+      .def("reference_plan",
+           [](const PackingProblem& self, const IndexArray& order, Packing packing) {
+             const auto graphs = as_span(order);
+             return without_gil([&] { return reference_plan(self, graphs, packing); });
+           })
       .def("tight_pack",
            [](const PackingProblem& self, const IndexArray& order, std::uint64_t seed) {
              const auto graphs = as_span(order);

@@ -12,6 +12,7 @@
 #include "isobatch/loaders/sampling/repeats.hpp"
 #include "isobatch/loaders/sampling/sample_writer.hpp"
 #include "isobatch/loaders/sampling/sources.hpp"
+#include "named_tuple.hpp"
 #include "python_support.hpp"
 #include "tensor_bridge.hpp"
 
@@ -169,12 +170,17 @@ void bind_sample(py::module_& module) {
       .def("sizes", sizes_of_filled);
 }
 
-/// (tensors, real graphs, padding degree, rows, hop sizes, rows trimmed, clusters skipped, repeats)
-py::tuple to_python(const TensorBridge& bridge, Batch batch) {
-  const py::list tensors = bridge.wrap(std::move(batch.arrays));
-  return py::make_tuple(tensors, batch.num_real_graphs, batch.padding_degree,
-                        batch.sample.real_rows, batch.sample.hop_sizes, batch.trimmed.rows,
-                        batch.sample.skipped, batch.sample.num_repeats);
+const NamedTuple<8>& collated_sample() {
+  static const NamedTuple<8> type("isobatch._native.CollatedSample",
+                                  {"arrays", "num_real_graphs", "padding_degree", "real_rows",
+                                   "hop_sizes", "trimmed_rows", "skipped", "num_repeats"});
+  return type;
+}
+
+py::object to_python(const TensorBridge& bridge, Batch batch) {
+  return collated_sample()(bridge.wrap(std::move(batch.arrays)), batch.num_real_graphs,
+                           batch.padding_degree, batch.sample.real_rows, batch.sample.hop_sizes,
+                           batch.trimmed.rows, batch.sample.skipped, batch.sample.num_repeats);
 }
 
 class SamplePrefetcher {
@@ -192,7 +198,7 @@ class SamplePrefetcher {
         prefetcher_(Prefetcher::MakeBatch([this](std::int64_t step) { return make(step); }),
                     plan_.num_batches(), depth, threads) {}
 
-  py::tuple next() { return to_python(bridge_, prefetcher_.next()); }
+  py::object next() { return to_python(bridge_, prefetcher_.next()); }
   void stop() { prefetcher_.stop(); }
 
  private:
@@ -213,6 +219,7 @@ class SamplePrefetcher {
 };
 
 void bind_writer(py::module_& module) {
+  module.attr("CollatedSample") = collated_sample().type();
   py::native_enum<Filling>(module, "Filling", "enum.Enum")
       .value("Repeats", Filling::Repeats)
       .value("StandIn", Filling::StandIn)

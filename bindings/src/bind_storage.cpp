@@ -4,13 +4,19 @@
 #include <filesystem>
 
 #include "isobatch/core/stored_table.hpp"
+#include "named_tuple.hpp"
 #include "python_support.hpp"
 
 namespace isobatch::python {
 namespace {
 
-/// (manifest, sizes by dimension, columns by field, columns of objects)
-py::tuple open_for_python(const std::filesystem::path& folder) {
+const NamedTuple<4>& mapped_table() {
+  static const NamedTuple<4> type("isobatch._native.MappedTable",
+                                  {"manifest", "sizes", "columns", "objects"});
+  return type;
+}
+
+py::object open_for_python(const std::filesystem::path& folder) {
   const StoredTable stored = [&] {
     const py::gil_scoped_release released;
     return open_table(folder);
@@ -22,7 +28,7 @@ py::tuple open_for_python(const std::filesystem::path& folder) {
   for (int d = 0; d < schema.num_dimensions(); ++d) sizes.append(Offsets(stored.table.sizes(d)));
   for (int f = 0; f < schema.num_fields(); ++f) columns.append(Column(stored.table.column(f)));
   for (const ObjectField& field : stored.objects) objects.append(Column(field.texts));
-  return py::make_tuple(py::bytes(stored.manifest), sizes, columns, objects);
+  return mapped_table()(py::bytes(stored.manifest), sizes, columns, objects);
 }
 
 // A message may quote a path or a damaged file, and neither need be UTF-8.
@@ -44,6 +50,7 @@ void translate(std::exception_ptr thrown) {
 
 void bind_storage(py::module_& module) {
   py::register_local_exception_translator(translate);
+  module.attr("MappedTable") = mapped_table().type();
   module.def("open_table", open_for_python);
 }
 

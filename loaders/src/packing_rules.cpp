@@ -1,6 +1,7 @@
 #include "packing_rules.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 namespace isobatch {
 namespace {
@@ -62,6 +63,20 @@ void require_fit_or_trim(const PackingProblem& problem, std::span<const std::int
   for (const Constraint& constraint : problem.constraints) {
     if (is_over(constraint, batch)) fail_on(problem, constraint, batch);
   }
+}
+
+Plan shuffle_batches(const Plan& packed, const std::vector<std::int64_t>& alone, Random& random) {
+  std::vector<std::int64_t> order(std::ssize(alone) + packed.num_batches());
+  std::iota(order.begin(), order.end(), -std::ssize(alone));
+  if (!order.empty()) random.shuffle(std::span(order).first(order.size() - 1));
+  Plan plan;
+  plan.graphs.reserve(packed.graphs.size() + alone.size());
+  for (const std::int64_t index : order) {
+    const auto batch = index < 0 ? std::span(&alone[-1 - index], 1) : packed.batch(index);
+    plan.graphs.insert(plan.graphs.end(), batch.begin(), batch.end());
+    plan.close_batch();
+  }
+  return plan;
 }
 
 }  // namespace isobatch

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "isobatch/loaders/packing.hpp"
+#include "random.hpp"
 
 namespace isobatch {
 
@@ -14,6 +15,11 @@ void validate(const PackingProblem& problem, std::span<const std::int64_t> graph
 
 /// Throws `OverSizeError` unless `batch` fits, or trimming may make it fit.
 void require_fit_or_trim(const PackingProblem& problem, std::span<const std::int64_t> batch);
+
+/// The batches, and one for each graph of `alone`, in random order. The last batch stays last, for
+/// `drop_last`.
+[[nodiscard]] Plan shuffle_batches(const Plan& packed, const std::vector<std::int64_t>& alone,
+                                   Random& random);
 
 /// The room left in a batch that is being filled.
 class Room {

@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <bit>
-#include <numeric>
 #include <utility>
 #include <vector>
 
@@ -130,21 +129,6 @@ Plan pack(Packable& packable, Random& random) {
   return plan;
 }
 
-// Both packers start with the largest graphs. The last batch stays last, for `drop_last`.
-Plan shuffle_batches(const Plan& packed, const Integers& alone, Random& random) {
-  Integers order(std::ssize(alone) + packed.num_batches());
-  std::iota(order.begin(), order.end(), -std::ssize(alone));
-  if (!order.empty()) random.shuffle(std::span(order).first(order.size() - 1));
-  Plan plan;
-  plan.graphs.reserve(packed.graphs.size() + alone.size());
-  for (const std::int64_t index : order) {
-    const auto batch = index < 0 ? std::span(&alone[-1 - index], 1) : packed.batch(index);
-    plan.graphs.insert(plan.graphs.end(), batch.begin(), batch.end());
-    plan.close_batch();
-  }
-  return plan;
-}
-
 }  // namespace
 
 Plan tight_pack(const PackingProblem& problem, std::span<const std::int64_t> order,
@@ -159,6 +143,7 @@ Plan tight_pack(const PackingProblem& problem, std::span<const std::int64_t> ord
   Plan packed = pack(packable, random);
   // For millions of graphs, whatever is held beside the next plan sets the peak of memory.
   packable.rows = Integers();
+  // Both packers start with the largest graphs.
   Plan plan = shuffle_batches(packed, skips ? Integers{} : packable.oversized, random);
   if (skips) plan.skipped = packable.oversized;
   if (packed.num_batches() == packable.lower_bound) return plan;

@@ -26,6 +26,8 @@ add_executable(
   prefetcher_test.cpp
   quantile_test.cpp
   reduce_test.cpp
+  epoch_length_test.cpp
+  epoch_length_test.cpp
   packing_test.cpp
   sampling_adjacency_test.cpp
   sampling_neighbors_test.cpp

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, get_args
 
 from isobatch._base import checks
+from isobatch._moved import keeps_stored_path
 
 Level: TypeAlias = Literal["node", "edge", "graph", "own"]
 
 
+@keeps_stored_path
 @dataclass(frozen=True, kw_only=True)
 class Field:
     """Overrides what a loader infers about one key: `fields={"w": Field(level="edge")}`.
@@ -52,6 +54,15 @@ class Field:
 
 Fields: TypeAlias = Mapping[Any, Field]
 """By key, or by (node or edge type, key) for one type of a heterogeneous graph."""
+
+
+_NO_OVERRIDE = Field()
+
+
+def field_for(fields: Fields, store: Any, *names: str) -> Field:
+    """The override of a key that has these names, of which the first counts most."""
+    keys = (key for name in names for key in ((store, name), name))
+    return next((fields[key] for key in keys if key in fields), _NO_OVERRIDE)
 
 
 def checked_fields(fields: Fields | None) -> dict[Any, Field]:

@@ -1,9 +1,12 @@
+"""`FixedSizeOptions`: the budget as users state it."""
+
 import inspect
 import json
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 from isobatch._base import checks, options_json
+from isobatch._moved import keeps_stored_path
 
 NodeType: TypeAlias = str
 EdgeType: TypeAlias = tuple[str, str, str]
@@ -25,6 +28,7 @@ def _total(budget: int | Mapping[Any, int]) -> int:
     return sum(budget.values()) if isinstance(budget, Mapping) else budget
 
 
+@keeps_stored_path
 class FixedSizeOptions:
     """The slots of a fixed-size batch, padding included, and the values that padding takes.
 
@@ -43,7 +47,11 @@ class FixedSizeOptions:
             the batch's first graph by default.
         field_budgets: By key or (type, key), the slots of fields with a length of their own, such
             as `face`. A loader derives those that are left out.
+        max_graph_nodes: The nodes of the largest graph, as an int or by node type: the width of a
+            static model's dense batches. A loader measures it if it is left out.
     """
+
+    max_graph_nodes: int | dict[NodeType, int] | None = None
 
     def __init__(
         self,
@@ -56,6 +64,7 @@ class FixedSizeOptions:
         pad_graph_defaults: Mapping[str, Any] | None = None,
         *,
         field_budgets: Mapping[Any, int] | None = None,
+        max_graph_nodes: int | Mapping[NodeType, int] | None = None,
     ) -> None:
         def pad(name: str, value: float | None) -> float:
             return 0 if value is None else checks.pad_value(name, value)
@@ -72,6 +81,8 @@ class FixedSizeOptions:
         self.field_budgets: dict[Any, int] = checked_budget(
             "field_budgets", _by_key("field_budgets", field_budgets), 0
         )
+        if max_graph_nodes is not None:
+            self.max_graph_nodes = checked_budget("max_graph_nodes", max_graph_nodes, 0)
 
     @classmethod
     def from_dataset(
@@ -94,7 +105,7 @@ class FixedSizeOptions:
             fields: As for the loaders.
             exclude_keys: As for the loaders.
         """
-        from isobatch._measure import measure_dataset
+        from isobatch._loaders.measure import measure_dataset
 
         return measure_dataset(
             dataset, batch_size, sample_limit, progress_bar, fields, exclude_keys
@@ -106,7 +117,7 @@ class FixedSizeOptions:
 
         A shorter loader is run again, since shuffling or sampling gives it new batches.
         """
-        from isobatch._measure import measure_loader
+        from isobatch._loaders.measure_batches import measure_loader
 
         return measure_loader(loader, sample_limit)
 
@@ -135,7 +146,7 @@ class FixedSizeOptions:
             fields: As for the loaders.
             exclude_keys: As for the loaders.
         """
-        from isobatch._measure import plan_options
+        from isobatch._loaders.measure import plan_options
 
         return plan_options(dataset, graphs_per_batch, multiple_of, max_bytes, fields, exclude_keys)
 
@@ -177,10 +188,13 @@ class FixedSizeOptions:
         def comparable(options: FixedSizeOptions) -> list[Any]:
             defaults = options.pad_graph_defaults.items()
             plain = {k: v.tolist() if hasattr(v, "tolist") else v for k, v in defaults}
-            values = {**vars(options), "pad_graph_defaults": plain}.values()
-            return ["nan" if value != value else value for value in values]
+            values = {**vars(options), "pad_graph_defaults": plain}
+            values.pop("max_graph_nodes", None)
+            return ["nan" if value != value else value for value in values.values()]
 
-        return comparable(self) == comparable(other)
+        # A width that is left out is measured, so it agrees with any.
+        widths = self.max_graph_nodes, other.max_graph_nodes
+        return comparable(self) == comparable(other) and (None in widths or widths[0] == widths[1])
 
     __hash__ = None  # type: ignore[assignment]
 
@@ -198,6 +212,7 @@ def own_options(options: Any) -> FixedSizeOptions:
 
 
 def graph_slots(batch_size: Any, options: Any) -> int:
+    """The number that `batch_size` and the options both state."""
     if options is not None:
         options = own_options(options)
     if batch_size is None:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 VERSION = 1
-_BUDGETS = ("num_nodes", "num_edges", "field_budgets")
+_BUDGETS = ("num_nodes", "num_edges", "field_budgets", "max_graph_nodes")
 _PAD_VALUES = ("node_pad_value", "edge_pad_value", "graph_pad_value")
 _NOT_FINITE = ("nan", "inf", "-inf")
 
@@ -19,7 +19,7 @@ def encode(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """Budgets by type become lists of [type, slots], since an edge type cannot be a JSON key."""
     document = {"version": VERSION, **arguments}
     for name in _BUDGETS:
-        if isinstance(document[name], Mapping):
+        if isinstance(document.get(name), Mapping):
             document[name] = list(map(list, document[name].items()))
     for name in _PAD_VALUES:
         if not math.isfinite(document[name]):

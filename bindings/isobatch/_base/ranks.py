@@ -1,6 +1,7 @@
-"""Deals the batches of one plan to the ranks of a distributed run. Nothing here needs PyTorch."""
+"""Deals the batches of one plan to the ranks of a distributed run."""
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -8,32 +9,44 @@ from isobatch._base import checks
 from isobatch._native import Plan
 
 
-class Rank(NamedTuple):
+def checked_rank(rank: Any, world_size: Any) -> tuple[int, int]:
+    if rank is None or world_size is None:
+        raise ValueError("rank and world_size go together: give both")
+    size = checks.count("world_size", world_size, 1)
+    if checks.count("rank", rank) >= size:
+        raise ValueError(f"rank must be below world_size, which is {size}, not {rank}")
+    return int(rank), size
+
+
+@dataclass(frozen=True, slots=True)
+class Split:
+    """Which batches of a plan this process takes, and how many of them make a step."""
+
     rank: int = 0
     world_size: int = 1
+    is_sharded: bool = False
+    """Whether it was given a rank, even as the only one."""
+    drops_last: bool = False
+    mini_batches: int = 1
 
-    @classmethod
-    def checked(cls, rank: Any, world_size: Any) -> "Rank":
-        if rank is None or world_size is None:
-            raise ValueError("rank and world_size go together: give both")
-        size = checks.count("world_size", world_size, 1)
-        if checks.count("rank", rank) >= size:
-            raise ValueError(f"rank must be below world_size, which is {size}, not {rank}")
-        return cls(int(rank), size)
-
-    def steps(self, num_batches: int, multiple_of: int = 1, *, drop_last: bool) -> range:
-        """The positions of this rank's batches. All ranks get as many, so some may be too high."""
-        whole, rest = divmod(num_batches, self.world_size * multiple_of)
-        count = (whole + (rest > 0 and not drop_last)) * multiple_of
+    def positions(self, num_batches: int, *, in_whole_steps: bool = True) -> range:
+        """All ranks get as many, so the last may lie beyond the plan's end."""
+        multiple = self.mini_batches if in_whole_steps else 1
+        whole, rest = divmod(num_batches, self.world_size * multiple)
+        count = (whole + (rest > 0 and not self.drops_last)) * multiple
         return range(self.rank, count * self.world_size, self.world_size)
+
+    def num_steps(self, num_batches: int) -> int:
+        return len(self.positions(num_batches)) // self.mini_batches
 
 
 def batches_at(plan: Plan, positions: range) -> Plan:
-    """A position beyond the plan's end gives an empty batch."""
+    """Positions beyond the plan's end are left out."""
+    positions = range(positions.start, min(positions.stop, len(plan)), positions.step)
     if positions == range(len(plan)):
         return plan
     chosen = np.arange(positions.start, positions.stop, positions.step)
-    begins, ends = (plan.starts[np.minimum(at, len(plan))] for at in (chosen, chosen + 1))
+    begins, ends = plan.starts[chosen], plan.starts[chosen + 1]
     starts = np.concatenate([[0], np.cumsum(ends - begins)])
     entries = np.arange(starts[-1]) + np.repeat(begins - starts[:-1], ends - begins)
     return Plan(plan.graphs[entries], starts)

@@ -2,17 +2,20 @@
 
 from array import array
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from isobatch._base.warnings import Notices
+from isobatch._base.warnings import WarnOnce
+from isobatch._moved import keeps_stored_path
+from isobatch._native import Plan
 
 _MAX_RECORDED = 2**26
 
 
+@keeps_stored_path
 @dataclass(frozen=True)
 class LoaderStats:
     """The figures of one epoch. Dimensions are named as in messages: "nodes", "'paper' nodes"."""
@@ -30,24 +33,24 @@ class LoaderStats:
     """By dimension: how much they lost."""
 
 
-class Tally:
+class StatsRecorder:
     """Adds up an epoch as it is planned and collated, and warns of losses."""
 
     def __init__(
         self,
-        notices: Notices,
+        warnings: WarnOnce,
         *,
         trims: str = "graph",
         skips: str = "graph",
         listed_in: str = "loader.stats",
     ) -> None:
         """`trims` and `skips` are what warnings call the things that are trimmed and skipped."""
-        self._notices = notices
+        self.warnings = warnings
         self._trims, self._skips, self._list = trims, skips, listed_in
-        self.planned_order: NDArray[np.int64] | None = None
-        """None unless the epoch follows a plan."""
+        self.plan: Plan | None = None
+        """This rank's batches, for as long as the epoch follows a plan."""
         self._delivered: array[int] | None = array("q")
-        self._delivered_sizes: array[int] = array("q")
+        self._delivered_starts = array("q", [0])
         self._dropped = (0, 0)
         self._batches = 0
         self._real: Counter[str] = Counter()
@@ -63,33 +66,42 @@ class Tally:
 
     def add_delivered(self, graphs: Iterable[int]) -> None:
         if self._delivered is not None:
-            before = len(self._delivered)
             self._delivered.extend(graphs)
-            self._delivered_sizes.append(len(self._delivered) - before)
+            self._delivered_starts.append(len(self._delivered))
             if len(self._delivered) > _MAX_RECORDED:
                 self._delivered = None
 
     def drop_last(self, batches: int) -> None:
         """They were made, and so count towards the fill, but they are not delivered."""
-        graphs = sum(self._delivered_sizes[-batches:])
+        starts = self._delivered_starts[-batches - 1 :]
+        graphs = starts[-1] - starts[0]
         self._dropped = batches, graphs
         if self._delivered is not None:
             del self._delivered[len(self._delivered) - graphs :]
 
     def order(self) -> NDArray[np.int64]:
-        if self.planned_order is not None:
-            return self.planned_order.copy()
+        if self.plan is not None:
+            return self.plan.graphs.copy()
         if self._delivered is None:
             raise RuntimeError(
                 f"an unplanned epoch records the order of {_MAX_RECORDED} graphs at most"
             )
         return np.array(self._delivered, dtype=np.int64)
 
+    def graphs_in(self, batches: range) -> list[int]:
+        """The real graphs of some batches that have been delivered."""
+        graphs: Sequence[int] | NDArray[np.int64] = self._delivered or ()
+        starts: Sequence[int] | NDArray[np.int64] = self._delivered_starts
+        if self.plan is not None:
+            graphs, starts = self.plan.graphs, self.plan.starts
+        begin, end = (starts[min(at, len(starts) - 1)] for at in (batches.start, batches.stop))
+        return list(map(int, graphs[begin:end]))
+
     def add_skipped(self, graphs: Iterable[int], *, warn: bool = True) -> None:
         known = len(self._skipped)
         self._skipped += graphs
         if warn and len(self._skipped) > known:
-            self._notices.give(
+            self.warnings.warn(
                 "skipped",
                 f"{len(self._skipped)} {self._skips}(s) did not fit the budget and were skipped, "
                 f"starting with {self._skips} {self._skipped[0]}. {self._list} lists all. "
@@ -100,7 +112,7 @@ class Tally:
         lost = {name: count for name, count in rows.items() if count}
         self._trimmed_graphs += graphs
         self._trimmed.update(lost)
-        self._notices.give(
+        self.warnings.warn(
             "trimmed",
             f"{graphs} {self._trims}(s) did not fit the budget, and lost "
             f"{' and '.join(f'{count} {name}' for name, count in lost.items())}. Later losses are "

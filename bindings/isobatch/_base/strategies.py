@@ -1,6 +1,11 @@
+"""How graphs are put into batches, and what happens to those that do not fit."""
+
 from enum import Enum
 
+from isobatch._moved import keeps_stored_path
 
+
+@keeps_stored_path
 class FixedSizeStrategy(Enum):
     """How a loader chooses the graphs of each batch."""
 
@@ -12,6 +17,7 @@ class FixedSizeStrategy(Enum):
     """As few batches as possible, in a random order of their own."""
 
 
+@keeps_stored_path
 class OverSizeStrategy(Enum):
     """What happens to a graph or a batch that does not fit the budget."""
 

@@ -22,14 +22,14 @@ def warn(text: str, category: type[Warning] = IsobatchWarning) -> None:
     warnings.warn(text, category, stacklevel=level)
 
 
-class Notices:
+class WarnOnce:
     """Gives one warning for each topic. A worker process holds them for the main process."""
 
     def __init__(self) -> None:
         self._given: set[str] = set()
         self._held: list[tuple[str, str]] | None = None
 
-    def give(self, topic: str, text: str) -> None:
+    def warn(self, topic: str, text: str) -> None:
         if topic in self._given:
             return
         self._given.add(topic)
@@ -38,12 +38,12 @@ class Notices:
         else:
             self._held.append((topic, text))
 
-    def give_all(self, notices: Iterable[tuple[str, str]]) -> None:
-        for topic, text in notices:
-            self.give(topic, text)
+    def warn_all(self, warnings: Iterable[tuple[str, str]]) -> None:
+        for topic, text in warnings:
+            self.warn(topic, text)
 
     def hold(self) -> list[tuple[str, str]]:
-        """Collects later notices in the returned list."""
+        """Collects later warnings in the returned list."""
         self._held = []
         return self._held
 

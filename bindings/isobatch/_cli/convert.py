@@ -2,7 +2,7 @@
 
 from isobatch._cli.readers import graphs_of
 from isobatch._cli.report import as_bytes
-from isobatch._table import GraphTable
+from isobatch._tables.table import GraphTable
 
 
 def convert(source: str, target: str, exclude: list[str], attributes: bool) -> int:

@@ -7,9 +7,9 @@ from isobatch._base.text import printable
 from isobatch._base.warnings import progress
 from isobatch._cli.report import as_bytes, as_columns
 from isobatch._cli.terminal import complain
-from isobatch._reading.block import describe_type
-from isobatch._storage.format import MANIFEST, file_checksum
-from isobatch._storage.reader import StoredTable, absolute, open_stored
+from isobatch._columns.block import describe_type
+from isobatch._tables.format import MANIFEST, file_checksum
+from isobatch._tables.reader import StoredTable, absolute, open_stored
 
 
 def _files(stored: StoredTable) -> dict[str, int]:

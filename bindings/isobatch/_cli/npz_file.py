@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from isobatch._reading.rules import E_KEYS, N_KEYS
+from isobatch._columns.rules import E_KEYS, N_KEYS
 
 _COUNTS = {"node": "num_nodes", "edge": "num_edges"}
 _UNREADABLE = (ValueError, EOFError, RuntimeError, MemoryError, SyntaxError, TokenError)

@@ -10,9 +10,9 @@ from typing import Any, Literal
 
 from isobatch._cli.npz_file import read_npz_graphs
 from isobatch._cli.tu_folder import read_tu_graphs
-from isobatch._molecules import molecule_dicts
-from isobatch._storage.format import MANIFEST
-from isobatch._table import GraphTable
+from isobatch._columns.molecules import molecule_dicts
+from isobatch._tables.format import MANIFEST
+from isobatch._tables.table import GraphTable
 
 _DEMO_GRAPHS = 8192
 _PYTHON_NAME = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")

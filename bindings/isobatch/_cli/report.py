@@ -10,15 +10,13 @@ from isobatch import _native
 from isobatch._base.strategies import FixedSizeStrategy
 from isobatch._base.text import printable
 from isobatch._cli.sources import OVERHEAD, Source
-from isobatch._collation.planning import Demand
 from isobatch._native import DimensionKind
-from isobatch._packing import pack
+from isobatch._schema.packing import pack
+from isobatch._schema.planner import WELL_MORE, Demand
 
 DIMENSIONS = ("nodes", "edges")
 Report = dict[str, Any]
 _OUTLIERS = 5
-_WELL_MORE = 1.5
-"""Whole numbers of batches alone can raise the graphs in each by a third."""
 _KINDS = (DimensionKind.Nodes, DimensionKind.Edges)
 
 
@@ -104,7 +102,7 @@ def _cause_of_excess(source: Source, request: Request) -> str:
 def _warnings(source: Source, request: Request, strategies: dict[str, Any]) -> Iterator[str]:
     """Where the figures do not follow the arguments."""
     asked, given = request.graphs_per_batch, strategies["TightPack"]["graphs_per_batch"]
-    if given > _WELL_MORE * asked:
+    if given > WELL_MORE * asked:
         cause = _cause_of_excess(source, request)
         yield f"A batch holds {given:,.1f} graphs, and not {asked:,}: {cause}."
     if asked > len(source.sizes):

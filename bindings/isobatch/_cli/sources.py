@@ -13,12 +13,12 @@ from isobatch._base.options import FixedSizeOptions
 from isobatch._cli.readers import graphs_of, kind_of
 from isobatch._cli.sizes_csv import read_sizes_csv
 from isobatch._cli.tu_folder import read_tu_folder
-from isobatch._collation.levels import padded_layout
-from isobatch._collation.planning import Demand, demands_of, planned_options
+from isobatch._columns import conform
 from isobatch._native import DimensionKind
-from isobatch._reading import conform
-from isobatch._reading.stream import blocks_of
-from isobatch._storage.reader import absolute
+from isobatch._schema.levels import padded_layout
+from isobatch._schema.planner import Demand, demands_of, planned_options
+from isobatch._tables.reader import absolute
+from isobatch._tables.table import blocks_of
 
 _INDEX = 8
 OVERHEAD = {DimensionKind.Nodes: _INDEX + 1, DimensionKind.Edges: 2 * _INDEX + 1}
@@ -60,7 +60,8 @@ def _homogeneous(
     ]
 
     def options(planned: _native.Options) -> FixedSizeOptions:
-        return FixedSizeOptions(planned.slots["Nodes"], planned.slots["Edges"], planned.num_graphs)
+        slots = planned.slots["Nodes"], planned.slots["Edges"], planned.num_graphs
+        return FixedSizeOptions(*slots, max_graph_nodes=demands[0].sizes.largest)
 
     return Source(name, sizes, demands, feature_bytes[2] + _INDEX + 1, _INDEX, options, lines)
 
@@ -68,10 +69,10 @@ def _homogeneous(
 def _read_graphs(data: str, name: str, exclude: list[str]) -> Source:
     with graphs_of(data, exclude) as graphs:
         blocks = blocks_of(graphs, frozenset(exclude), "Reading sizes", None, cut=False)
-        parts = [block.hollow() for block in blocks]
+        parts = [block.sizes_only() for block in blocks]
     if not parts:
         raise ValueError(f"{data}: there are no graphs")
-    block = conform.join(parts, hollow=True)
+    block = conform.join(parts, sizes_only=True)
     layouts = [padded_layout(block, {}, sizes_only=True)]
     demands, graph_bytes, batch_bytes = demands_of(layouts, [block])
     if not demands:
@@ -80,7 +81,7 @@ def _read_graphs(data: str, name: str, exclude: list[str]) -> Source:
     for demand in demands:
         if demand.kind in OVERHEAD:
             sizes[:, int(demand.kind == DimensionKind.Edges)] += demand.sizes.sizes()
-    options = partial(planned_options, layouts)
+    options = partial(planned_options, layouts, [block])
     return Source(name, sizes, demands, graph_bytes, batch_bytes, options)
 
 

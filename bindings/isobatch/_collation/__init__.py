@@ -1,1 +1,1 @@
-"""From blocks to PyG batches, with or without padding."""
+"""Turns columns into batches, and padded batches back into plain ones."""

@@ -1,4 +1,4 @@
-"""Decides what a PyG batch holds, and builds it from the native collator's arrays."""
+"""Builds PyG batches from the native collator's arrays."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,22 +8,29 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from isobatch._collation.batch_factory import BatchFactory
-from isobatch._collation.layout import GRAPHS, Layout
+from isobatch._collation.marks import MASK_KEYS, NUM_REAL
 from isobatch._collation.recipe import Recipe, Selection, Slot, put
+from isobatch._collation.widths import WIDTHS
+from isobatch._columns.block import FieldSpec, StoreKey
+from isobatch._compat.batches import INCREMENTS, NUM_GRAPHS, SLICES, BatchFactory, split_mark
+from isobatch._compat.graphs import NODE_COUNTS
 from isobatch._native import OutputKind, OverSizeError
-from isobatch._reading.block import FieldSpec, StoreSpec
 from isobatch._reading.tensors import restore
+from isobatch._schema.layout import Layout
+from isobatch._schema.outputs import Output, outputs_of
 
 
 @dataclass(frozen=True, slots=True)
 class PaddingStyle:
+    """What a padded batch holds besides the arrays of its fields."""
+
     num_graphs: int
     add_masks: bool
     defaults: Mapping[str, Any]
     """What padding graphs hold in fields of objects."""
     samples: Mapping[int, Any]
     """By field: the object to use when a batch has no real graph either."""
+    widths: Mapping[StoreKey, int]
 
 
 @dataclass(frozen=True)
@@ -48,101 +55,78 @@ class MaskedIncrements:
         return self.increments[graph] * (mask if self.keeps_axis else mask[0])
 
 
-@dataclass(slots=True)
-class _StoreTrees:
-    mapping: dict[Any, Any]
-    slices: dict[Any, Any]
-    increments: dict[Any, Any]
-    node_counts: Slot | None = None
+_Trees = dict[StoreKey, dict[Any, Any]]
 
 
 class Assembler:
+    """Makes a PyG batch of the native collator's arrays, by a recipe that is written once."""
+
     def __init__(
-        self,
-        layout: Layout,
-        follow_batch: frozenset[str],
-        padding: PaddingStyle | None,
+        self, layout: Layout, follow_batch: frozenset[str], padding: PaddingStyle | None
     ) -> None:
         self.recipe = Recipe()
-        self._layout = layout
-        self._follow_batch = follow_batch
-        self._padding = padding
+        self._layout, self._padding = layout, padding
         self._native_index = {index: n for n, index in enumerate(layout.placements)}
-        keys = [store.key for store in layout.structure.stores]
-        self._make = BatchFactory(layout.structure.cls, keys).make
-        self._mask_keys: list[tuple[Any, str]] = []
-        trees = [self._plan_store(store) for store in layout.structure.stores]
-        self._stores = [(self.recipe.container(t.mapping), t.node_counts) for t in trees]
-        self._slices = self._by_store([t.slices for t in trees])
-        self._increments = self._by_store([t.increments for t in trees])
-        self._masks = tuple(self._mask_keys)
+        stores = {store.key: number for number, store in enumerate(layout.structure.stores)}
+        self._make = BatchFactory(layout.structure.cls, list(stores)).make
+        self._node_counts: list[tuple[int, Slot]] = []
+        masks = padding is not None and padding.add_masks
+        outputs = outputs_of(layout, follow_batch, padded=padding is not None, masks=masks)
+        trees: list[_Trees] = [{key: {} for key in stores} for _ in range(3)]
+        for output in outputs:
+            for tree, slot in zip(trees, self._slots_of(output, stores), strict=False):
+                put(tree[output.store], output.path, slot)
+        self._stores = [self.recipe.container(tree) for tree in trees[0].values()]
+        self._slices = split_mark(SLICES), self._by_store(trees[1])
+        self._increments = split_mark(INCREMENTS), self._by_store(trees[2])
+        self._count_mark = NUM_GRAPHS if padding is None else NUM_REAL
+        self._marks: dict[str, Any] = {}
+        if padding is not None:
+            mask_keys = tuple((x.store, x.path[0]) for x in outputs if x.is_mask)
+            self._marks = {NUM_GRAPHS: padding.num_graphs, MASK_KEYS: mask_keys}
+            self._marks[WIDTHS] = tuple(padding.widths.items())
         specials = (spec.special for spec in layout.structure.fields if spec.special)
         self._device = next((s.device for s in specials if s.device.type != "cpu"), None)
 
     def build(self, values: list[Any], num_real: int, selection: Selection | None) -> Any:
         self.recipe.run(values, selection)
-        states = [
-            {"_mapping": values[mapping]}
-            if counts is None
-            else {"_mapping": values[mapping], "_num_nodes": values[counts]}
-            for mapping, counts in self._stores
-        ]
-        state = states[0]
-        state["_slice_dict"] = values[self._slices]
-        state["_inc_dict"] = values[self._increments]
-        if self._padding is None:
-            state["_num_graphs"] = num_real
-        else:
-            state["_num_graphs"] = self._padding.num_graphs
-            state["_num_real_graphs"] = num_real
-            state["_mask_keys"] = self._masks
-        batch = self._make(states)
+        (slices, slices_slot), (increments, increments_slot) = self._slices, self._increments
+        marks = {
+            **self._marks,
+            self._count_mark: num_real,
+            slices: values[slices_slot],
+            increments: values[increments_slot],
+        }
+        batch = self._make([values[slot] for slot in self._stores], marks)
+        if self._node_counts:
+            stores = batch.stores
+            for store, slot in self._node_counts:
+                vars(stores[store])[NODE_COUNTS] = values[slot]
         return batch if self._device is None else batch.to(self._device)
 
-    def _by_store(self, trees: list[dict[Any, Any]]) -> Slot:
-        typed = zip(self._layout.structure.stores[1:], trees[1:], strict=True)
-        return self.recipe.container({**trees[0], **{(dict, s.key): tree for s, tree in typed}})
+    def _by_store(self, trees: _Trees) -> Slot:
+        typed: dict[Any, Any] = {
+            (dict, key): tree for key, tree in trees.items() if key is not None
+        }
+        return self.recipe.container({**trees[None], **typed})
 
     def _slices_of(self, dimension: int) -> Slot:
         return self.recipe.native(OutputKind.Ptr, dimension, share_as=("slices", dimension))
 
-    def _plan_store(self, store: StoreSpec) -> _StoreTrees:
-        trees = _StoreTrees({}, {}, {})
-        for index, spec in enumerate(self._layout.structure.fields):
-            if spec.store == store.key:
-                self._plan_field(trees, index, spec)
-        nodes = self._layout.nodes.get(store.key)
-        has_nodes = store.role in ("graph", "node")
-        if nodes is not None and (store.adds_batch or (self._padding and has_nodes)):
-            put(trees.mapping, ("batch",), self.recipe.native(OutputKind.Batch, nodes))
-            put(trees.mapping, ("ptr",), self.recipe.native(OutputKind.Ptr, nodes))
-        if self._padding and self._padding.add_masks:
-            self._plan_masks(trees, store)
-        return trees
-
-    def _plan_field(self, trees: _StoreTrees, index: int, spec: FieldSpec) -> None:
-        recipe = self.recipe
+    def _slots_of(self, output: Output, stores: Mapping[StoreKey, int]) -> tuple[Slot, ...]:
+        """Of its value and, for a field, of the slices and increments that split it again."""
+        recipe, index, spec = self.recipe, output.position, output.field
+        if spec is None or output.kind is not OutputKind.Field:
+            return (recipe.native(output.kind, index),)
         if spec.form == "count":
-            slices = self._slices_of(self._layout.nodes[spec.store])
-            trees.node_counts = recipe.convert(slices, _differences)
-            put(trees.mapping, spec.path, recipe.convert(trees.node_counts, sum))
-            return
-        if index in self._layout.placements:
-            level = self._layout.placements[index].level
-            value = self._tensor(index, spec)
-            increments = self._increments_of(index, spec, value)
-        elif spec.form == "object":
-            level = GRAPHS
-            value, increments = self._objects(index, spec), recipe.step(lambda *_: None)
-        else:
-            return
-        put(trees.mapping, spec.path, value)
-        put(trees.slices, spec.path, self._slices_of(level))
-        put(trees.increments, spec.path, increments)
-        if spec.path[0] in self._follow_batch:
-            for suffix, kind in (("_batch", OutputKind.Batch), ("_ptr", OutputKind.Ptr)):
-                path = (spec.path[0] + suffix, *spec.path[1:])
-                put(trees.mapping, path, recipe.native(kind, level))
+            counts = recipe.convert(self._slices_of(self._layout.nodes[spec.store]), _differences)
+            self._node_counts.append((stores[spec.store], counts))
+            return (recipe.convert(counts, sum),)
+        slices = self._slices_of(self._layout.level_of(index))
+        if spec.form == "object":
+            return self._objects(index, spec), slices, recipe.step(lambda *_: None)
+        value = self._tensor(index, spec)
+        return value, slices, self._increments_of(index, spec, value)
 
     def _tensor(self, index: int, spec: FieldSpec) -> Slot:
         slot = self.recipe.native(OutputKind.Field, self._native_index[index])
@@ -193,25 +177,6 @@ class Assembler:
             return objects
 
         return self.recipe.step(gather, reads_selection=True)
-
-    def _plan_masks(self, trees: _StoreTrees, store: StoreSpec) -> None:
-        layout = self._layout
-        masks = [("nodes", layout.nodes.get(store.key)), ("edges", layout.edges.get(store.key))]
-        for index, dimension in enumerate(layout.dimensions):
-            masks += [(key, index) for key in dimension.keys if dimension.store == store.key]
-        if store.key is None:
-            masks.append(("graphs", GRAPHS))
-        for name, level in masks:
-            if level is None:
-                continue
-            key = f"{name}_mask"
-            if (dict, key) in trees.mapping:
-                raise ValueError(
-                    f"the graphs have a key '{key}', which is the name of a padding mask. Rename "
-                    "it, list it in exclude_keys, or turn the masks off"
-                )
-            put(trees.mapping, (key,), self.recipe.native(OutputKind.Mask, level))
-            self._mask_keys.append((store.key, key))
 
 
 def _differences(bounds: Tensor) -> list[int]:

@@ -4,8 +4,8 @@ from collections.abc import Callable, Hashable
 from operator import itemgetter
 from typing import Any, NamedTuple, TypeAlias
 
+from isobatch._columns.block import Block, Indices, Path
 from isobatch._native import OutputKind
-from isobatch._reading.block import Block, Indices, Path
 
 
 class Selection(NamedTuple):
@@ -30,7 +30,10 @@ def put(tree: dict[Any, Any], path: Path, slot: Slot) -> None:
 
 
 class Recipe:
-    """Every value has a slot in one list: native arrays from the front, others from the back."""
+    """The steps from native arrays to a batch's values.
+
+    Every value has a slot in one list: native arrays from the front, others from the back.
+    """
 
     def __init__(self) -> None:
         self.outputs: list[tuple[OutputKind, int]] = []

@@ -9,15 +9,16 @@ from torch_geometric.data import Batch
 from torch_geometric.data.data import BaseData
 from torch_geometric.loader.dataloader import Collater as PygCollater
 
-from isobatch._collation.engine import Engine
-from isobatch._collation.layout import Layout, unpadded_layout
-from isobatch._collation.settings import Settings
+from isobatch._collation.collator import BlockCollator
+from isobatch._columns.block import TENSOR_FORMS, Block, StoreKey, Structure
+from isobatch._compat.batches import INCREMENTS, SLICES, marks_of, splits_as_expected
 from isobatch._native import InvalidGraphError
-from isobatch._reading.block import TENSOR_FORMS, Block, StoreKey, Structure
 from isobatch._reading.chunk import collate_parts, container_of, join_parts
 from isobatch._reading.items import read_items
+from isobatch._schema.layout import Layout, unpadded_layout
+from isobatch._schema.settings import Settings
 
-_MAX_ENGINES = 64
+_MAX_COLLATORS = 64
 Attribute = tuple[StoreKey, str]
 
 
@@ -29,7 +30,7 @@ class Collater:
         for key, field in settings.fields.items():
             if field.fill is not None:
                 settings.ignore(f"the fill of {key!r}", "only a fixed-size loader has padding")
-        self._engines: dict[Structure, tuple[Engine, list[Attribute]]] = {}
+        self._collators: dict[Structure, tuple[BlockCollator, list[Attribute]]] = {}
         self._pyg = PygCollater(None, list(settings.follow_batch), list(settings.exclude))
 
     def __reduce__(self) -> Any:
@@ -50,27 +51,29 @@ class Collater:
         parts = collate_parts(items, ids, lambda part: self(as_pyg_passes(part), ids))
         return join_parts(container, parts)
 
-    def native_engine(self, block: Block) -> Engine | None:
+    def native_collator(self, block: Block) -> BlockCollator | None:
         """None if some attribute needs the items themselves."""
-        engine, left_to_pyg = self._engine(block)
-        return None if left_to_pyg else engine
+        collator, left_to_pyg = self._collator(block)
+        return None if left_to_pyg or not splits_as_expected() else collator
 
-    def _engine(self, block: Block) -> tuple[Engine, list[Attribute]]:
-        entry = self._engines.get(block.structure)
+    def _collator(self, block: Block) -> tuple[BlockCollator, list[Attribute]]:
+        entry = self._collators.get(block.structure)
         if entry is None:
             layout = unpadded_layout(block.structure, self.settings.fields)
             self.settings.report([layout], [block])
-            engine = Engine(layout, self.settings)
-            if len(self._engines) == _MAX_ENGINES:
-                self._engines.clear()
-            entry = self._engines[block.structure] = engine, _left_to_pyg(layout)
+            collator = BlockCollator(layout, self.settings)
+            if len(self._collators) == _MAX_COLLATORS:
+                self._collators.clear()
+            entry = self._collators[block.structure] = collator, _left_to_pyg(layout)
         return entry
 
     def _collate_graphs(self, items: Sequence[Any], ids: Sequence[int]) -> Any:
+        if not splits_as_expected():
+            return self._pyg(list(items))
         block = read_items(items, ids, self.settings.exclude, copy_from_devices=False)
-        engine, left_to_pyg = self._engine(block)
+        collator, left_to_pyg = self._collator(block)
         graphs = np.arange(block.size)
-        batch = engine.finish(engine.run(engine.table(block), graphs), block, graphs)
+        batch = collator.finish(collator.run(collator.table(block), graphs), block, graphs)
         if left_to_pyg:
             self._complete(batch, items, block.structure, left_to_pyg)
         return batch
@@ -90,8 +93,8 @@ class Collater:
                 (f"{name}_batch", f"{name}_ptr") if name in self.settings.follow_batch else ()
             )
             target.update({part: source[part] for part in (name, *followed) if part in source})
-            for index in ("_slice_dict", "_inc_dict"):
-                theirs, ours = getattr(reference, index), getattr(batch, index)
+            for mark in (SLICES, INCREMENTS):
+                theirs, ours = marks_of(reference)[mark], marks_of(batch)[mark]
                 (ours if key is None else ours[key])[name] = (
                     theirs if key is None else theirs[key]
                 )[name]

@@ -1,1 +1,1 @@
-"""The order of an epoch, and the iterators that deliver it."""
+"""Runs epochs: order, plan, ranks, resuming, and the sources of batches."""

@@ -1,13 +1,15 @@
 """The iterator that users hold. Nothing here needs PyTorch."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from isobatch._resume import Position
+from isobatch._base.state import Position
 
 
 class Started(NamedTuple):
+    """An epoch that has begun."""
+
     batches: Iterator[Any]
     length: Callable[[], int]
     position: Position | None = None
@@ -21,13 +23,13 @@ class Epoch:
     def __init__(
         self,
         start: Callable[[], Started],
+        finishers: Sequence[Callable[[Any], Any]] = (),
         *,
-        pin: Callable[[Any], Any] | None = None,
         late: bool = False,
     ) -> None:
-        """If `late`, it starts with its first batch."""
+        """`finishers` are applied to each batch. If `late`, it starts with its first batch."""
         self._start: Callable[[], Started] | None = start
-        self._pin = pin
+        self._finishers = finishers
         self._in_use = threading.Lock()
         self._is_interrupted = False
         self.running = False
@@ -37,7 +39,9 @@ class Epoch:
     def _begin(self) -> None:
         if self._start is not None:
             batches, self._length, position, self._stride = self._start()
-            self._batches = batches if self._pin is None else map(self._pin, batches)
+            for finish in self._finishers:
+                batches = map(finish, batches)
+            self._batches = batches
             self._position = position or Position({}, None)
             self._start, self.running = None, True
 

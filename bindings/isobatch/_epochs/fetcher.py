@@ -5,16 +5,16 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from torch import Generator
 from torch.utils.data import DataLoader, Dataset, IterableDataset, get_worker_info
 
-from isobatch._base.warnings import Notices
-from isobatch._epochs.randomness import Seeds
-from isobatch._epochs.shipping import Shipment
-from isobatch._native import Plan, step_seed
+from isobatch._base.warnings import WarnOnce
+from isobatch._epochs.source import Request
+from isobatch._epochs.transfer import Transfer
 from isobatch._reading.datasets import get_items, holds_its_items, ids_of
+from isobatch._reading.randomness import Seeds
 
 _WORKER_ARGUMENTS = (
     "num_workers",
@@ -26,34 +26,8 @@ _WORKER_ARGUMENTS = (
 )
 
 
-class Request(NamedTuple):
-    """The dataset indices of one batch."""
-
-    indices: list[Any]
-    seed: int | None = None
-    """With it, a worker's random draws for this batch do not depend on its earlier batches."""
-
-    @classmethod
-    def of(cls, indices: Iterable[Any]) -> "Request":
-        return indices if isinstance(indices, Request) else cls(list(indices))
-
-
 Job = Callable[[Any, Request], Any]
 """Makes a result from a dataset and a request."""
-
-
-@dataclass(frozen=True, slots=True)
-class PlannedRequests:
-    plan: Plan
-    seed: int
-    positions: range
-    """Of the plan's batches in the epoch of all ranks."""
-
-    def seed_of(self, step: int) -> int:
-        return step_seed(self.seed, self.positions[step])
-
-    def __iter__(self) -> Iterator[Request]:
-        return (Request(self.plan[i].tolist(), self.seed_of(i)) for i in range(len(self.plan)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,31 +42,31 @@ class ItemJob:
         return self.process(items, ids_of(request.indices) if is_aligned else ())
 
 
-class _JobDataset(Dataset[Shipment]):
+class _JobDataset(Dataset[Transfer]):
     """Takes the dataset's place in a worker, so that PyTorch does not read it by its own rules."""
 
-    def __init__(self, dataset: Any, job: Job, notices: Notices) -> None:
-        self.dataset, self._job, self._notices = dataset, job, notices
+    def __init__(self, dataset: Any, job: Job, warnings: WarnOnce) -> None:
+        self.dataset, self._job, self._warnings = dataset, job, warnings
 
-    def __getitem__(self, request: Request) -> Shipment:
+    def __getitem__(self, request: Request) -> Transfer:
         if request.seed is not None:
             Seeds.of(request.seed).apply()
-        held = self._notices.hold()
-        return Shipment((self._job(self.dataset, request), held))
+        held = self._warnings.hold()
+        return Transfer((self._job(self.dataset, request), held))
 
 
 class _StreamCollate:
     """Numbers the items of an iterable dataset as they come."""
 
-    def __init__(self, job: ItemJob, notices: Notices) -> None:
-        self._job, self._notices, self._seen = job, notices, 0
+    def __init__(self, job: ItemJob, warnings: WarnOnce) -> None:
+        self._job, self._warnings, self._seen = job, warnings, 0
 
     def __call__(self, items: list[Any]) -> Any:
         ids, self._seen = range(self._seen, self._seen + len(items)), self._seen + len(items)
         if get_worker_info() is None:
             return self._job.process(items, ids), ()
-        held = self._notices.hold()
-        return Shipment((self._job.process(items, ids), held))
+        held = self._warnings.hold()
+        return Transfer((self._job.process(items, ids), held))
 
 
 class _Requests:
@@ -139,14 +113,14 @@ def _unchanged(value: Any) -> Any:
 class Fetcher:
     """Runs a job for each request. Its iterators carry on after an exception, as PyTorch's do."""
 
-    def __init__(self, job: Job, notices: Notices) -> None:
+    def __init__(self, job: Job, warnings: WarnOnce) -> None:
         self._job = job
-        self._notices = notices
+        self._warnings = warnings
         self._requests = _Requests()
         self._inner: DataLoader[Any] | None = None
 
     def __reduce__(self) -> Any:
-        return Fetcher, (self._job, self._notices)
+        return Fetcher, (self._job, self._warnings)
 
     def here(self, dataset: Any, batches: Iterator[Any]) -> Iterator[Any]:
         job = self._job
@@ -179,10 +153,10 @@ class Fetcher:
         )
         self._inner = inner if loader.persistent_workers else None
         self._requests.batches = batches
-        notices = self._notices
+        warnings = self._warnings
 
         def deliver(result: Any) -> Any:
-            notices.give_all(result[1])
+            warnings.warn_all(result[1])
             return result[0]
 
         return map(deliver, iter(inner))
@@ -194,10 +168,10 @@ class Fetcher:
                 "dataset": dataset,
                 "batch_size": batches.batch_size,
                 "drop_last": batches.drop_last,
-                "collate_fn": _StreamCollate(self._job, self._notices),
+                "collate_fn": _StreamCollate(self._job, self._warnings),
             }
         return {
-            "dataset": _JobDataset(dataset, self._job, self._notices),
+            "dataset": _JobDataset(dataset, self._job, self._warnings),
             "batch_size": None,
             "sampler": self._requests,
             "collate_fn": _unchanged,

@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 from torch import Tensor
-from torch.utils import _pytree as pytree
 from torch.utils.data import SubsetRandomSampler, WeightedRandomSampler
 from torch_geometric.data.data import BaseData
 
-from isobatch._epochs.sharding import samplers_within
+from isobatch._base.state import checksum
+from isobatch._columns.scan import is_indexed
+from isobatch._compat.stores import stores_of
+from isobatch._epochs.samplers import samplers_within
+from isobatch._reading.chunk import container_of, parts_of
 from isobatch._reading.datasets import holds_its_items, ids_of, read_in_place
-from isobatch._reading.scan import is_indexed
-from isobatch._resume import checksum
 
 _PROBES = 16
 _VALUES_A_TENSOR = 4096
@@ -33,11 +34,17 @@ def tensor_checksum(tensor: Tensor, start: int = 0) -> int:
     return checksum(values, start=start)
 
 
+def _leaves_of(value: Any) -> list[Any]:
+    if container_of(value) is None:
+        return [value]
+    return [leaf for part in parts_of(value).values() for leaf in _leaves_of(part)]
+
+
 def _tensors_in(item: Any) -> list[Tensor]:
     if isinstance(item, BaseData):
-        stores = sorted(item.stores, key=lambda store: str(store._key))
-        item = [store[key] for store in stores for key in sorted(store.keys())]
-    leaves = pytree.tree_leaves(item, is_leaf=lambda value: isinstance(value, BaseData))
+        stores = sorted(stores_of(item).items(), key=lambda named: str(named[0]))
+        item = [store[key] for _, store in stores for key in sorted(store.keys())]
+    leaves = _leaves_of(item)
     nested = [
         tensor for leaf in leaves if isinstance(leaf, BaseData) for tensor in _tensors_in(leaf)
     ]

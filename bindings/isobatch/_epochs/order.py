@@ -1,240 +1,141 @@
-"""Draws the order of an epoch from a sampler."""
+"""The first stage of an epoch: the order of the graphs. Nothing here needs PyTorch."""
 
-import copy
-import numbers
-import os
-import threading
-from collections.abc import Callable, Iterable, Sized
-from itertools import chain
-from typing import Any, NamedTuple
+import hashlib
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
+from enum import Enum, auto
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-import torch
-from torch.utils.data import (
-    BatchSampler,
-    DistributedSampler,
-    RandomSampler,
-    Sampler,
-    SequentialSampler,
-)
 
-from isobatch._epochs.dice import DRAW_ONCE, Dice, is_stock
-from isobatch._epochs.randomness import (
-    ReseedWatch,
-    Seeds,
-    draw_seed,
-    draw_seeds,
-    isolated_randomness,
-    seeded_permutation,
-)
-from isobatch._epochs.sharding import sampler_of
-from isobatch._native import Plan
-from isobatch._reading.block import Indices
-from isobatch._reading.datasets import as_indices
+from isobatch._base import checks
+from isobatch._base.ranks import Split
+from isobatch._base.state import Position, Progress
+from isobatch._base.strategies import FixedSizeStrategy
+from isobatch._native import Plan, permutation
 
-MAX_PLANNED = 2**28
-"""A sampler of more indices than this is read as it goes, like one without a length."""
-
-_seeding_lock = threading.RLock()
+_MAX_SHUFFLED = 2**32 - 1
 
 
-def _renew_lock() -> None:
-    global _seeding_lock
-    _seeding_lock = threading.RLock()
+class Variation(Enum):
+    """How the epochs of a sampler differ."""
 
-
-os.register_at_fork(after_in_child=_renew_lock)
+    NONE = auto()
+    SHUFFLED = auto()
+    """The same graphs, in an order that has no meaning."""
+    RESAMPLED = auto()
+    """Other graphs."""
+    UNKNOWN = auto()
 
 
 class Draw(NamedTuple):
-    order: Indices
-    finish: Callable[[], object] | None = None
-    """What the sampler would do to its generator when asked for one index more."""
+    """One epoch of a sampler, for all ranks."""
+
+    groups: Plan | None
+    """The sampler's batches. None if it can only be read as it goes."""
+    packing_seed: int = 0
 
 
-def _is_plain_shuffle(sampler: Any) -> bool:
-    return (
-        type(sampler) is RandomSampler and not sampler.replacement and sampler._num_samples is None
-    )
+class Order(Protocol):
+    """Draws the order of each epoch, and can draw it again from a saved position."""
+
+    progress: Progress
+    split: Split
+
+    @property
+    def variation(self) -> Variation: ...
+
+    @property
+    def starts_late(self) -> bool:
+        """Whether an epoch waits for its first `next`, since `set_epoch` may come after `iter`."""
+
+    def set_epoch(self, epoch: int) -> None: ...
+
+    def num_groups(self) -> int: ...
+
+    def resumable(self) -> Position | None:
+        """The loaded position that the next epoch will take up, if any."""
+
+    def peek(self) -> Draw:
+        """What `begin` will draw. It has no groups if that cannot be known yet."""
+
+    def begin(self) -> tuple[Draw, Position]: ...
+
+    def replaying(self, position: Position) -> AbstractContextManager[None]:
+        """Meanwhile the generators are as they were when that epoch began."""
+
+    def state_dict(self, identity: Mapping[str, Any]) -> dict[str, Any]: ...
+
+    def load_state_dict(self, state: Any, identity: Mapping[str, Any]) -> None: ...
 
 
-def covers_all(sampler: Any) -> bool:
-    return type(sampler) in (SequentialSampler, DistributedSampler) or _is_plain_shuffle(sampler)
+class SeededOrder:
+    """An order that is a pure function of a seed and the epoch's number, on every machine."""
 
+    starts_late = False
 
-def can_plan(sampler: Any) -> bool:
-    if type(sampler) is BatchSampler:
-        sampler = sampler.sampler
-    try:
-        return isinstance(sampler, Sized) and len(sampler) <= MAX_PLANNED
-    except (TypeError, ValueError, NotImplementedError):
-        return False
+    def __init__(
+        self,
+        count: int,
+        group_size: int,
+        strategy: FixedSizeStrategy,
+        seed: int | None,
+        split: Split,
+    ) -> None:
+        """Without a `seed` nothing is shuffled."""
+        self.progress, self.split = Progress(), split
+        self.variation = Variation.NONE if seed is None else Variation.SHUFFLED
+        self._count, self._group_size = count, group_size
+        self._strategy, self._seed = strategy, seed
+        self._epoch = 0
+        self._is_told = False
 
+    def set_epoch(self, epoch: int) -> None:
+        self._epoch = checks.count("epoch", epoch)
+        self._is_told = self._epoch > 0
 
-def largest_group(batch_sampler: Any) -> int:
-    if isinstance(getattr(batch_sampler, "batch_size", None), int):
-        return int(batch_sampler.batch_size)
-    if not can_plan(batch_sampler):
-        raise ValueError("a batch_sampler without a length needs batch_size or fixed_size_options")
-    with isolated_randomness():
-        return max((len(list(group)) for group in batch_sampler), default=1)
+    def num_groups(self) -> int:
+        whole, rest = divmod(self._count, self._group_size)
+        keeps_rest = not self.split.drops_last or self._strategy is not FixedSizeStrategy.PadToMax
+        return whole + (rest > 0 and keeps_rest)
 
+    def resumable(self) -> Position | None:
+        return self.progress.resumable(self._epoch)
 
-def draws_at_once(sampler: Any) -> bool:
-    """Whether nobody can tell if all indices are taken with the first one."""
-    if type(sampler) is RandomSampler and sampler.generator is None:
-        return can_plan(sampler)
-    return _is_plain_shuffle(sampler) or type(sampler) in (SequentialSampler, range, *DRAW_ONCE)
-
-
-def draw(sampler: Iterable[Any], size: int) -> Draw:
-    """The sampler's indices into `size` graphs, drawn as iterating over it would draw them."""
-    if type(sampler) is SequentialSampler:
-        return Draw(as_indices(range(len(sampler)), size))
-    if not _is_plain_shuffle(sampler):
-        return Draw(as_indices(list(iter(sampler)), size))
-    shuffle: Any = sampler
-    count, generator = len(shuffle), shuffle.generator
-    if generator is None:
-        return Draw(as_indices(seeded_permutation(count, draw_seed()), size))
-    order = as_indices(torch.randperm(count, generator=generator), size)
-    return Draw(order, lambda: torch.randperm(count, generator=generator))
-
-
-def draw_groups(batch_sampler: Any, size: int, *, regroup: bool) -> Plan:
-    """A whole epoch of a batch sampler. With `regroup`, only the order of the graphs matters."""
-    if type(batch_sampler) is not BatchSampler:
-        groups = [list(group) for group in batch_sampler]
-        starts = np.cumsum([0, *map(len, groups)])
-        return Plan(as_indices(list(chain.from_iterable(groups)), size), starts)
-    order, finish = draw(batch_sampler.sampler, size)
-    if finish is not None:
-        finish()
-    return _grouped(batch_sampler, order, regroup)
-
-
-def _grouped(batch_sampler: BatchSampler, order: Indices, regroup: bool) -> Plan:
-    plan = Plan.chunks(order, batch_sampler.batch_size)
-    drops = batch_sampler.drop_last and not regroup
-    return plan.resized(len(order) // batch_sampler.batch_size) if drops else plan
-
-
-def draw_seeded(batch_sampler: Any, size: int, seeds: Seeds | None, *, regroup: bool) -> Plan:
-    """As `draw_groups` with the global generators seeded, which it leaves as they were.
-
-    PyTorch's own samplers get a private generator instead, so other threads cannot interfere.
-    """
-    if not is_stock(batch_sampler):
-        with _seeding_lock, isolated_randomness(seeds):
-            return draw_groups(batch_sampler, size, regroup=regroup)
-    sampler = batch_sampler.sampler
-    if seeds is None or getattr(sampler, "generator", False) not in (None, torch.default_generator):
-        return draw_groups(batch_sampler, size, regroup=regroup)
-    generator = torch.Generator().manual_seed(seeds.torch)
-    if _is_plain_shuffle(sampler):
-        order = as_indices(seeded_permutation(len(sampler), draw_seed(generator)), size)
-    else:
-        private = copy.copy(sampler)
-        private.generator = generator
-        order = draw(private, size).order
-    return _grouped(batch_sampler, order, regroup)
-
-
-def _settings_of(value: Any, depth: int = 2) -> Any:
-    """What a user may change about a sampler between `len()` and the epoch: its numbers."""
-    if isinstance(value, torch.Tensor | np.ndarray):
-        array = value.detach().cpu().double().numpy() if isinstance(value, torch.Tensor) else value
-        return hash(array.tobytes())
-    if isinstance(value, list | tuple):
-        return list(value) if value and isinstance(value[0], numbers.Real) else len(value)
-    if value is None or isinstance(value, numbers.Real | str | range):
-        return value
-    if depth == 2 or (depth > 0 and isinstance(value, Sampler)):
-        parts = getattr(value, "__dict__", {})
-        return can_plan(value) and len(value), {
-            key: _settings_of(part, depth - 1) for key, part in parts.items()
-        }
-    return None
-
-
-class _Drawn(NamedTuple):
-    conditions: Any
-    groups: Plan
-    states: dict[str, Any]
-    """Of the dice, before the draw."""
-
-
-class UpcomingOrder:
-    """The order of the next epoch, known before it starts, so that `len()` can be exact.
-
-    The sampler runs once for each epoch, on random generators that the caller seeds or that were
-    seeded when the epoch before it began. Looking ahead therefore changes neither the order nor
-    the global random state.
-    """
-
-    def __init__(self, batch_sampler: Any, dice: Dice, is_seeded: bool, *, regroup: bool) -> None:
-        """`is_seeded` says that `peek` and `take` will be given seeds."""
-        self._batch_sampler = batch_sampler
-        self._dice = dice
-        self._regroup = regroup
-        self._sampler = sampler_of(batch_sampler)
-        stock = type(batch_sampler) is BatchSampler
-        self._fixed = stock and type(self._sampler) is SequentialSampler
-        self._stock = stock and type(self._sampler) in (RandomSampler, *DRAW_ONCE)
-        generator = getattr(self._sampler, "generator", None)
-        own_generator = self._stock and generator not in (None, torch.default_generator)
-        self._draws_seeds = not (self._fixed or own_generator or is_seeded)
-        self._watch = ReseedWatch(generator if own_generator else None)
-        self._drawn: _Drawn | None = None
-        self._draw_seeds()
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_drawn": None}
-
-    def _draw_seeds(self) -> None:
-        self._seeds = draw_seeds(beyond_torch=not self._stock) if self._draws_seeds else None
-
-    def _follow_reseeding(self) -> None:
-        seed = self._watch.new_seed()
-        if seed is not None and self._seeds is not None:
-            self._seeds = self._seeds._replace(torch=seed)
-        elif seed is not None:
-            self._drawn = None
-
-    def _draw(self, size: int, seeds: Seeds | None) -> _Drawn:
-        if self._fixed:
-            groups = draw_groups(self._batch_sampler, size, regroup=self._regroup)
-            return _Drawn(None, groups, self._dice.record(with_globals=False))
-        if seeds is None:
-            self._follow_reseeding()
+    def peek(self) -> Draw:
+        digest = hashlib.sha256(f"{self._seed} {self._epoch}".encode()).digest()
+        seed = 0 if self._seed is None else int.from_bytes(digest[:8], "little")
+        # TightPack shuffles by its seed.
+        if self._seed is None or self._strategy is FixedSizeStrategy.TightPack:
+            order = np.arange(self._count)
+        elif self._count > _MAX_SHUFFLED:
+            raise ValueError(
+                f"at most {_MAX_SHUFFLED:,} graphs can be shuffled, not {self._count:,}"
+            )
         else:
-            self._seeds = seeds
+            order = permutation(self._count, seed % 2**32)
+        return Draw(
+            Plan.chunks(order[: self.num_groups() * self._group_size], self._group_size), seed
+        )
 
-        def conditions() -> Any:
-            return self._seeds, size, _settings_of(self._sampler)
+    def begin(self) -> tuple[Draw, Position]:
+        draw, position = self.peek(), self.resumable() or Position({}, self._epoch)
+        self.progress.enter(position)
+        self._is_told = False
+        # Ranks do not move on by themselves: they could drift apart.
+        self._epoch += not self.split.is_sharded
+        return draw, position
 
-        if self._drawn is None or self._drawn.conditions != conditions():
-            states = self._dice.record(with_globals=False)
-            groups = draw_seeded(self._batch_sampler, size, self._seeds, regroup=self._regroup)
-            self._drawn = _Drawn(conditions(), groups, states)
-        return self._drawn
+    def replaying(self, position: Position) -> AbstractContextManager[None]:
+        return nullcontext()
 
-    def peek(self, size: int, seeds: Seeds | None = None) -> Plan:
-        return self._draw(size, seeds).groups
+    def state_dict(self, identity: Mapping[str, Any]) -> dict[str, Any]:
+        return self.progress.save(identity, {"epoch": self._epoch})
 
-    def take(self, size: int, seeds: Seeds | None = None) -> tuple[Plan, dict[str, Any]]:
-        """The groups, and what it takes to draw them again."""
-        drawn = self._draw(size, seeds)
-        order = {"seeds": self._seeds and list(self._seeds), "states": drawn.states}
-        self._drawn = None
-        self._draw_seeds()
-        return drawn.groups, order
-
-    def save(self, states: dict[str, Any]) -> dict[str, Any]:
-        """`states` are those of the dice now. A draw that no epoch has used does not count."""
-        undone = {} if self._drawn is None else self._drawn.states
-        return {"seeds": self._seeds and list(self._seeds), "states": {**states, **undone}}
-
-    def load(self, saved: dict[str, Any]) -> None:
-        self._seeds, self._drawn = saved["seeds"] and Seeds(*saved["seeds"]), None
-        self._watch.accept_seed()
+    def load_state_dict(self, state: Any, identity: Mapping[str, Any]) -> None:
+        with self.progress.loading(state, identity) as following:
+            position = self.progress.resumable(None)
+            epoch = checks.count("epoch", position.epoch if position else following["epoch"])
+            # Between epochs, a number that the user has already given comes first.
+            if position is not None or not self._is_told:
+                self._epoch = epoch

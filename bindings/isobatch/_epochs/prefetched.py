@@ -1,21 +1,22 @@
 """The steps of an epoch that native threads work ahead on."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, Generic, TypeVar
+
+from isobatch._native import Prefetcher, SamplePrefetcher
+
+Ahead = TypeVar("Ahead", Prefetcher, SamplePrefetcher)
 
 
-class PrefetchedSteps:
-    """The threads stop at the epoch's end or at an error, after which a step is made on demand."""
+class PrefetchedSteps(Iterator[Any], Generic[Ahead]):
+    """Steps from a native prefetcher. It stops at an error, after which each is made on demand."""
 
-    def __init__(self, steps: int, ahead: Any) -> None:
-        """`ahead` is a native prefetcher."""
+    def __init__(self, steps: int, ahead: Ahead) -> None:
         self._step, self._steps = 0, steps
-        self._ahead = ahead
+        self._ahead: Ahead | None = ahead
 
     def _make(self, step: int) -> Any:
         raise NotImplementedError
-
-    def __iter__(self) -> "PrefetchedSteps":
-        return self
 
     def __next__(self) -> Any:
         step = self._step

@@ -1,1 +1,1 @@
-"""From datasets and their items to blocks: the same graphs, by column."""
+"""Reads PyG's datasets and graphs into columns."""

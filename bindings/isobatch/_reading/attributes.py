@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 from torch_geometric.typing import SparseTensor, TensorFrame
 
+from isobatch._columns import rules
+from isobatch._columns.block import Block, FieldSpec, Form, Path, Special, StoreSpec
+from isobatch._columns.conform import fail_on_missing_key
 from isobatch._compat.dlpack import BRIDGE
 from isobatch._native import Column, InvalidGraphError, Offsets
-from isobatch._reading import rules
-from isobatch._reading.block import Block, FieldSpec, Form, Path, Special, StoreSpec
-from isobatch._reading.conform import fail_on_missing_key
 from isobatch._reading.tensors import is_dense, read_irregular
 
 
@@ -29,7 +29,7 @@ def is_tensor_list(value: Any) -> bool:
 
 @dataclass(slots=True)
 class AttributeReader:
-    """Appends to `fields` and to the block. Values are None for graphs that lack the store."""
+    """Reads one store's keys into `fields` and the block. A graph without the store gives None."""
 
     block: Block
     fields: list[FieldSpec]

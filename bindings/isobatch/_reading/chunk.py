@@ -10,9 +10,9 @@ from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.data.data import BaseData
 
+from isobatch._columns import conform
+from isobatch._columns.block import Block, Indices
 from isobatch._native import InvalidGraphError
-from isobatch._reading import conform
-from isobatch._reading.block import Block, Indices
 from isobatch._reading.items import read_items
 
 GRAPH, VALUE = "graph", "value"
@@ -127,11 +127,15 @@ class Chunk:
     def size(self) -> int:
         return self.blocks[0].size
 
+    @property
+    def num_bytes(self) -> int:
+        return sum(block.num_bytes for block in self.blocks)
+
     def take(self, items: Indices) -> "Chunk":
         return Chunk(self.tree, [block.take(items) for block in self.blocks])
 
-    def hollow(self) -> "Chunk":
-        return Chunk(self.tree, [block.hollow() for block in self.blocks])
+    def sizes_only(self) -> "Chunk":
+        return Chunk(self.tree, [block.sizes_only() for block in self.blocks])
 
     def compact(self) -> "Chunk":
         return Chunk(self.tree, [block.compact() for block in self.blocks])
@@ -143,11 +147,19 @@ class Chunk:
             )
 
     @staticmethod
-    def join(chunks: Sequence["Chunk"], *, hollow: bool = False) -> "Chunk":
+    def concat(chunks: Sequence["Chunk"]) -> "Chunk":
+        """Of chunks that have the same structures."""
+        by_leaf = zip(*(chunk.blocks for chunk in chunks), strict=True)
+        return Chunk(chunks[0].tree, [Block.concat(blocks) for blocks in by_leaf])
+
+    @staticmethod
+    def join(chunks: Sequence["Chunk"], *, sizes_only: bool = False) -> "Chunk":
         for chunk in chunks:
             chunk.require_tree(chunks[0].tree)
         by_leaf = zip(*(chunk.blocks for chunk in chunks), strict=True)
-        return Chunk(chunks[0].tree, [conform.join(blocks, hollow=hollow) for blocks in by_leaf])
+        return Chunk(
+            chunks[0].tree, [conform.join(blocks, sizes_only=sizes_only) for blocks in by_leaf]
+        )
 
 
 def read_chunk(items: Sequence[Any], ids: Sequence[int], exclude: frozenset[str]) -> Chunk:

@@ -4,6 +4,7 @@ import copy
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate, takewhile
 from typing import Any
 
@@ -12,18 +13,19 @@ from torch import Tensor
 from torch.utils.data import ConcatDataset, StackDataset, Subset
 from torch_geometric.data import Dataset, OnDiskDataset
 
-from isobatch._reading.block import Block, Indices
+from isobatch._columns.block import Block, Indices
+from isobatch._columns.scan import items_of, read_in_parts, with_progress
+from isobatch._compat.graphs import DATASET_ATTRIBUTES, is_selection, storage_of
+from isobatch._reading.chunk import GRAPH, Chunk, read_chunk
 from isobatch._reading.memory import EditWatch
 from isobatch._reading.storage import Place, read_storage, serves_its_storage
-from isobatch._table import GraphTable
+from isobatch._tables.table import GraphTable
 
-_DECIDING = ("_data", "slices", "transform", "_indices")
-"""The attributes of an `InMemoryDataset` that decide what it gives."""
 _FEW_WATCHES = 4
 
 
 @dataclass(slots=True)
-class Columnar:
+class InPlaceColumns:
     """A dataset whose columns are read in place."""
 
     block: Block
@@ -65,15 +67,17 @@ def as_indices(values: Any, size: int) -> Indices:
     return np.where(indices < 0, indices + size, indices) if lowest < 0 else indices
 
 
-def _select(source: Columnar | None, indices: Any) -> Columnar | None:
+def _select(source: InPlaceColumns | None, indices: Any) -> InPlaceColumns | None:
     if source is None or indices is None:
         return source
     chosen = as_indices(indices, source.block.size)
     origins = None if source.origins is None else source.origins[chosen]
-    return Columnar(source.block.take(chosen, renumber=True), source.whole, source.watches, origins)
+    return InPlaceColumns(
+        source.block.take(chosen, renumber=True), source.whole, source.watches, origins
+    )
 
 
-def _concat(parts: Sequence[Columnar]) -> Columnar:
+def _concat(parts: Sequence[InPlaceColumns]) -> InPlaceColumns:
     block = Block.concat([part.block for part in parts])
     watches: list[EditWatch] = []
     firsts: dict[int, int] = {}
@@ -84,7 +88,7 @@ def _concat(parts: Sequence[Columnar]) -> Columnar:
             watches += part.watches
         own = np.zeros(part.block.size, np.int64) if part.origins is None else part.origins
         origins.append(own + firsts[id(part.watches)])
-    return Columnar(block, block, watches, np.concatenate(origins) if watches[1:] else None)
+    return InPlaceColumns(block, block, watches, np.concatenate(origins) if watches[1:] else None)
 
 
 class _InPlaceReading:
@@ -92,21 +96,21 @@ class _InPlaceReading:
 
     def __init__(self, exclude: frozenset[str]) -> None:
         self._exclude = exclude
-        self._datasets: dict[int, Columnar | None] = {}
+        self._datasets: dict[int, InPlaceColumns | None] = {}
         self._storages: dict[tuple[int, int], tuple[Block, list[Place]] | None] = {}
 
-    def read(self, dataset: Any) -> Columnar | None:
+    def read(self, dataset: Any) -> InPlaceColumns | None:
         if id(dataset) not in self._datasets:
             self._datasets[id(dataset)] = self._read(dataset)
         return self._datasets[id(dataset)]
 
-    def _read(self, dataset: Any) -> Columnar | None:
+    def _read(self, dataset: Any) -> InPlaceColumns | None:
         if type(dataset) is GraphTable:
             block, whole = dataset._blocks_without(self._exclude)
             needs_items = any(spec.form == "foreign" for spec in block.structure.fields)
-            return None if needs_items else Columnar(block, whole, [])
-        if serves_its_storage(dataset):
-            return _select(self._read_storage(dataset), dataset._indices)
+            return None if needs_items else InPlaceColumns(block, whole, [])
+        if serves_its_storage(dataset) and (stored := storage_of(dataset)):
+            return _select(self._read_storage(dataset, stored[0]), stored[1])
         if type(dataset) is Subset:
             return _select(self.read(dataset.dataset), dataset.indices)
         if type(dataset) is not ConcatDataset:
@@ -118,20 +122,20 @@ class _InPlaceReading:
             return None
         return _concat(sound) if len({part.block.structure for part in sound}) == 1 else None
 
-    def _read_storage(self, dataset: Any) -> Columnar | None:
-        key = id(dataset._data), id(dataset.slices)
+    def _read_storage(self, dataset: Any, data: Any) -> InPlaceColumns | None:
+        key = id(data), id(dataset.slices)
         if key not in self._storages:
-            self._storages[key] = read_storage(dataset, self._exclude)
+            self._storages[key] = read_storage(dataset, data, self._exclude)
         if (storage := self._storages[key]) is None:
             return None
         block, places = storage
-        own = [(vars(dataset), name) for name in _DECIDING if name in vars(dataset)]
+        own = [(vars(dataset), name) for name in DATASET_ATTRIBUTES if name in vars(dataset)]
         holders, keys = zip(*places, *own, strict=True)
         watch = EditWatch(lambda: list(map(operator.getitem, holders, keys)))
-        return Columnar(block, block, [watch])
+        return InPlaceColumns(block, block, [watch])
 
 
-def read_in_place(dataset: Any, exclude: frozenset[str]) -> Columnar | None:
+def read_in_place(dataset: Any, exclude: frozenset[str]) -> InPlaceColumns | None:
     """None if the dataset has to be read item by item."""
     return _InPlaceReading(exclude).read(dataset)
 
@@ -143,6 +147,26 @@ def holds_its_items(dataset: Any) -> bool:
     if type(dataset) is ConcatDataset:
         return all(map(holds_its_items, dataset.datasets))
     return type(dataset) in (list, tuple)
+
+
+def read_sizes(
+    dataset: Any, exclude: frozenset[str], limit: int | None = None, show: bool | None = None
+) -> Chunk | None:
+    """The structure and sizes of the first `limit` items; None if there are none."""
+    columns = read_in_place(dataset, exclude)
+    if columns is not None:
+        block = columns.block.sizes_only()
+        if limit is not None and limit < block.size:
+            block = block.take(np.arange(limit), renumber=True)
+        return Chunk(GRAPH, [block]) if block.size else None
+    parts = read_in_parts(items_of(dataset, limit, get_items), partial(read_chunk, exclude=exclude))
+    chunks = [x.sizes_only() for x in with_progress(parts, dataset, "Reading graphs", show, limit)]
+    if not chunks:
+        return None
+    sizes = Chunk.join(chunks, sizes_only=True)
+    for block in sizes.blocks:
+        block.ids = ()
+    return sizes
 
 
 def without_transforms(dataset: Any) -> Any:
@@ -186,7 +210,7 @@ def get_items(dataset: Any, indices: Sequence[Any]) -> list[Any]:
     if batched is OnDiskDataset and len(ids_of(indices)) == len(indices):
         shown = dataset.indices()  # PyG's batched read forgets that the dataset is a slice.
         return list(dataset.multi_get([int(shown[index]) for index in indices]))
-    is_slice = isinstance(dataset, Dataset) and getattr(dataset, "_indices", None) is not None
+    is_slice = isinstance(dataset, Dataset) and is_selection(dataset)
     if is_slice or batched in (StackDataset, OnDiskDataset) or not callable(cls.__getitems__):
         return [dataset[index] for index in indices]
     return list(dataset.__getitems__(indices))

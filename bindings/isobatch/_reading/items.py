@@ -12,12 +12,14 @@ from torch_geometric.data import Batch, Data, HeteroData
 from torch_geometric.data.data import BaseData
 from torch_geometric.typing import TensorFrame
 
+from isobatch._columns import rules
+from isobatch._columns.block import Block, FieldSpec, StoreSpec, Structure
+from isobatch._columns.conform import fail_on_missing_key
 from isobatch._compat.dlpack import BRIDGE
-from isobatch._native import InvalidGraphError, Offsets, attribute_of, transpose
-from isobatch._reading import rules
+from isobatch._compat.graphs import own_stores, typed_stores, values_of
+from isobatch._compat.keys import stock_rules_hold
+from isobatch._native import InvalidGraphError, Offsets, transpose
 from isobatch._reading.attributes import AttributeReader
-from isobatch._reading.block import Block, FieldSpec, StoreSpec, Structure
-from isobatch._reading.conform import fail_on_missing_key
 
 _ARRAYS = (Tensor, np.ndarray, TensorFrame)
 
@@ -34,6 +36,8 @@ def read_items(
 
 
 class _ItemReader:
+    """Reads some graphs into a block, store by store."""
+
     def __init__(
         self,
         items: Sequence[Any],
@@ -70,26 +74,24 @@ class _ItemReader:
         if issubclass(self.cls, HeteroData):
             self._read_hetero()
         else:
-            stores = attribute_of(self.items, "_store")
+            stores = own_stores(self.items)
             self._read_store(StoreSpec(None, "graph"), stores, range(len(stores)))
         self.block.structure = self._structure()
         return self.block
 
     def _structure(self) -> Structure:
-        has_hooks = rules.overrides(self.cls, "__cat_dim__", "__inc__", "num_nodes", "num_edges")
+        has_hooks = rules.has_hooks(self.cls)
         return Structure(self.cls, tuple(self.stores), tuple(self.fields), has_hooks)
 
     def _read_hetero(self) -> None:
-        stores = attribute_of(self.items, "_global_store")
+        stores = own_stores(self.items)
         self._read_store(StoreSpec(None, "global"), stores, range(len(stores)))
         role: Any
         for role in ("node", "edge"):
-            by_type = attribute_of(self.items, f"_{role}_store_dict")
+            by_type = typed_stores(self.items, role)
             for key in dict.fromkeys(chain.from_iterable(by_type)):
                 stores = [types.get(key) for types in by_type]
-                present = [
-                    p for p, store in enumerate(stores) if store is not None and store._mapping
-                ]
+                present = [p for p, store in enumerate(stores) if store]
                 spec = StoreSpec(key, role, partial=len(present) < len(stores))
                 if present:
                     self._read_store(spec, stores, present)
@@ -97,10 +99,11 @@ class _ItemReader:
                     self.stores.append(spec)
 
     def _read_store(self, spec: StoreSpec, stores: list[Any], present: Sequence[int]) -> None:
-        columns = None if spec.partial else transpose(attribute_of(stores, "_mapping"))
+        columns = None if spec.partial else transpose(values_of(stores))
         if columns is None:
             columns = self._transpose_slowly(spec, stores, present)
-        self.block.left_out |= self.exclude.intersection(columns)
+        self.block.left_out |= (self.exclude | {"ptr"}).intersection(columns)
+        is_stock = stock_rules_hold(spec.role, tuple(columns))
         reader = AttributeReader(
             self.block,
             self.fields,
@@ -108,7 +111,7 @@ class _ItemReader:
             stores,
             spec,
             present,
-            self.custom_offsets,
+            self.custom_offsets or not is_stock,
             self.copy_from_devices,
         )
         positions = {}
@@ -121,22 +124,16 @@ class _ItemReader:
                 self.block.values.append(None)
             else:
                 reader.read((key,), key, values)
-        has_nodes = spec.role in ("graph", "node")
-        if has_nodes or "num_nodes" in columns:
-            guessed = self._count_nodes(reader, columns, positions)
-            adds_batch = has_nodes and stores[present[0]].can_infer_num_nodes
-            if adds_batch and ("nodes", spec.key) not in self.block.counts:
-                self.block.counts["nodes", spec.key] = Offsets.uniform(len(stores), 0)
-            counted = ("nodes", spec.key) in self.block.counts
-            spec = StoreSpec(spec.key, spec.role, counted, adds_batch, guessed, spec.partial)
+        if spec.has_nodes or "num_nodes" in columns:
+            spec = self._count_nodes(reader, columns, positions, is_stock=is_stock)
         self.stores.append(spec)
 
     def _transpose_slowly(
         self, spec: StoreSpec, stores: list[Any], present: Sequence[int]
     ) -> dict[str, list[Any]]:
         mappings: list[dict[str, Any]] = [{}] * len(stores)
-        for position in present:
-            mappings[position] = stores[position]._mapping
+        for position, mapping in zip(present, values_of([stores[p] for p in present]), strict=True):
+            mappings[position] = mapping
         columns = {}
         for key in dict.fromkeys(chain.from_iterable(mappings)):
             values = columns[key] = [mapping.get(key) for mapping in mappings]
@@ -152,41 +149,44 @@ class _ItemReader:
         return columns
 
     def _count_nodes(
-        self, reader: AttributeReader, columns: dict[str, list[Any]], positions: dict[str, int]
-    ) -> bool:
-        """Records the node counts that PyG would find, if any, and says if they are guesses."""
+        self,
+        reader: AttributeReader,
+        columns: dict[str, list[Any]],
+        positions: dict[str, int],
+        *,
+        is_stock: bool,
+    ) -> StoreSpec:
         first = reader.present[0]
-        count_key = ("nodes", reader.spec.key)
-        if "num_nodes" in columns:
-            self.block.counts[count_key] = self._stated_counts(reader, columns["num_nodes"])
-            return False
-        key = rules.node_count_key(k for k, v in columns.items() if isinstance(v[first], _ARRAYS))
-        if key in positions and self.fields[positions[key]].form == "rows":
-            self.block.counts[count_key] = self.block.lengths(positions[key])
-            return False
-        if key is None and not self._sizes_are_stated(columns, first):
-            if reader.spec.role == "node":
-                return False
-            self.block.structure = self._structure()
-            if rules.guess_node_counts(self.block):
-                return True
-            if not columns.keys() & {"edge_index", "face"} and not self.exclude:
-                return False
-            if not reader.stores[first].can_infer_num_nodes:
-                return False
-        elif key is not None and not rules.has_custom_axes(self.cls) and "index" not in key:
-            column = BRIDGE.read_pieces(columns[key], 0)
-            if column is not None:
-                self.block.counts[count_key] = column.offsets
-                return False
-        self.block.counts[count_key] = self._stated_counts(reader, [None] * self.block.size)
-        return False
+        keys = [k for k, v in columns.items() if isinstance(v[first], _ARRAYS) or k == "num_nodes"]
+        can_infer = reader.spec.has_nodes and reader.stores[first].can_infer_num_nodes
 
-    @staticmethod
-    def _sizes_are_stated(columns: dict[str, list[Any]], first: int) -> bool:
-        if "edge_index" in columns and isinstance(columns["edge_index"][first], EdgeIndex):
-            return True
-        return "adj" in columns or "adj_t" in columns
+        def rows_of(key: str) -> Offsets | None:
+            if key == "num_nodes":
+                return self._stated_counts(reader, columns[key])
+            if key in positions and self.fields[positions[key]].form == "rows":
+                return self.block.lengths(positions[key])
+            is_first_axis = not rules.has_custom_axes(self.cls) and "index" not in key
+            column = BRIDGE.read_pieces(columns[key], 0) if is_first_axis else None
+            return None if column is None else column.offsets
+
+        def ask() -> Offsets | None:
+            if not is_stock or can_infer or rules.node_count_key(keys):
+                return self._stated_counts(reader, [None] * self.block.size)
+            return None
+
+        # PyG takes the size that these values state, and makes no guess.
+        edges = columns["edge_index"][first] if "edge_index" in columns else None
+        is_stated = isinstance(edges, EdgeIndex) or "adj" in columns or "adj_t" in columns
+        spec = rules.count_nodes(
+            self.block,
+            self.fields,
+            reader.spec,
+            keys if is_stock else (),
+            rows_of,
+            ask,
+            may_guess=is_stock and not is_stated,
+        )
+        return spec if can_infer else spec._replace(adds_batch=False)
 
     def _stated_counts(self, reader: AttributeReader, stated: list[Any]) -> Offsets:
         """Takes `num_nodes` where a graph has it, and asks PyG elsewhere."""

@@ -1,15 +1,12 @@
 """Reads users' tensors in place: keeps their memory alive, and notices when they change."""
 
 from collections.abc import Callable
-from operator import attrgetter, is_
+from operator import is_
 
 import torch
 from torch import Tensor
 
-from isobatch._native import StoragePinner
-
-_PINNER = StoragePinner(torch._C.__file__)
-_VERSION_AND_SHAPE = attrgetter("_version", "shape")
+from isobatch._compat.loading import COUNTS_WRITES, VERSION_AND_SHAPE, can_hold_memory, hold_memory
 
 
 def owner_of(tensor: Tensor) -> object:
@@ -20,9 +17,7 @@ def owner_of(tensor: Tensor) -> object:
     if tensor.numel() and (last + 1) * tensor.element_size() > storage.nbytes():
         raise RuntimeError(f"a tensor of the shape {list(tensor.shape)} has lost its storage")
     # Shared memory stays where it is, and would no longer be known as shared once pinned.
-    if storage.data_ptr() == 0 or storage.is_shared() or not _PINNER.is_available:
-        return storage
-    return _PINNER.pin(storage._cdata)
+    return storage if storage.data_ptr() == 0 or storage.is_shared() else hold_memory(storage)
 
 
 def _is_plain_memory(tensor: Tensor) -> bool:
@@ -34,7 +29,7 @@ def _is_plain_memory(tensor: Tensor) -> bool:
 
 
 class EditWatch:
-    """Notices that one of some values has been replaced, or that PyTorch has written or moved it.
+    """WarnOnce that one of some values has been replaced, or that PyTorch has written or moved it.
 
     `read` gives the values. A tensor that records gradients is never read in place, so only with
     `of_parameters` do writes to it count.
@@ -49,14 +44,16 @@ class EditWatch:
             if isinstance(value, Tensor) and (of_parameters or not value.requires_grad)
         ]
         self._movable = list(filter(_is_plain_memory, tensors))
-        self._counting = [t for t in tensors if not t.is_inference() and not t.is_nested]
+        self._counting = [
+            t for t in tensors if COUNTS_WRITES and not t.is_inference() and not t.is_nested
+        ]
         self.sees_writes = len(self._counting) == len(tensors)
         """A tensor that was made in inference mode does not count the writes to it."""
-        self.allows_prefetch = self.sees_writes and _PINNER.is_available
+        self.allows_prefetch = self.sees_writes and can_hold_memory()
         self._state = self._observe()
 
     def _observe(self) -> list[object]:
-        return [*map(_VERSION_AND_SHAPE, self._counting), *map(Tensor.data_ptr, self._movable)]
+        return [*map(VERSION_AND_SHAPE, self._counting), *map(Tensor.data_ptr, self._movable)]
 
     def has_changed(self) -> bool:
         try:

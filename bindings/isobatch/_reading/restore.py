@@ -5,14 +5,15 @@ from typing import Any
 import numpy as np
 import torch
 from torch_geometric import EdgeIndex, Index
-from torch_geometric.data import Batch, Data, HeteroData
+from torch_geometric.data import Data, HeteroData
 
+from isobatch._columns.block import TENSOR_FORMS, Block, FieldSpec, Special, Structure, place
+from isobatch._columns.copies import copy_object
+from isobatch._columns.dtypes import carrier
+from isobatch._columns.rules import stores_without_counts
+from isobatch._compat.batches import empty_graph
 from isobatch._compat.dlpack import BRIDGE
 from isobatch._native import InvalidTableError
-from isobatch._reading.block import TENSOR_FORMS, Block, FieldSpec, Special, Structure, place
-from isobatch._reading.dtypes import carrier
-from isobatch._reading.rules import stores_without_counts
-from isobatch._reading.snapshot import copy_object
 from isobatch._reading.tensors import restore
 
 _TENSOR_CLASSES = {cls.__name__: cls for cls in (torch.Tensor, EdgeIndex, Index)}
@@ -64,13 +65,7 @@ def _value_of(block: Block, index: int, spec: FieldSpec) -> Any:
 
 def restore_graph(block: Block, position: int) -> Any:
     one = block.take(np.array([position]))
-    cls: Any = block.structure.cls
-    try:
-        graph = cls()
-    except TypeError:  # The class requires arguments, which PyG's Batch fills with None.
-        graph = cls.__new__(cls)
-        vars(graph).update(vars(Batch(_base_cls=cls)))
-        graph.stores[0]._parent = graph
+    graph = empty_graph(block.structure.cls)
     for index, spec in enumerate(block.structure.fields):
         typed = isinstance(graph, HeteroData) and spec.store is not None
         place(

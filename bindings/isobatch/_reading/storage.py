@@ -2,16 +2,18 @@
 
 from collections import deque
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from torch import Tensor
 from torch_geometric.data import Batch, Data, HeteroData, InMemoryDataset
 
+from isobatch._columns import rules
+from isobatch._columns.block import Block, FieldSpec, Indices, Path, StoreSpec, Structure
+from isobatch._compat.graphs import NODE_COUNTS, values_of
+from isobatch._compat.keys import stock_rules_hold
 from isobatch._native import Column, InvalidGraphError, Offsets
-from isobatch._reading import rules
 from isobatch._reading.attributes import is_tensor_list
-from isobatch._reading.block import Block, FieldSpec, Indices, Path, StoreSpec, Structure
 from isobatch._reading.tensors import flat_column
 
 _ACCESSORS = ("__getitem__", "__len__", "get", "len", "indices")
@@ -20,6 +22,10 @@ _LEVELS_OF_A_STORE = 4
 
 class _NotColumnar(Exception):
     """Only reading the dataset item by item gives what PyG would give."""
+
+
+def _read_items_instead() -> NoReturn:
+    raise _NotColumnar
 
 
 def serves_its_storage(dataset: Any) -> bool:
@@ -40,9 +46,11 @@ Place = tuple[Any, Any]
 """A dict or a list, and a key of it."""
 
 
-def read_storage(dataset: Any, exclude: frozenset[str]) -> tuple[Block, list[Place]] | None:
+def read_storage(
+    dataset: Any, data: Any, exclude: frozenset[str]
+) -> tuple[Block, list[Place]] | None:
     """All graphs of the storage, whatever subset `dataset` shows, and the places of its values."""
-    data, cls = dataset._data, type(dataset._data)
+    cls = type(data)
     if (
         not isinstance(data, Data | HeteroData)
         or isinstance(data, Batch)
@@ -60,6 +68,8 @@ def read_storage(dataset: Any, exclude: frozenset[str]) -> tuple[Block, list[Pla
 
 
 class _StorageReader:
+    """Reads the collated graphs of one dataset into a block."""
+
     def __init__(self, data: Any, size: int, exclude: frozenset[str]) -> None:
         self.data = data
         self.exclude = exclude
@@ -70,9 +80,9 @@ class _StorageReader:
 
     def read(self, slices: Mapping[Any, Any]) -> Block:
         if isinstance(self.data, Data):
-            stores = [self._read_store(StoreSpec(None, "graph"), self.data._store, slices)]
+            stores = [self._read_store(StoreSpec(None, "graph"), self.data.stores[0], slices)]
         else:
-            stores = [self._read_store(StoreSpec(None, "global"), self.data._global_store, slices)]
+            stores = [self._read_store(StoreSpec(None, "global"), self.data.stores[0], slices)]
             for key, store in [*self.data.node_items(), *self.data.edge_items()]:
                 spec = StoreSpec(key, "edge" if isinstance(key, tuple) else "node")
                 stores.append(self._read_store(spec, store, slices.get(key, {})))
@@ -84,48 +94,41 @@ class _StorageReader:
         self.block.values.append(value)
 
     def _read_store(self, spec: StoreSpec, store: Any, slices: Mapping[Any, Any]) -> StoreSpec:
-        keys = [key for key in slices if key in store._mapping]
-        if "num_nodes" in keys:
+        (values,) = values_of([store])
+        keys = [key for key in slices if key in values]
+        if "num_nodes" in keys or not stock_rules_hold(spec.role, tuple(keys)):
             raise _NotColumnar
         for key in keys:
-            self.places += [(store._mapping, key), (slices, key)]
-            if key in self.exclude:
+            self.places += [(values, key), (slices, key)]
+            if key in self.exclude or key == "ptr":
                 self.block.left_out |= {key}
-            elif key != "ptr":
+            else:
                 self._read_value(spec, store, (key,), key, store[key], slices[key])
-        stated = vars(store).get("_num_nodes")
+        stated = vars(store).get(NODE_COUNTS)
         if stated is not None and "num_nodes" not in self.exclude:
             self._add(FieldSpec(spec.key, ("num_nodes",), "count"), None)
-        has_nodes = spec.role in ("graph", "node")
-        if stated is None and not has_nodes:
+        if stated is None and not spec.has_nodes:
             return spec
-        guessed = self._count_nodes(spec, store, keys, slices, stated)
-        return spec._replace(counted=True, adds_batch=has_nodes, guessed=guessed)
 
-    def _count_nodes(
-        self, spec: StoreSpec, store: Any, keys: list[str], slices: Mapping[Any, Any], stated: Any
-    ) -> bool:
-        if stated is not None:
-            sizes = np.asarray(stated)
-            if sizes.shape != (self.block.size,) or sizes.dtype.kind != "i":
-                raise _NotColumnar
-            self.block.counts["nodes", spec.key] = Offsets.from_sizes(sizes)
-            return False
+        def rows_of(key: str) -> Offsets | None:
+            if key == "num_nodes":
+                sizes = np.asarray(stated)
+                is_valid = sizes.shape == (self.block.size,) and sizes.dtype.kind == "i"
+                return Offsets.from_sizes(sizes) if is_valid else None
+            is_plain = isinstance(store[key], Tensor) and (key in ("x", "pos") or "node" in key)
+            return self._offsets(spec, (key,), slices[key]) if is_plain else None
+
         # Lists may hold arrays, and a key without slices is missing from the items.
-        countable = [key for key in keys if isinstance(store[key], Tensor | list)]
-        key = rules.node_count_key(countable)
-        if key is not None:
-            if not isinstance(store[key], Tensor) or (
-                key != "x" and key != "pos" and "node" not in key
-            ):
-                raise _NotColumnar
-            self.block.counts["nodes", spec.key] = self._offsets(spec, (key,), slices[key])
-            return False
-        self.block.structure = self.block.structure._replace(fields=tuple(self.fields))
-        has_adjacency = "adj" in keys or "adj_t" in keys
-        if spec.role == "node" or has_adjacency or not rules.guess_node_counts(self.block):
-            raise _NotColumnar
-        return True
+        counting = [key for key in keys if isinstance(store[key], Tensor | list)]
+        return rules.count_nodes(
+            self.block,
+            self.fields,
+            spec,
+            counting if stated is None else ["num_nodes"],
+            rows_of,
+            _read_items_instead,
+            may_guess="adj" not in keys and "adj_t" not in keys,
+        )
 
     def _offsets(self, spec: StoreSpec, path: Path, slices: Any) -> Offsets:
         if not isinstance(slices, Tensor) or slices.shape != (self.block.size + 1,):

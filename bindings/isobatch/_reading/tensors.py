@@ -9,10 +9,10 @@ from torch import Tensor
 from torch_geometric import EdgeIndex, Index
 
 from isobatch._base.checks import Fill
+from isobatch._columns.block import FieldSpec, Special
+from isobatch._columns.dtypes import NATIVE_DTYPES, warn_if_rounded
 from isobatch._compat.dlpack import BRIDGE
 from isobatch._native import Column, InvalidGraphError, Offsets
-from isobatch._reading.block import Special
-from isobatch._reading.dtypes import NATIVE_DTYPES, warn_if_rounded
 from isobatch._reading.memory import owner_of
 
 _NATIVE_DTYPES = frozenset(getattr(torch, name) for name in NATIVE_DTYPES)
@@ -110,11 +110,12 @@ def restore(tensor: Tensor, special: Special) -> Tensor:
     return tensor.as_subclass(cls)
 
 
-def carrier_value(value: Fill, special: Special, label: str) -> Fill:
-    """The pad value as the native code must write it."""
+def encode_fill(value: Fill, spec: FieldSpec) -> Fill:
+    """The pad value of a special field, as the native code must write it."""
     if isinstance(value, tuple):
-        return tuple(carrier_value(part, special, label) for part in value)
-    if special.dtype in _NATIVE_DTYPES:
+        return tuple(encode_fill(part, spec) for part in value)
+    special, label = spec.special, spec.label
+    if special is None or special.dtype in _NATIVE_DTYPES:
         return value
     element = torch.tensor([value], dtype=torch.float64).to(special.dtype)
     if abs(value) > torch.finfo(special.dtype).max and not element.to(torch.complex64).isinf():

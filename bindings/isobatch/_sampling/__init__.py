@@ -1,1 +1,1 @@
-"""Fixed-size batches that are sampled from one large graph."""
+"""The sources of batches that are sampled from one large graph."""

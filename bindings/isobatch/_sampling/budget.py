@@ -10,37 +10,44 @@ from numpy.typing import NDArray
 from isobatch._base.options import FixedSizeOptions
 from isobatch._base.ranks import batches_at
 from isobatch._base.warnings import progress, warn
-from isobatch._collation.budgets import typed_budget
-from isobatch._epochs.randomness import Seeds
-from isobatch._epochs.schedule import Schedule
+from isobatch._epochs.order import Variation
+from isobatch._epochs.sampler_order import SamplerOrder
 from isobatch._native import OverSizeError, Plan
-from isobatch._sampling.contents import graph_dimensions
-from isobatch._sampling.makers import Maker
+from isobatch._reading.randomness import Seeds
+from isobatch._sampling.schema import graph_dimensions
+from isobatch._sampling.source import SampledSource
+from isobatch._schema.slots import typed_budget
 
 # One batch in 100 exceeds the largest of this many with a probability below 1%.
 SAMPLES = 500
 _SAMPLES_A_CALL = 50
 
 
-def _measure(maker: Maker, schedule: Schedule, batch_size: int, columns: int) -> NDArray[np.int64]:
+def _measure(
+    source: SampledSource, order: SamplerOrder, batch_size: int, columns: int
+) -> NDArray[np.int64]:
     """Follows the loader's own sampler, with seeds that are the same in every process."""
     sizes: list[list[int]] = []
     with progress(SAMPLES, "Estimating the budget", unit="samples") as bar:
         while len(sizes) < SAMPLES:
             seeds = Seeds.of(len(sizes))
-            groups = schedule.rehearse(maker.count, seeds)
+            groups = order.draw_aside(seeds)
             if len(groups) == 0:
-                groups = Plan.chunks(np.arange(maker.count), max(maker.count, 1)).resized(1)
+                groups = Plan.chunks(np.arange(source.count), max(source.count, 1)).resized(1)
             # Beside full batches, a short one has room for what its repeated seeds need.
             copies = bool(np.diff(groups.starts).max() < batch_size)
             wanted = SAMPLES - len(sizes)
             steps = range(0, len(groups), max(len(groups) // wanted, 1))
             for first in range(0, len(steps), _SAMPLES_A_CALL):
                 plan = batches_at(groups, steps[first : first + _SAMPLES_A_CALL])
-                found = maker.measure(plan, seeds.torch + first, batch_size, copies)
+                found = source.sample_sizes(plan, seeds.torch + first, batch_size, copies)
                 sizes += [rows[:columns] for rows in found]
                 bar.update(len(plan))
-            if not (schedule.is_shuffled or maker.is_random) and len(steps) == len(groups):
+            if (
+                order.variation is Variation.NONE
+                and not source.is_random
+                and len(steps) == len(groups)
+            ):
                 return np.array(sizes * 2)
     return np.array(sizes)
 
@@ -58,10 +65,10 @@ def capacities(sizes: NDArray[np.int64]) -> list[int]:
     return [int(top) + math.ceil(share * width) for top, width in zip(largest, spread, strict=True)]
 
 
-def estimate(maker: Maker, schedule: Schedule, batch_size: int) -> FixedSizeOptions:
-    sizes, seeds = maker.sizes(), maker.most_seeds(batch_size)
+def estimate(source: SampledSource, order: SamplerOrder, batch_size: int) -> FixedSizeOptions:
+    sizes, seeds = source.graph_sizes(), source.most_seeds(batch_size)
     columns = len(sizes.num_nodes) + len(sizes.num_edges)
-    room = iter(capacities(_measure(maker, schedule, batch_size, columns)))
+    room = iter(capacities(_measure(source, order, batch_size, columns)))
     nodes: dict[Any, int] = {key: max(next(room), seeds.get(key, 0)) + 1 for key in sizes.num_nodes}
     edges: dict[Any, int] = {key: next(room) for key in sizes.num_edges}
     if None in nodes:
@@ -69,9 +76,11 @@ def estimate(maker: Maker, schedule: Schedule, batch_size: int) -> FixedSizeOpti
     return FixedSizeOptions(nodes, edges)
 
 
-def completed(options: FixedSizeOptions, maker: Maker, batch_size: int) -> FixedSizeOptions:
+def completed(
+    options: FixedSizeOptions, source: SampledSource, batch_size: int
+) -> FixedSizeOptions:
     """With the number of graphs that the samples have."""
-    num_graphs = batch_size + 1 if maker.disjoint else 2
+    num_graphs = batch_size + 1 if source.disjoint else 2
     for name, is_stated in (
         ("num_graphs", options.num_graphs not in (2, num_graphs)),
         ("graph_pad_value", options.graph_pad_value != 0),
@@ -82,8 +91,8 @@ def completed(options: FixedSizeOptions, maker: Maker, batch_size: int) -> Fixed
     if options.num_graphs != num_graphs:
         options = copy.copy(options)
         options.num_graphs = num_graphs
-    dimensions = {d.store: d for d in reversed(graph_dimensions(maker.sizes()))}
-    for key, seeds in maker.most_seeds(batch_size).items():
+    dimensions = {d.store: d for d in reversed(graph_dimensions(source.graph_sizes()))}
+    for key, seeds in source.most_seeds(batch_size).items():
         slots = typed_budget(options.num_nodes, "num_nodes", key)
         if slots <= seeds:
             raise OverSizeError(

@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch_geometric.data import Batch, Data, HeteroData
 
+from isobatch._columns.block import Indices, StoreKey, noun_of, type_name
+from isobatch._compat.graphs import edge_stores_of, node_stores_of
 from isobatch._compat.stores import stores_of
 from isobatch._native import InvalidGraphError
-from isobatch._reading.block import Indices, StoreKey, noun_of, type_name
 
 _ADJACENCY_KEYS = ("adj", "adj_t")
 _MAX_NODES = 2**32 - 1
@@ -64,7 +65,7 @@ def as_vector(name: str, values: Any, length: int) -> NDArray[Any]:
 
 @dataclass(frozen=True)
 class GraphSizes:
-    """A homogeneous graph has one type of each kind, None."""
+    """The nodes and edges of each type. A homogeneous graph has one type of each kind, None."""
 
     cls: type
     stores: tuple[StoreKey, ...]
@@ -76,14 +77,14 @@ class GraphSizes:
         if not isinstance(data, Data | HeteroData):
             raise TypeError(f"data must be a Data or a HeteroData, not a {type(data).__name__}")
         stores = stores_of(data)
-        nodes = {store._key: _count_nodes(store) for store in data.node_stores}
+        nodes = {key: _count_nodes(key, store) for key, store in node_stores_of(data).items()}
         edges = {}
-        for store in data.edge_stores:
+        for name, store in edge_stores_of(data).items():
             if "edge_index" in store:
-                edges[store._key] = _count_edges(store, nodes)
+                edges[name] = _count_edges(name, store, nodes)
             elif found := [key for key in _ADJACENCY_KEYS if key in store]:
                 raise TypeError(
-                    f"'{label(store._key, found[0])}' is a matrix, but a fixed-size batch holds "
+                    f"'{label(name, found[0])}' is a matrix, but a fixed-size batch holds "
                     "its edges as edge_index. Convert it"
                 )
         base = type(data).__bases__[-1] if isinstance(data, Batch) else type(data)
@@ -125,25 +126,23 @@ class GraphSizes:
         return [None if (other := mirror(key)) is None else types[other] for key in types]
 
 
-def _count_nodes(store: Any) -> int:
+def _count_nodes(key: StoreKey, store: Any) -> int:
     count = store.num_nodes
     if count is None:
-        raise InvalidGraphError(
-            f"the number of {noun_of(store._key, 'nodes')} is unknown: set num_nodes"
-        )
+        raise InvalidGraphError(f"the number of {noun_of(key, 'nodes')} is unknown: set num_nodes")
     if not 0 <= count <= _MAX_NODES:
         raise ValueError(
-            f"the graph has {count} {noun_of(store._key, 'nodes')}, but sampling takes from 0 to "
+            f"the graph has {count} {noun_of(key, 'nodes')}, but sampling takes from 0 to "
             f"{_MAX_NODES}. Correct num_nodes if it is wrong"
         )
     return int(count)
 
 
-def _count_edges(store: Any, nodes: dict[StoreKey, int]) -> int:
-    name, shape = label(store._key, "edge_index"), list(np.shape(store["edge_index"]))
+def _count_edges(key: StoreKey, store: Any, nodes: dict[StoreKey, int]) -> int:
+    name, shape = label(key, "edge_index"), list(np.shape(store["edge_index"]))
     if len(shape) != 2 or shape[0] != 2:
         raise InvalidGraphError(f"'{name}' must have the shape [2, *], not {shape}")
-    for end in ends_of(store._key):
+    for end in ends_of(key):
         if end not in nodes:
             raise InvalidGraphError(
                 f"'{name}' joins nodes of the type {end!r}, which the graph lacks. Set "

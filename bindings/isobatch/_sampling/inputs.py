@@ -12,11 +12,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from isobatch import _native
+from isobatch._base.state import checksum
+from isobatch._columns.block import Indices, StoreKey
 from isobatch._compat.stores import stores_of
 from isobatch._native import DimensionKind
-from isobatch._reading.block import Indices, StoreKey
-from isobatch._resume import checksum
-from isobatch._sampling.contents import Dimension, Entry, Own
 from isobatch._sampling.graph import (
     GraphSizes,
     as_array,
@@ -26,25 +25,28 @@ from isobatch._sampling.graph import (
     ends_of,
 )
 from isobatch._sampling.neighbors import Times
+from isobatch._sampling.schema import SampleDimension, SampleField, Supplied
 
 ListRows = tuple[int, tuple[Indices, Indices] | None]
 """The length of one list of a sample, and its ends."""
 
 
 class Inputs(Protocol):
+    """What a loader's sampler chooses among, and the keys that a batch has for it."""
+
     count: int
     times: NDArray[Any] | None
     is_random: bool
     merges_seeds: bool
     """Whether a node is a seed only once in a graph."""
 
-    def lists(self, sizes: GraphSizes) -> list[Dimension]: ...
+    def lists(self, sizes: GraphSizes) -> list[SampleDimension]: ...
 
-    def entries(self, first: int) -> Iterator[Entry]:
+    def specs(self, first: int) -> Iterator[SampleField]:
         """`first` is the dimension of the first list."""
 
     def replaced_keys(self) -> list[tuple[StoreKey, str]]:
-        """Those of the graph that a batch does not take over, even if it has no such entry."""
+        """Those of the graph that a batch does not take over, even if it has no such spec."""
 
     def source(
         self, sampler: _native.NeighborSampler, sizes: GraphSizes, times: Times
@@ -66,11 +68,13 @@ def _tensor(values: Any) -> Tensor | None:
 
 def _input_ids(given: Any, count: int) -> Any:
     if given is None:
-        return Own.Ids
+        return Supplied.Ids
     return torch.tensor(as_integers("input_id", as_vector("input_id", given, count)))
 
 
 class NodeInputs:
+    """Seed nodes."""
+
     is_random = merges_seeds = False
 
     def __init__(self, node_type: StoreKey, nodes: Any, times: Any, input_id: Any) -> None:
@@ -113,14 +117,16 @@ class NodeInputs:
             input_id = nodes if input_id is None else input_id
         return cls(node_type, nodes, times, input_id)
 
-    def lists(self, sizes: GraphSizes) -> list[Dimension]:
+    def lists(self, sizes: GraphSizes) -> list[SampleDimension]:
         masks = ("seed_mask",)
-        return [Dimension("seeds", DimensionKind.Own, self._type, self.count, None, masks, int)]
+        return [
+            SampleDimension("seeds", DimensionKind.Own, self._type, self.count, None, masks, int)
+        ]
 
-    def entries(self, first: int) -> Iterator[Entry]:
-        yield Entry(self._type, "input_id", first, self._ids, fill=-1)
+    def specs(self, first: int) -> Iterator[SampleField]:
+        yield SampleField(self._type, "input_id", first, self._ids, fill=-1)
         if self._seed_time is not None:
-            yield Entry(self._type, "seed_time", first, self._seed_time)
+            yield SampleField(self._type, "seed_time", first, self._seed_time)
 
     def replaced_keys(self) -> list[tuple[StoreKey, str]]:
         return [(self._type, key) for key in ("input_id", "seed_time", "batch_size")]
@@ -157,6 +163,8 @@ def _by_link(amount: int, ends: Tensor) -> Tensor:
 
 @dataclass(frozen=True, slots=True)
 class _Negatives:
+    """How negative links are drawn."""
+
     mode: str = "none"
     amount: float = 0
     weights: tuple[Any, Any] = (None, None)
@@ -180,6 +188,17 @@ class _Negatives:
         return self.count(links) + (0 if self.mode == "triplet" else links)
 
 
+def _full_edge_type(given: Any, known: list[Any]) -> Any:
+    """As in PyG, a relation alone or the two ends will do if they fit only one type."""
+    parts = (given,) if isinstance(given, str) else tuple(given)
+    fitting = [key for key in known if parts in (key[1:2], key[::2])]
+    if len(parts) == 3 or len(fitting) == 1:
+        return parts if len(parts) == 3 else fitting[0]
+    if len(parts) == 2 and not fitting:
+        return parts[0], "to", parts[1]
+    raise ValueError(f"{given!r} is not one of the edge types {known}")
+
+
 def parse_links(data: Any, sizes: GraphSizes, given: Any) -> tuple[StoreKey, Any]:
     """The edge type and the links of `edge_label_index`."""
     edge_type, links = None, given
@@ -190,15 +209,15 @@ def parse_links(data: Any, sizes: GraphSizes, given: Any) -> tuple[StoreKey, Any
                 f"and its links. The types are {list(sizes.num_edges)}"
             )
         edge_type, links = (given, None) if isinstance(given[-1], str) else given
-        edge_type = data._to_canonical(*([edge_type] if isinstance(edge_type, str) else edge_type))
-        if not isinstance(edge_type, tuple) or len(edge_type) != 3:
-            raise ValueError(f"{edge_type!r} is not one of the edge types {list(sizes.num_edges)}")
+        edge_type = _full_edge_type(edge_type, data.edge_types)
     if links is None and edge_type not in sizes.num_edges:
         raise ValueError("the graph has no such edges to take as links: give edge_label_index")
     return edge_type, stores_of(data)[edge_type]["edge_index"] if links is None else links
 
 
 class LinkInputs:
+    """Links, with their labels and negatives."""
+
     merges_seeds = True
 
     def __init__(self, edge_type: StoreKey, links: Any, loader: Any) -> None:
@@ -233,34 +252,34 @@ class LinkInputs:
         # As in PyG, classes that start at 0 move up to leave 0 to the negatives.
         return labels + 1 if labels.numel() and labels.min() == 0 else labels
 
-    def lists(self, sizes: GraphSizes) -> list[Dimension]:
+    def lists(self, sizes: GraphSizes) -> list[SampleDimension]:
         ends, scored = sizes.end_numbers(self._type), self._negatives.scored
         pair_masks = () if self._is_triplet else ("edge_label_index_mask",)
         label_masks = () if self._labels is None else ("edge_label_mask",)
-        own = partial(Dimension, kind=DimensionKind.Own, store=self._type, rows=self.count)
+        own = partial(SampleDimension, kind=DimensionKind.Own, store=self._type, rows=self.count)
         return [
             own("links", ends=ends, masks=("seed_mask",), slots=int),
             own("scored pairs", ends=ends, masks=pair_masks, slots=scored),
             own("labels", masks=label_masks, slots=scored),
         ]
 
-    def entries(self, first: int) -> Iterator[Entry]:
+    def specs(self, first: int) -> Iterator[SampleField]:
         links, pairs, labels = range(first, first + 3)
-        yield Entry(self._type, "input_id", links, self._ids, fill=-1)
+        yield SampleField(self._type, "input_id", links, self._ids, fill=-1)
         if not self._is_triplet:
-            yield Entry(self._type, "edge_label_index", pairs, Own.Ends, axis=1)
+            yield SampleField(self._type, "edge_label_index", pairs, Supplied.Ends, axis=1)
             if self._labels is not None:
-                yield Entry(self._type, "edge_label", labels, self._labels)
+                yield SampleField(self._type, "edge_label", labels, self._labels)
             if self._link_time is not None:
-                yield Entry(self._type, "edge_label_time", pairs, self._link_time)
+                yield SampleField(self._type, "edge_label_time", pairs, self._link_time)
             return
         source, target = ends_of(self._type)
         by_link = partial(_by_link, int(self._negatives.amount))
-        yield Entry(source, "src_index", links, Own.Ends, finish=partial(_plane, 0))
-        yield Entry(target, "dst_pos_index", links, Own.Ends, finish=partial(_plane, 1))
-        yield Entry(target, "dst_neg_index", pairs, Own.Ends, finish=by_link)
+        yield SampleField(source, "src_index", links, Supplied.Ends, finish=partial(_plane, 0))
+        yield SampleField(target, "dst_pos_index", links, Supplied.Ends, finish=partial(_plane, 1))
+        yield SampleField(target, "dst_neg_index", pairs, Supplied.Ends, finish=by_link)
         for store in dict.fromkeys((source, target)) if self._link_time is not None else ():
-            yield Entry(store, "seed_time", links, self._link_time)
+            yield SampleField(store, "seed_time", links, self._link_time)
 
     def replaced_keys(self) -> list[tuple[StoreKey, str]]:
         keys = ("input_id", "batch_size", "edge_label_index", "edge_label", "edge_label_time")

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from isobatch import _native
-from isobatch._base.warnings import Notices, warn
+from isobatch._base.warnings import WarnOnce, warn
+from isobatch._columns.block import Indices, StoreKey
 from isobatch._compat.stores import stores_of
 from isobatch._native import InvalidGraphError
-from isobatch._reading.block import Indices, StoreKey
 from isobatch._sampling.graph import GraphSizes, as_array, as_pairs, as_vector, ends_of, label
 
 _MAX_FAN_OUT = 2**31 - 1
@@ -75,7 +75,7 @@ def comparable(times: Mapping[Any, NDArray[Any]]) -> dict[Any, Indices]:
 
 @dataclass(frozen=True, slots=True)
 class Times:
-    """Each is empty or None without temporal sampling."""
+    """The times of nodes, edges and inputs. Each is empty or None without temporal sampling."""
 
     nodes: dict[StoreKey, Indices]
     edges: dict[StoreKey, Indices]
@@ -84,6 +84,8 @@ class Times:
 
 @dataclass(frozen=True, slots=True)
 class NeighborRules:
+    """How neighbours are drawn."""
+
     num_neighbors: Any
     replace: bool
     subgraph: str
@@ -163,7 +165,7 @@ class NeighborRules:
         return weights
 
     def sampler(
-        self, data: Any, sizes: GraphSizes, times: Times, notices: Notices
+        self, data: Any, sizes: GraphSizes, times: Times, warnings: WarnOnce
     ) -> _native.NeighborSampler:
         types, stores, weights = list(sizes.num_edges), stores_of(data), self._weights(data, sizes)
         relations = []
@@ -183,7 +185,7 @@ class NeighborRules:
             )
             if mirror is None and self.subgraph == "bidirectional":
                 text = f"the edge type {key} has no single reverse type, so it stays directional"
-                notices.give(text, text)
+                warnings.warn(text, text)
             relations.append(_native.Relation(*sizes.end_numbers(key), adjacency, fan_outs, mirror))
         return _native.NeighborSampler(
             list(sizes.num_nodes.values()),

@@ -7,33 +7,37 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
+from isobatch._collation.sampled_batch import real_part
+from isobatch._columns.block import Indices
 from isobatch._compat.stores import stores_of
 from isobatch._native import InvalidGraphError
-from isobatch._reading.block import Indices
-from isobatch._sampling.batch import real_part
+from isobatch._sampling.indexed import Neighborhoods
 from isobatch._sampling.inputs import Inputs
-from isobatch._sampling.makers import Gatherer
-from isobatch._sampling.subjects import Neighborhoods
+from isobatch._sampling.native_source import InPlaceSampler
 
 MakeSample = Callable[[Indices, int], Any]
 """From inputs and a random seed to a sample."""
 
 
 class NativeSamples:
-    def __init__(self, subject: Neighborhoods) -> None:
-        self._subject = subject
-        self._gatherer: Gatherer | None = None
+    """Draws natively."""
+
+    def __init__(self, graph: Neighborhoods) -> None:
+        self._graph = graph
+        self._sampler: InPlaceSampler | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_gatherer": None}
+        return {**vars(self), "_sampler": None}
 
     def __call__(self, inputs: Indices, seed: int) -> Any:
-        gatherer = self._gatherer = self._gatherer or Gatherer(self._subject, None)
-        written = gatherer.write(inputs, seed)
-        return real_part(gatherer.writer.build(written, gatherer.columns))
+        sampler = self._sampler = self._sampler or InPlaceSampler(self._graph, None)
+        collated = sampler.collate(inputs, seed)
+        return real_part(sampler.collator.build(collated, sampler.columns))
 
 
 class PygSamples:
+    """Draws with a loader of PyG's."""
+
     def __init__(self, loader: Any) -> None:
         self._loader = loader
 
@@ -52,6 +56,8 @@ def _carry_ids(old_edges: Tensor, ids: Tensor, new_edges: Tensor) -> Tensor:
 
 
 class TransformedSamples:
+    """Runs a transform on the samples of another, and checks that the seeds stay first."""
+
     def __init__(self, make: MakeSample, transform: Callable[[Any], Any], inputs: Inputs) -> None:
         self._make, self._transform, self._inputs = make, transform, inputs
 

@@ -8,8 +8,9 @@ import torch
 from torch.nn import Module
 
 from isobatch._base import checks
+from isobatch._collation.sampled_batch import with_repeats_last
+from isobatch._collation.unpad import unpad
 from isobatch._compat.stores import stores_of
-from isobatch._sampling.batch import with_repeats_last
 from isobatch._static.batches import batches_in, padding_of
 from isobatch._static.cloning import clone_tree
 from isobatch._static.compare import Tolerance
@@ -18,7 +19,6 @@ from isobatch._static.report import Finding, StaticReport
 from isobatch._static.trial import Forward, Run, Trial
 from isobatch._static.unsupported import refusal
 from isobatch._static.watch import tensors_in
-from isobatch._unpad import unpad
 
 
 class _IgnoresPadding:

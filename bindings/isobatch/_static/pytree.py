@@ -11,9 +11,9 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 from torch_geometric.data import Batch, Data, HeteroData
 
-from isobatch._collation.batch_factory import CLASS_LISTENERS
+from isobatch._collation.sampled_batch import SampledBatch
+from isobatch._compat.batches import CLASS_LISTENERS
 from isobatch._compat.stores import stores_of
-from isobatch._sampling.batch import SampledBatch
 
 # Of a store's own attributes, only these are the same in every batch of a loader.
 _FIXED = ("_num_graphs", "_mask_keys")

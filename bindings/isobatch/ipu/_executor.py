@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from isobatch._fillers import is_filler
+from isobatch._base.fillers import is_filler
 from isobatch.ipu._environment import LOGGER
 from isobatch.ipu._errors import Error
 from isobatch.ipu._executable import Executable

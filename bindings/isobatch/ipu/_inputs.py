@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch_geometric import EdgeIndex, Index
 
-from isobatch._fillers import MASK
+from isobatch._base.fillers import MASK
 from isobatch._static.model import StaticModel
 from isobatch.ipu._errors import Error
 from isobatch.ipu._structure import CONSTANTS, Visitor, leaves_of, map_leaves

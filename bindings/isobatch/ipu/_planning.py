@@ -14,12 +14,12 @@ from isobatch._base.field import Fields
 from isobatch._base.options import FixedSizeOptions
 from isobatch._base.strategies import FixedSizeStrategy
 from isobatch._base.warnings import IsobatchWarning
-from isobatch._collation.planning import default_options
-from isobatch._collation.settings import Settings
-from isobatch._epochs.randomness import isolated_randomness
-from isobatch._fixed_loader import FixedSizeDataLoader
-from isobatch._loader import DataLoader
-from isobatch._measure import survey
+from isobatch._loaders.fixed_size import FixedSizeDataLoader
+from isobatch._loaders.measure import measure_items
+from isobatch._loaders.variable import DataLoader
+from isobatch._reading.randomness import isolated_randomness
+from isobatch._schema.planner import default_options
+from isobatch._schema.settings import Settings
 from isobatch.ipu._environment import LOGGER
 from isobatch.ipu._executable import Executable
 from isobatch.ipu._executor import module_of
@@ -129,14 +129,14 @@ def plan(
         "exclude_keys": exclude_keys,
         "fields": fields,
     }
-    outline, layouts = survey([dataset], Settings.of(**keys))
+    measured, layouts = measure_items([dataset], Settings.of(**keys))
     with isolated_randomness():
         # The search silences its loaders, so this one warns of arguments that name no key.
         next(iter(DataLoader(dataset, 1, **keys)))
     profiles: dict[str, Profile] = {}
 
     def estimate(strategy: FixedSizeStrategy, graphs: int) -> StrategyEstimate:
-        budget = _distinct(default_options(layouts, outline.blocks, graphs + 1, strategy))
+        budget = _distinct(default_options(layouts, measured.blocks, graphs + 1, strategy))
         loader = FixedSizeDataLoader(
             dataset,
             shuffle=True,

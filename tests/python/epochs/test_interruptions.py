@@ -15,7 +15,7 @@ from torch.utils.data import get_worker_info
 from torch_geometric.data import Data
 
 from isobatch import ArrayLoader, DataLoader, FixedSizeNeighborLoader, StreamPackingSampler
-from isobatch._collation.array_collator import ArrayCollator
+from isobatch._collation.arrays import ArrayCollator
 
 pytestmark = [allow_sparse_batches, pytest.mark.filterwarnings("ignore:.*fork")]
 

@@ -30,7 +30,7 @@ from isobatch import (
     OverSizeError,
     OverSizeStrategy,
 )
-from isobatch._molecules import molecule_dicts
+from isobatch._columns.molecules import molecule_dicts
 
 pytestmark = allow_sparse_batches
 every_strategy = pytest.mark.parametrize("strategy", FixedSizeStrategy)

@@ -29,7 +29,7 @@ from isobatch import (
     StreamPackingSampler,
     unpad,
 )
-from isobatch._reading import memory
+from isobatch._compat import loading
 
 pytestmark = [allow_sparse_batches, allow_trimming]
 COUNT, ROWS, WIDTH = 96, 8, 12_000
@@ -262,7 +262,7 @@ def test_reading_leaves_a_tensor_as_it_was_and_then_lets_go_of_it():
 
 
 def test_without_a_way_to_keep_memory_nothing_is_read_ahead(monkeypatch):
-    monkeypatch.setattr(memory, "_PINNER", memory.StoragePinner("no such library"))
+    monkeypatch.setattr(loading, "_PINNER", loading.StoragePinner("no such library"))
     for name in ("variable", "neighbours"):
         loader, tensors = LOADERS[name]()
         batches = iter(loader)

@@ -13,9 +13,9 @@ from isobatch import (
     IsobatchWarning,
     OverSizeError,
     OverSizeStrategy,
-    _cluster_data,
     unpad,
 )
+from isobatch._loaders import cluster_data as cluster_data_module
 
 
 def cliques(count=4, size=10):
@@ -89,7 +89,7 @@ def test_bad_arguments(monkeypatch):
         ClusterData(web(), 61)
     with pytest.raises(InvalidGraphError, match="holds 0 to 5"):
         ClusterData(Data(edge_index=torch.tensor([[0], [5]]), num_nodes=3), 2)
-    monkeypatch.setattr(_cluster_data, "find_spec", lambda name: None)
+    monkeypatch.setattr(cluster_data_module, "find_spec", lambda name: None)
     monkeypatch.setattr("torch_geometric.typing.WITH_METIS", False)
     monkeypatch.setattr("torch_geometric.typing.WITH_TORCH_SPARSE", False)
     with pytest.raises(ImportError, match="pip install pymetis"):

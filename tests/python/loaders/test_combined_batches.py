@@ -32,7 +32,7 @@ from isobatch import (
     OverSizeStrategy,
     unpad,
 )
-from isobatch._fillers import is_filler
+from isobatch._base.fillers import is_filler
 from isobatch.ipu import Options
 
 pytestmark = [allow_sparse_batches, allow_trimming]

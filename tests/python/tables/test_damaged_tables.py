@@ -15,7 +15,7 @@ from table_support import VERSION_1, Clustered, copy_of, edit_manifest, file_of,
 
 from isobatch import ArrayLoader, DataLoader, GraphTable, InvalidGraphError, InvalidTableError
 from isobatch._cli.main import main
-from isobatch._reading import encoded
+from isobatch._columns import encoded
 
 
 @pytest.fixture

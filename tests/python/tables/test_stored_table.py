@@ -37,7 +37,7 @@ from isobatch import (
     InvalidTableError,
     IsobatchWarning,
 )
-from isobatch._reading import dtypes, encoded, rules, stream
+from isobatch._columns import dtypes, encoded, rules, scan
 
 
 @pytest.fixture
@@ -47,7 +47,7 @@ def path(tmp_path):
 
 @pytest.fixture
 def tiny_blocks(monkeypatch):
-    monkeypatch.setattr(stream, "_BLOCK_BYTES", 1)
+    monkeypatch.setattr(scan, "_PART_BYTES", 1)
 
 
 @allow_sparse_batches

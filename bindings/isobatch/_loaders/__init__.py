@@ -1,0 +1,1 @@
+"""The public loaders and samplers, which put the lower layers together."""

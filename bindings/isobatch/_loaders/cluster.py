@@ -1,0 +1,58 @@
+"""`FixedSizeClusterLoader`: clusters of one large graph."""
+
+from typing import Any
+
+from isobatch._base.field import Fields
+from isobatch._base.options import FixedSizeOptions
+from isobatch._base.step_options import StepOptions
+from isobatch._base.strategies import OverSizeStrategy
+from isobatch._loaders.base import check_collate_fn
+from isobatch._loaders.sampled import SampledLoader
+from isobatch._sampling.indexed import Clusters
+from isobatch._sampling.native_source import NativeSampledSource
+from isobatch._schema.settings import Settings
+
+
+class FixedSizeClusterLoader(SampledLoader):
+    """Joins clusters of one large graph, with the edges between them, into batches of one shape.
+
+    Args:
+        cluster_data: A `ClusterData`: PyG's, or isobatch's.
+        fixed_size_options: The budget of nodes and edges. By default it is estimated.
+        batch_size: The clusters of a batch.
+        over_size_strategy: What happens to clusters that do not fit.
+        add_pad_masks: Whether batches get `nodes_mask`, `edges_mask` and `graphs_mask`.
+        options: Those of an IPU. Each step then joins as many batches as one call takes.
+        exclude_keys: Keys to leave out.
+        fields: Overrides of `level` and `fill` by key; see `Field`.
+        rank: As in `FixedSizeDataLoader`, like the next two.
+        world_size: The number of ranks.
+        seed: Decides the order, with `set_epoch`.
+        **kwargs: Any argument of `torch.utils.data.DataLoader`.
+    """
+
+    def __init__(
+        self,
+        cluster_data: Any,
+        fixed_size_options: FixedSizeOptions | None = None,
+        batch_size: int = 1,
+        over_size_strategy: OverSizeStrategy = OverSizeStrategy.TrimNodesAndEdges,
+        add_pad_masks: bool = True,
+        options: StepOptions | None = None,
+        *,
+        exclude_keys: list[str] | None = None,
+        fields: Fields | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        self._keep(locals())
+        check_collate_fn(kwargs.pop("collate_fn", None), None)
+        if not hasattr(cluster_data, "partition"):
+            raise TypeError(
+                f"cluster_data must be a ClusterData, not a {type(cluster_data).__name__}. Make "
+                "one with isobatch.ClusterData(data, num_parts)"
+            )
+        settings = Settings.of(None, exclude_keys, fields)
+        self._set_up(NativeSampledSource(Clusters(cluster_data, settings)), batch_size, kwargs)

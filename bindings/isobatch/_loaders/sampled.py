@@ -1,0 +1,96 @@
+"""What the loaders of samples from one large graph share."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from torch.utils.data import DataLoader
+
+from isobatch._base import checks
+from isobatch._base.options import FixedSizeOptions, own_options
+from isobatch._base.state import budget_identity
+from isobatch._base.step_options import mini_batches_of
+from isobatch._base.strategies import OverSizeStrategy
+from isobatch._base.warnings import warn
+from isobatch._epochs.packer import Packer
+from isobatch._epochs.pipeline import Pipeline
+from isobatch._epochs.sampler_order import SamplerOrder
+from isobatch._epochs.samplers import largest_group
+from isobatch._epochs.sharding import Sharding
+from isobatch._loaders.base import PipelineLoader, follow_torch_threads, makes_own_sampler
+from isobatch._sampling import budget
+from isobatch._sampling.collator import SampleBudget
+from isobatch._sampling.native_source import NativeSampledSource
+from isobatch._sampling.source import SampledSource
+
+
+class SampledLoader(PipelineLoader):
+    """A loader of samples. Its `dataset` is the range of its inputs: seeds, links or clusters.
+
+    A subclass first keeps its arguments as attributes, from which Lightning rebuilds a loader.
+    """
+
+    fixed_size_options: FixedSizeOptions
+    over_size_strategy: OverSizeStrategy
+    add_pad_masks: bool
+    rank: int | None
+    world_size: int | None
+    seed: int | None
+
+    def _keep(self, arguments: dict[str, Any]) -> None:
+        """Takes a constructor's `locals()`."""
+        for name, value in arguments.items():
+            if name not in ("self", "__class__", "kwargs", "batch_size"):
+                setattr(self, name, value)
+        checks.member("over_size_strategy", self.over_size_strategy, OverSizeStrategy)
+
+    def _set_up(self, source: SampledSource, batch_size: int, kwargs: dict[str, Any]) -> None:
+        follow_torch_threads()
+        kwargs.pop("dataset", None)
+        inputs: Any = range(source.count)
+        batch_sampler = kwargs.get("batch_sampler")
+        size = checks.count("batch_size", batch_size, 1)
+        sharding = Sharding(self.rank, self.world_size, self.seed, mini_batches_of(self.options))
+        arguments = sharding.arguments(inputs, kwargs.pop("shuffle", False), kwargs)
+        DataLoader.__init__(self, inputs, size if batch_sampler is None else 1, **arguments)
+        order = SamplerOrder(self, sharding, made_sampler=makes_own_sampler(kwargs))
+        if not order.can_plan:
+            raise ValueError("this loader needs a sampler that has a len()")
+        if batch_sampler is not None and size == 1:
+            size = largest_group(batch_sampler)
+        vars(self)["batch_size"] = size
+
+        if self.worker_init_fn is not None and isinstance(source, NativeSampledSource):
+            warn("worker_init_fn is not used: threads make these samples, and run no code of yours")
+        source.prepare(size)
+        options = self.fixed_size_options
+        self._is_estimated = options is None
+        options = budget.estimate(source, order, size) if options is None else own_options(options)
+        self.fixed_size_options = budget.completed(options, source, size)
+        masks = bool(self.add_pad_masks)
+        source.set_budget(
+            SampleBudget(self.fixed_size_options, size, self.over_size_strategy, masks)
+        )
+        self._source, self._epochs = source, Pipeline(order, Packer(), source)
+        self._graph_identity: dict[str, Any] | None = None
+
+    def _identity(self) -> dict[str, Any]:
+        self._graph_identity = self._graph_identity or self._source.identity()
+        return {
+            "kind": "a loader of samples",
+            "number of inputs": self._source.count,
+            "batch size": self.batch_size,
+            **self._graph_identity,
+            "budget": budget_identity(self.fixed_size_options),
+            "over_size_strategy": self.over_size_strategy.name,
+        }
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        saved = state_dict.get("loader") if isinstance(state_dict, Mapping) else None
+        # Version 1 estimated budgets without room for repeated seeds. The samples are the same.
+        if self._is_estimated and isinstance(saved, Mapping) and state_dict.get("version") == 1:
+            state_dict = {**state_dict, "loader": {k: v for k, v in saved.items() if k != "budget"}}
+        super().load_state_dict(state_dict)
+
+    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+        self._graph_identity = None
+        return super().__iter__()

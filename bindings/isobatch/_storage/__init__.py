@@ -1,1 +1,0 @@
-"""Tables on disk. docs/table-format.md describes the format. Nothing here needs PyTorch."""

@@ -1,0 +1,1 @@
+"""`GraphTable`, and its files on disk. No PyTorch."""
