@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 PROGRESS_DELAY = 1.0
-_PACKAGE = os.path.dirname(__file__) + os.sep
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 class IsobatchWarning(UserWarning):

@@ -5,11 +5,12 @@ import torch
 import training_runs
 from lightning.pytorch.callbacks import ModelCheckpoint
 from sampling_support import allow_trimming, web
-from support import Stored, allow_sparse_batches, flat, on_two_ranks, packed, varied
+from support import Stored, allow_sparse_batches, flat, iterations, on_two_ranks, packed, varied
 from torch_geometric.data import Batch
-from training_runs import GRAPHS, LOSSES, Regressor, fit, gradients
+from torch_geometric.transforms import AddSelfLoops
+from training_runs import GRAPHS, LOSSES, Regressor, fit, fitted, gradients, predict
 
-from isobatch import DataLoader, FixedSizeDataLoader, FixedSizeNeighborLoader
+from isobatch import DataLoader, FixedSizeDataLoader, FixedSizeNeighborLoader, FixedSizeStrategy
 
 pytestmark = [
     allow_sparse_batches,
@@ -47,9 +48,15 @@ def test_two_ranks_under_torchrun(tmp_path):
     on_two_ranks(training_runs.__file__, tmp_path, cwd=tmp_path)
     ranks = [torch.load(tmp_path / f"{rank}.pt") for rank in (0, 1)]
     check_gradients([results.pop("ddp") for results in ranks])
-    assert len(ranks[0]) == 5
+    for name in ("padded", "tight"):
+        found = [results.pop(f"predicted {name}") for results in ranks]
+        assert sorted(flat(flat(held) for held, _, _ in found)) == list(range(GRAPHS))
+        for held, told, restored in found:
+            assert (told, restored) == (held, sorted(flat(held)))
+    assert len(ranks[0]) == 6
     for name in ranks[0]:
-        check_epochs([results[name] for results in ranks])
+        check_epochs([results[name][0] for results in ranks])
+        assert [results[name][1] for results in ranks] == [[0, 1]] * 2
 
 
 def large_graph():
@@ -88,3 +95,36 @@ def test_lightning_trains_and_resumes_in_one_process(make, tmp_path):
     second = fit(loader(2), ckpt_path=tmp_path / "epoch=0.ckpt")
     check_epochs([expected[:5] + second])
     assert (second == expected[5:]) == (make is LOADERS["seeded"])
+
+
+@pytest.mark.parametrize("strategy", [FixedSizeStrategy.TightPack, FixedSizeStrategy.StreamPack])
+def test_lightning_sees_every_graph_and_validates_after_every_epoch(strategy):
+    loader = packed(varied(GRAPHS), 14, 16, shuffle=True, strategy=strategy)
+    model = fitted(loader, validation=packed(varied(5)), max_epochs=8)
+    for epoch in range(8):
+        seen = flat(labels for number, labels in model.steps if number == epoch)
+        assert sorted(seen) == list(range(GRAPHS))
+    assert model.validated == list(range(8))
+
+
+PREDICTED = {
+    **{name: make for name, make in LOADERS.items() if name != "variable"},
+    "tight": lambda: packed(varied(GRAPHS), shuffle=True, strategy=FixedSizeStrategy.TightPack),
+    "on arrival": lambda: packed(Stored(varied(GRAPHS), AddSelfLoops()), 30, 70),
+    "steps": lambda: packed(varied(GRAPHS), options=iterations(3)),
+}
+
+
+@pytest.mark.parametrize("name", PREDICTED)
+def test_lightning_maps_predictions_to_their_graphs(name):
+    loader = PREDICTED[name]()
+    held, told = predict(loader)
+    assert told == held
+    assert sorted(flat(held)) == list(range(GRAPHS))
+    if name != "neighbours":
+        assert loader.restore_order(flat(held)) == list(range(GRAPHS))
+
+
+def test_the_order_of_a_loader_that_has_not_run_restores_nothing():
+    with pytest.raises(RuntimeError, match="has run no epoch"):
+        packed(varied(5)).restore_order([0] * 5)

@@ -362,7 +362,7 @@ def test_a_sampler_with_a_hidden_state_is_refused():
 @pytest.mark.parametrize(
     ("change", "text"),
     [
-        ({"version": 2}, "has version 2"),
+        ({"version": 3}, "has version 3"),
         ({"version": None}, "takes the result of"),
         ({"position": {"order": {}, "epoch": None, "delivered": -1}}, "damaged"),
         ({"position": {"order": {}, "epoch": None}}, "damaged"),

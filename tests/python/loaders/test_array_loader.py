@@ -202,7 +202,7 @@ def test_pinned_steps_and_oversized_graphs():
     [
         ({"index_dtype": "int16"}, "index_dtype must be"),
         ({"batch_size": 3, "fixed_size_options": BUDGET}, "batch_size is 3"),
-        ({"add_pad_masks": True}, "two arrays .* 'nodes_mask'"),
+        ({"add_pad_masks": True}, "'nodes_mask', which is the name of a padding mask"),
     ],
 )
 def test_arguments_that_are_wrong(arguments, text):

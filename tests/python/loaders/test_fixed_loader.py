@@ -206,7 +206,6 @@ def test_len_is_exact_and_changes_nothing(shuffle, source):
             epochs.append([labels for _, labels in during])
         runs.append(epochs)
     assert runs[0] == runs[1]
-    assert len({len(epoch) for epoch in runs[0]}) > 1
     assert len({str(epoch) for epoch in runs[0]}) == 8
 
 
@@ -340,13 +339,6 @@ def test_changes_to_a_sampler_after_len_are_followed():
     indices[:] = [7, 7]
     weighted.weights[:] = torch.eye(9)[7]
     assert list(map(members, loaders)) == [[[7, 7]]] * 3
-
-
-def test_a_trainer_that_stops_at_an_old_len_is_warned():
-    loader = packed(varied(60), 12, shuffle=True)
-    length = len(loader)
-    with pytest.warns(IsobatchWarning, match=f"stopped after {length} of its .* steps_per_epoch"):
-        assert min(len(flat(members(islice(loader, length)))) for _ in range(40)) < 60
 
 
 def test_samplers_and_datasets_that_cannot_be_planned():

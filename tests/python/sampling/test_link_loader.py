@@ -142,8 +142,8 @@ def test_triplets(key, amount):
     rules = NegativeSampling("triplet", amount)
     _, batch = loader_of(data, (key, links) if key else links, neg_sampling=rules, disjoint=True)
     sources, targets = sides_of(batch, key)
-    assert sources.n_id[sources.src_index].tolist() == [*links[0, 8:].tolist(), *[-1] * 5]
-    assert targets.n_id[targets.dst_pos_index].tolist() == [*links[1, 8:].tolist(), *[-1] * 5]
+    assert sources.n_id[sources.src_index].tolist() == links[0, 8:].repeat(3)[:8].tolist()
+    assert targets.n_id[targets.dst_pos_index].tolist() == links[1, 8:].repeat(3)[:8].tolist()
     assert targets.dst_neg_index.shape == ((8, 3) if amount == 3 else (8,))
     graphs = targets.batch[targets.dst_neg_index].view(8, -1)
     assert graphs[:3].tolist() == [[link] * amount for link in range(3)]
