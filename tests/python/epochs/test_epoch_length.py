@@ -5,7 +5,7 @@ from itertools import islice
 import numpy as np
 import pytest
 import torch
-from size_sets import public_rows
+from size_sets import public_sets
 from support import allow_sparse_batches, flat, members, numbered, packed, varied
 from torch.utils.data import DistributedSampler, RandomSampler, SubsetRandomSampler
 
@@ -115,9 +115,8 @@ def test_the_length_follows_the_dataset():
 
 @pytest.mark.parametrize(("sign", "text"), [(1, "stop it early"), (-1, "miss its end")])
 def test_a_length_that_still_varies_is_warned_of_either_way(sign, text):
-    order = list(range(60))
     sizes = [1] * 60 + [9] * 60
-    order[:] = range(60) if sign > 0 else range(60, 120)
+    order = list(range(60) if sign > 0 else range(60, 120))
     loader = packed(numbered(sizes), 12, sampler=order)
     length = len(loader)
     order[:] = range(60, 120) if sign > 0 else range(60)
@@ -131,8 +130,8 @@ def test_whoever_asks_in_every_epoch_is_not_warned():
 
 
 def test_public_sizes_need_no_more_batches_than_documented(real_data):
-    rows = public_rows(real_data)
-    for (sizes, capacity, graphs), most in zip(rows, (3744, 1286, 457, 125, 37), strict=True):
+    rows = public_sets(real_data)
+    for (_, sizes, capacity, graphs), most in zip(rows, (3744, 1286, 457, 125, 37), strict=True):
         items = (
             {"num_nodes": n, "edge_index": np.zeros((2, e), np.int8)} for n, e in sizes.tolist()
         )

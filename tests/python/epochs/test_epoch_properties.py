@@ -1,4 +1,4 @@
-"""Whatever the strategy, sampler, ranks, steps and transform: each graph once, and exact resuming."""
+"""Whatever the strategy, sampler, ranks, steps and transform: each graph once, exact resuming."""
 
 import copy
 import json
