@@ -10,9 +10,10 @@ import torch
 from torch.nn import Module
 
 from isobatch._base import checks
+from isobatch._collation.sampled_batch import with_repeats_last
+from isobatch._collation.unpad import unpad
 from isobatch._compat.modules import uncompiled
 from isobatch._compat.stores import stores_of
-from isobatch._sampling.batch import with_repeats_last
 from isobatch._static.batches import batches_in, padding_of
 from isobatch._static.cloning import clone_tree
 from isobatch._static.comparison import Comparison, Forward, Run
@@ -21,7 +22,6 @@ from isobatch._static.recording import tensors_in
 from isobatch._static.report import Finding, StaticReport
 from isobatch._static.root import StaticModel, static_model, stock_of, with_forward
 from isobatch._static.unsupported import refusal
-from isobatch._unpad import unpad
 
 
 class _IgnoresPadding:
