@@ -39,6 +39,8 @@ class Level(NamedTuple):
     """The masks of the nodes that the two rows of `edge_index` name."""
     width: int | None = None
     """The most nodes that one graph has, if that is known."""
+    too_wide: str | None = None
+    """If that is more than the budget allows, the error for a layer that needs a dense batch."""
 
     def label(self) -> Any:
         return self.kind if self.type is None else self.type

@@ -5,6 +5,8 @@ from typing import Any
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
+from isobatch._collation.marks import MASK_KEYS
+from isobatch._collation.widths import TOO_WIDE, WIDTHS
 from isobatch._compat.graph_parts import fields_of
 from isobatch._compat.stores import stores_of
 from isobatch._masks.padding import RUNNING, Level, Levels, Padding, StaticError
@@ -31,8 +33,9 @@ def _ends(stores: dict[Any, Any], edge_type: Any) -> tuple[Tensor, Tensor] | Non
 
 def _levels_of(batch: Any) -> list[Level]:
     stores = stores_of(batch)
-    made = stores[None].__dict__.get("_mask_keys")
-    widths = dict(stores[None].__dict__.get("_max_graph_nodes") or ())
+    made = stores[None].__dict__.get(MASK_KEYS)
+    widths = dict(stores[None].__dict__.get(WIDTHS) or ())
+    too_wide = stores[None].__dict__.get(TOO_WIDE)
     graphs = fields_of(stores[None]).get("graphs_mask")
     levels = []
     for key, store in stores.items():
@@ -43,8 +46,18 @@ def _levels_of(batch: Any) -> list[Level]:
             if kind == "node":
                 vector = fields.get("batch")
                 ptr = None if vector is None else fields.get("ptr")
-                width = widths.get(key)
-                levels.append(Level(kind, key, mask, vector, graphs=graphs, ptr=ptr, width=width))
+                levels.append(
+                    Level(
+                        kind,
+                        key,
+                        mask,
+                        vector,
+                        graphs=graphs,
+                        ptr=ptr,
+                        width=widths.get(key),
+                        too_wide=too_wide,
+                    )
+                )
             elif kind == "edge":
                 edge_index, ends = fields.get("edge_index"), _ends(stores, key)
                 levels.append(Level(kind, key, mask, None, edge_index, graphs=graphs, ends=ends))

@@ -10,6 +10,7 @@ import torch
 from torch.nn import Module
 
 from isobatch._base import checks
+from isobatch._collation.marks import MASK_KEYS
 from isobatch._collation.sampled_batch import with_repeats_last
 from isobatch._collation.unpad import unpad
 from isobatch._compat.modules import uncompiled
@@ -86,7 +87,7 @@ def _real_graphs(batch: Any, model: Module) -> Any:
     if any(isinstance(module, StaticModel) for module in model.modules()):
         return plain  # Masks would tell that part to expect spare nodes.
     for padded, real in zip(batches_in(batch), batches_in(plain), strict=True):
-        for key, name in getattr(padded, "_mask_keys", ()):
+        for key, name in getattr(padded, MASK_KEYS, ()):
             mask = stores_of(padded)[key][name]
             stores_of(real)[key][name] = mask[mask]
     return plain

@@ -47,7 +47,7 @@ def new_static_module(stock_class: type, holds_norm: bool) -> Any:
 
 @functools.cache
 def _static_class(cls: type, holds_norm: bool) -> type:
-    base = _with_forms(cls)
+    base = with_forms(cls)
     if base.__module__ == nn.aggr.__name__:
         return base  # Layers know these by their exact classes, and fuse them.
     result = REBINDER.derived(base, _NEVER_IN_FORWARD)
@@ -76,7 +76,9 @@ def _static_class(cls: type, holds_norm: bool) -> type:
     return subclass(cls, (*mixins, result), {**members, "__reduce_ex__": reduce})
 
 
-def _with_forms(cls: type) -> type:
+@functools.cache
+def with_forms(cls: type) -> type:
+    """The class, with the static form of its nearest base that has one."""
     if issubclass(cls, _FORMS):
         return cls
     if cls in CLASSES:

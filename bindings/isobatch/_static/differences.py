@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from isobatch._masks.padding import current
 from isobatch._static.recording import ModuleCall
 
 
@@ -55,12 +56,25 @@ class Aligner:
     def __call__(self, module: str, is_output: bool, tensors: list[Tensor]) -> None:
         waiting = self._waiting[module, is_output]
         for ours, theirs in zip(tensors, waiting.pop() if waiting else [], strict=False):
-            is_writable = ours.dtype == theirs.dtype and ours.is_contiguous()
-            real = real_part(ours.data, theirs) if is_writable else None
-            if real is None or torch.equal(real, theirs):
+            if ours.dtype != theirs.dtype or not ours.is_contiguous():
                 continue
-            if self._rounding.error(real, theirs) == 0:
+            rows = _real_rows(ours, theirs)
+            real = real_part(ours.data if rows is None else ours.data[rows], theirs)
+            if real is None or torch.equal(real, theirs) or self._rounding.error(real, theirs) > 0:
+                continue
+            if rows is None:
                 real.copy_(theirs)
+            else:
+                ours.data[rows] = theirs
+
+
+def _real_rows(padded: Tensor, plain: Tensor) -> Tensor | None:
+    """Among the edges that a model has made, padding need not come last."""
+    padding = current()
+    if padding is None or padded.dim() == 0 or padded.shape[1:] != plain.shape[1:]:
+        return None
+    masks = [level.mask for level in padding.with_rows(len(padded)) if level.ends is not None]
+    return next((mask for mask in masks if plain.shape[:1] == (mask.sum(),)), None)
 
 
 def describe(error: float) -> str:

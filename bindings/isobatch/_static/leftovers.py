@@ -14,7 +14,7 @@ from torch_geometric.nn import MessagePassing
 
 from isobatch._compat.rebind import is_followed, module_of, resolve
 from isobatch._compat.references import assigns_globals, references_of
-from isobatch._static.convert import REBINDER
+from isobatch._static.convert import REBINDER, with_forms
 
 _READS = ("item", "numpy", "tolist")
 _FILTERS = ("argwhere", "bincount", "masked_select", "nonzero", "unique", "unique_consecutive")
@@ -161,7 +161,7 @@ def leftovers_in(modules: Iterable[Module]) -> list[Leftover]:
     for module in modules:
         if isinstance(module, ScriptModule):
             continue
-        reader = readers.setdefault(type(module), _Reader(type(module)))
+        reader = readers.setdefault(type(module), _Reader(with_forms(type(module))))
         steps = _STEPS if isinstance(module, MessagePassing) else _STEPS[:1]
         held = [x for x in vars(module).values() if isinstance(x, FunctionType)]
         for leftovers in [*map(reader.method, steps), *map(reader.function, held)]:

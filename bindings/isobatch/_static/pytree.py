@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Batch, Data, HeteroData
 
+from isobatch._collation.marks import MASK_KEYS
 from isobatch._collation.sampled_batch import SampledBatch
 from isobatch._compat.batches import CLASS_LISTENERS
 from isobatch._compat.graph_parts import (
@@ -22,7 +23,7 @@ from isobatch._compat.graph_parts import (
 from isobatch._compat.stores import stores_of
 
 # Of a store's own attributes, only these are the same in every batch of a loader.
-_FIXED = (NUM_GRAPHS, "_mask_keys", "_max_graph_nodes")
+_FIXED = (NUM_GRAPHS, MASK_KEYS)
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from torch.nn.parameter import is_lazy
 from torch.overrides import TorchFunctionMode
 from torch_geometric.data import Data, HeteroData
 
+from isobatch._static.forms.attention import BYPASSED
 from isobatch._compat.graph_parts import fields_of
 from isobatch._compat.stores import stores_of
 from isobatch._compat.tracing import OpOverload, TorchDispatchMode, mutates, tree_leaves
@@ -113,8 +114,9 @@ class Recording:
     def active(self) -> Iterator[None]:
         with ExitStack() as stack:
             for name, module in self._model.named_modules():
-                if name.endswith("aggr_module") and is_plain_reduction(module):
-                    continue  # A hook would keep its layer from the fused kernel.
+                is_fused = name.endswith("aggr_module") and is_plain_reduction(module)
+                if is_fused or type(module) in BYPASSED:
+                    continue  # A hook would keep its layer from the native kernel.
                 # TorchScript hides these methods, but runs the hooks when Python calls it.
                 stack.enter_context(
                     Module.register_forward_pre_hook(module, self._enter(name), with_kwargs=True)

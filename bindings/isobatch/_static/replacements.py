@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch_geometric import nn as pyg
 from torch_geometric import utils
-from torch_geometric.nn.models import dimenet
+from torch_geometric.nn.models import dimenet, schnet
 from torch_geometric.nn.pool.connect.filter_edges import filter_adj
 from torch_geometric.nn.pool.select.topk import topk
 from torch_geometric.utils.num_nodes import maybe_num_nodes
@@ -21,7 +21,7 @@ from isobatch._static.forms import (
     selection,
     spectral,
 )
-from isobatch.nn import _batch_norm
+from isobatch.nn import _batch_norm, _molecule_models
 
 _PUBLIC: dict[Any, Any] = {
     getattr(source, name): getattr(nn, name)
@@ -67,6 +67,7 @@ CLASSES: dict[type, type] = {
     pyg.PatchTransformerAggregation: dense.PatchTransformerAggregation,
     pyg.RGATConv: relations.RGATConv,
     pyg.RGCNConv: relations.RGCNConv,
+    schnet.RadiusInteractionGraph: _molecule_models.RadiusInteractionGraph,
     pyg.SetTransformerAggregation: attention.SetTransformerAggregation,
 }
 """Those that filter or average in their own code, or that have a faster form."""

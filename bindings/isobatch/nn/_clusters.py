@@ -14,6 +14,7 @@ from isobatch._ops import clusters as ops
 from isobatch.nn import _rows, _slots
 from isobatch.nn._neighbors import points_of, without_padding
 from isobatch.nn._reduce import gather_reduce, reduce_along
+from isobatch.nn._transforms import transformed
 
 _PerAxis = float | Sequence[float] | Tensor
 
@@ -176,7 +177,13 @@ def _pool(
     if padding is not None:
         fields["graphs_mask"] = padding.graphs_mask
     pooled = new_batch(fields)
-    return pooled if transform is None else transform(pooled)
+    if transform is None:
+        return pooled
+    return (
+        transform(pooled)
+        if padding is None
+        else transformed(transform, pooled, fields.get("edges_mask"))
+    )
 
 
 def max_pool(

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from isobatch._base import checks
+from isobatch._compat.dispatch import assert_async
 from isobatch._masks.padding import Level, Padding, current
 from isobatch._ops.neighbors import neighbor_slots, neighbors
 from isobatch.nn import _rows, _slots
@@ -52,6 +53,16 @@ def real_points(
     return x, y, batch_size
 
 
+def _useful_slots(op: str, points: Level, k: int, loop: bool) -> int:
+    """A query has no more neighbours than the largest graph has points."""
+    if points.width is None or points.ptr is None or points.graphs is None or points.width > k:
+        return k
+    # A traced model keeps the width of its first batch.
+    fits = (points.ptr[1:] - points.ptr[:-1] <= points.width) | ~points.graphs
+    assert_async(fits.all(), f"{op}: a graph has more nodes than max_graph_nodes, {points.width}")
+    return max(points.width if loop else points.width - 1, 1)
+
+
 def _search(
     op: str,
     x: Points,
@@ -73,8 +84,8 @@ def _search(
     if r is not None and not r >= 0:
         raise ValueError(f"{op}: r must be at least 0, not {r}")
     k = checks.count(f"{op}: {'k' if r is None else 'max_num_neighbors'}", k)
-    if owner is not None and owner.width is not None and r is not None and not static:
-        k = min(k, max(owner.width - (not loop), 1))  # No graph has more points.
+    if owner is not None and r is not None and not static:
+        k = _useful_slots(op, owner, k, loop)
     tensors = (x.coordinates, y.coordinates, x.batch, y.batch, x.mask, y.mask)
     radius = None if r is None else float(r)
     options = (k, radius, cosine, not loop, _rows.is_source_first(op, flow), batch_size)

@@ -7,6 +7,7 @@ from torch_geometric.experimental import disable_dynamic_shapes
 
 from isobatch._compat.dispatch import assert_async
 from isobatch._masks.padding import Level, Padding, current
+from isobatch._native import OverSizeError
 from isobatch._ops.dense import dense_batch
 from isobatch._ops.reduce import segment_reduce
 from isobatch.nn import _rows
@@ -64,16 +65,22 @@ def to_dense_batch(
     padding = current()
     if padding is None:
         return _to_dense(x, batch, fill_value, max_num_nodes, batch_size)
-    index, size, width = dense_layout(padding, "to_dense_batch", x, batch, batch_size)
-    slots = width if max_num_nodes is None else max_num_nodes
-    values, mask = _to_dense(x, index, fill_value, slots, size + 1)
+    index, size, width = dense_layout(
+        padding, "to_dense_batch", x, batch, batch_size, max_num_nodes
+    )
+    values, mask = _to_dense(x, index, fill_value, width, size + 1)
     if max_num_nodes is None and width < x.shape[0]:
         assert_async(mask[:size].sum() == (index < size).sum(), too_wide("to_dense_batch", width))
     return values[:size], mask[:size]
 
 
 def dense_layout(
-    padding: Padding, op: str, x: Tensor, batch: Tensor | None, batch_size: int | None
+    padding: Padding,
+    op: str,
+    x: Tensor,
+    batch: Tensor | None,
+    batch_size: int | None,
+    given_width: int | None = None,
 ) -> tuple[Tensor, int, int]:
     """Each row's graph, with padding in an extra one, then the graphs and the most rows of one."""
     if batch is None:
@@ -82,7 +89,11 @@ def dense_layout(
     else:
         real = padding.rows_of(padding.site(op), batch)
         size, width = batch_size or padding.num_graphs, padding.width_of(batch)
-    return (batch if real is None else torch.where(real, batch, size)).long(), size, width
+        for level in padding.levels if given_width is None else ():
+            if level.too_wide is not None:
+                raise OverSizeError(level.too_wide)
+    index = batch if real is None else torch.where(real, batch, size)
+    return index.long(), size, width if given_width is None else given_width
 
 
 def too_wide(op: str, width: int) -> str:

@@ -32,11 +32,10 @@ def to_dense_adj(
     if padding is None:
         return utils.to_dense_adj(edge_index, batch, edge_attr, max_num_nodes, batch_size)
     nodes = edges.nodes_of(padding, op, edge_index) if batch is None else batch
-    graph, size, width = dense_layout(padding, op, nodes, batch, batch_size)
+    graph, size, width = dense_layout(padding, op, nodes, batch, batch_size, max_num_nodes)
     rank = ranks_in_segments(graph, size)
     if max_num_nodes is None:
         assert_async(((rank < width) | (graph == size)).all(), too_wide(op, width))
-    width = width if max_num_nodes is None else max_num_nodes
     graph, (row, column), cells = graph[edge_index[0]], rank[edge_index], size * width * width
     fits = (graph < size) & (row < width) & (column < width)
     cell = torch.where(fits, (graph * width + row) * width + column, cells)

@@ -15,6 +15,7 @@ from torch.overrides import enable_reentrant_dispatch
 from isobatch._compat.dispatch import assert_async
 from isobatch._compat.tracing import OpOverload
 from isobatch._ops import (
+    attention,
     clusters,
     dense,
     neighbors,
@@ -122,6 +123,7 @@ _COMPOSED: dict[str, Callable[..., Any]] = {
     "interpolate": points.interpolate.portable,
     "normalize": normalize.normalize.portable,
     "power_mean": _power_mean,
+    "segment_attention": attention.segment_attention.portable,
     "segment_softmax": partial(softmax.softmax_by, _segment_reduce),
     "spline_conv": _spline_conv,
 }
