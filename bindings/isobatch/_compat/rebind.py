@@ -99,7 +99,10 @@ def _register(module: ModuleType) -> str:
 
 def module_of(function: FunctionType) -> str:
     """The module in which its code was written, whatever `functools.wraps` says."""
-    names = function.__globals__
+    return module_of_globals(function.__globals__)
+
+
+def module_of_globals(names: dict[str, Any]) -> str:
     return names.module_name if isinstance(names, _Globals) else names.get("__name__", "")
 
 

@@ -7,28 +7,24 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
-from isobatch import nn
 from isobatch._masks.padding import RUNNING, StaticError
-from isobatch._static.additions import reads_its_level
 from isobatch._static.batches import batches_in, padding_of
-from isobatch._static.convert import static_class
 from isobatch._static.differences import (
     Aligner,
     Tolerance,
     describe,
     first_divergence,
+    first_leak,
     magnitude,
     real_part,
 )
+from isobatch._static.fixes import fix_for, fix_for_reduction
 from isobatch._static.recording import DynamicOp, Location, Recording, tensors_in
 from isobatch._static.report import Finding, Kind
 from isobatch._static.root import StaticModel
-from isobatch._static.unsupported import refusal
 
 Forward = Callable[[Any, Any], Any]
 
-_CONVERT = "run the model through isobatch.make_static"
-_MASK = "keep padding out with the batch's masks, as isobatch.nn.masked_mean and masked_loss do"
 _LAST = 2**62
 
 
@@ -100,27 +96,19 @@ class Comparison:
     ) -> tuple[int, Finding]:
         module = self._modules[location.module]
         cause += f" ({location.line})" if location.line else ""
-        fix = fix or self._fix(module, location, kind)
+        fix = fix or fix_for(module, location, kind)
         return location.time, Finding(location.module, type(module).__name__, kind, cause, fix)
 
-    def _fix(self, module: Module, location: Location, kind: Kind) -> str:
-        is_static = hasattr(module, "_static_site")
-        if location.pyg_function in nn.__all__ and "torch_geometric" not in location.line:
-            return f"import {location.pyg_function} from isobatch.nn" + (
-                "" if is_static else f", and {_CONVERT}"
-            )
-        reason = refusal(module)
-        if reason is not None:
-            return f"this layer {reason}"
-        is_ours = type(module).__module__.startswith("isobatch")
-        if not is_static and (is_ours or static_class(module) is not type(module)):
-            return _CONVERT
-        if kind in ("shape", "synchronisation"):
-            advice = "take counts from shapes, and mask with torch.where instead of filtering"
-            return advice if is_static else f"{advice}; for functions of isobatch.nn, {_CONVERT}"
-        if is_static and reads_its_level(static_class(module)):
-            return f"state its level, with levels={{'{location.module}': ...}}"
-        return _MASK if is_static else f"{_CONVERT}, import pools from isobatch.nn, and {_MASK}"
+    def _leak(self, module: Location, kind: Kind, cause: str) -> tuple[int, Finding]:
+        """At the user's reduction that took padding in, unless the runs had diverged before it."""
+        reduction = first_leak(
+            self.padded.recording.reductions, self.plain.recording.reductions, self.tolerance
+        )
+        if reduction is None or reduction.location.time > module.time:
+            return self._finding(module, kind, cause)
+        is_static = hasattr(self._modules[reduction.location.module], "_static_site")
+        fix = fix_for_reduction(reduction.name, is_static)
+        return self._finding(reduction.location, kind, f"{cause}, through {reduction.name}", fix)
 
     def _from_event(self, event: DynamicOp) -> tuple[int, Finding]:
         through = (
@@ -151,7 +139,7 @@ class Comparison:
         if error > 0:
             cause = f"lets padding into real rows in {self._mode()} mode"
             cause += f", so the model's output is off {describe(error)}"
-            yield self._finding(self._where_runs_diverge(), "output", cause)
+            yield self._leak(self._where_runs_diverge(), "output", cause)
         else:
             yield from self._compare_gradients([real_part(*pair) for pair in pairs])
         buffers = dict(self.plain.model.named_buffers())
@@ -201,4 +189,4 @@ class Comparison:
             _, name, error = max(wrong)
             what = "an input" if "#" in name else f"'{name}'"
             cause = f"lets padding into the gradient of {what}, which is off {describe(error)}"
-            yield self._finding(Location(_LAST, name.rpartition(".")[0]), "gradient", cause)
+            yield self._leak(Location(_LAST, name.rpartition(".")[0]), "gradient", cause)

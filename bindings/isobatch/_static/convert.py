@@ -10,6 +10,7 @@ from torch.nn import Module
 from torch_geometric import nn as pyg
 
 from isobatch import nn
+from isobatch._compat.hgt import hgt_form_agrees
 from isobatch._compat.message_passing import plain_message
 from isobatch._compat.rebind import Rebinder, subclass
 from isobatch._masks.padding import (
@@ -79,7 +80,7 @@ def _static_class(cls: type, holds_norm: bool) -> type:
 @functools.cache
 def with_forms(cls: type) -> type:
     """The class, with the static form of its nearest base that has one."""
-    if issubclass(cls, _FORMS):
+    if issubclass(cls, _FORMS) or (issubclass(cls, pyg.HGTConv) and not hgt_form_agrees()):
         return cls
     if cls in CLASSES:
         return CLASSES[cls]

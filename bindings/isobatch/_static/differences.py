@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from isobatch._masks.padding import current
-from isobatch._static.recording import ModuleCall
+from isobatch._static.recording import ModuleCall, Reduction
 
 
 def real_part(padded: Tensor, plain: Tensor) -> Tensor | None:
@@ -115,3 +115,20 @@ def first_divergence(
         elif differ(call.outputs, other.outputs):
             divergences.append(Divergence(call.ended, call.module))
     return min(divergences, default=None)
+
+
+def first_leak(
+    padded: list[Reduction], plain: list[Reduction], tolerance: Tolerance
+) -> Reduction | None:
+    """The first reduction that gets the same real rows in both runs, and gives other results."""
+    by_line = defaultdict(list)
+    for reduction in reversed(plain):
+        by_line[reduction.location.line].append(reduction)
+    for ours in padded:
+        waiting = by_line[ours.location.line]
+        theirs = waiting.pop() if waiting else ours
+        has_same_rows = tolerance.error(ours.input, theirs.input) == 0
+        scale = magnitude(theirs.input)
+        if has_same_rows and tolerance.error(ours.output, theirs.output, scale) > 0:
+            return ours
+    return None

@@ -13,10 +13,11 @@ from torch.nn.parameter import is_lazy
 from torch.overrides import TorchFunctionMode
 from torch_geometric.data import Data, HeteroData
 
-from isobatch._static.forms.attention import BYPASSED
 from isobatch._compat.graph_parts import fields_of
+from isobatch._compat.rebind import module_of_globals
 from isobatch._compat.stores import stores_of
 from isobatch._compat.tracing import OpOverload, TorchDispatchMode, mutates, tree_leaves
+from isobatch._static.forms.attention import BYPASSED
 from isobatch.nn._propagation import is_plain_reduction
 
 _DROPOUTS = {getattr(functional, name) for name in dir(functional) if "dropout" in name}
@@ -27,6 +28,27 @@ _SEARCHES = {"isobatch::neighbors"} | {
     for library in ("torch_cluster", "pyg")
     for name in ("knn", "radius", "fps")
 }
+_REDUCTIONS = frozenset(
+    [
+        "amax",
+        "amin",
+        "batch_norm",
+        "log_softmax",
+        "logsumexp",
+        "max",
+        "mean",
+        "median",
+        "min",
+        "norm",
+        "prod",
+        "softmax",
+        "std",
+        "std_mean",
+        "sum",
+        "var",
+        "var_mean",
+    ]
+)
 _NOISE = (
     "aten::rand",
     "aten::randn",
@@ -67,6 +89,15 @@ class DynamicOp(NamedTuple):
     operator: str
 
 
+class Reduction(NamedTuple):
+    """A call in the user's own code of a function that may mix rows."""
+
+    location: Location
+    name: str
+    input: Tensor
+    output: Tensor
+
+
 @dataclass
 class ModuleCall:
     """One call of a module, with copies of what it took and gave."""
@@ -83,7 +114,7 @@ def _code_at_fault() -> tuple[str | None, str]:
     """The function of PyG that the running module called, if any, and the line of that call."""
     frame, function = inspect.currentframe(), None
     while frame is not None:
-        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        package = module_of_globals(frame.f_globals).partition(".")[0]
         if package == "torch_geometric" and frame.f_code.co_name != "forward":
             is_method = "self" in frame.f_locals or frame.f_code.co_name == "wrapper"
             function = function if is_method else frame.f_code.co_name
@@ -93,6 +124,17 @@ def _code_at_fault() -> tuple[str | None, str]:
     return function, ""
 
 
+def _is_called_by_user() -> bool:
+    """Whether the function that a mode is handling was called from outside PyG and isobatch."""
+    frame = inspect.currentframe()
+    while frame is not None:
+        module = module_of_globals(frame.f_globals)
+        if module != __name__ and module.partition(".")[0] != "torch":
+            return module.partition(".")[0] not in ("isobatch", "torch_geometric")
+        frame = frame.f_back
+    return False
+
+
 class Recording:
     """Records a run. So that two shapes can agree, dropout is off, noise is constant and sorts
     are stable."""
@@ -100,6 +142,7 @@ class Recording:
     def __init__(self, model: Module) -> None:
         self.calls: list[ModuleCall] = []
         self.events: list[DynamicOp] = []
+        self.reductions: list[Reduction] = []
         self.random: list[str] = []
         self.first_bad_gradient: tuple[Location, str] | None = None
         self.running: list[ModuleCall] = []
@@ -191,6 +234,11 @@ class _Functions(TorchFunctionMode):
             result = args[0].copy_(result) if name.endswith("_") else result
         else:
             result = function(*args, **kwargs)
+        if name in _REDUCTIONS and args and not recording.is_paused and _is_called_by_user():
+            given, made = tensors_in(args[0]), tensors_in(result)
+            if given and made:
+                copies = given[0].detach().clone(), made[0].detach().clone()
+                recording.reductions.append(Reduction(recording.location(), name, *copies))
         is_new = isinstance(result, Tensor) and not any(result is x for x in args)
         if is_new and result.grad_fn is not None:
             recording.follow_gradient(result, name)

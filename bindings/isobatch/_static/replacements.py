@@ -11,6 +11,7 @@ from torch_geometric.nn.pool.select.topk import topk
 from torch_geometric.utils.num_nodes import maybe_num_nodes
 
 from isobatch import nn
+from isobatch._compat import hgt
 from isobatch._compat.modules import BatchNormBase
 from isobatch._static.forms import (
     attention,
@@ -62,6 +63,7 @@ CLASSES: dict[type, type] = {
     pyg.GRUAggregation: dense.GRUAggregation,
     pyg.GraphMultisetTransformer: attention.GraphMultisetTransformer,
     pyg.HANConv: relations.HANConv,
+    pyg.HGTConv: hgt.HGTConv,
     pyg.LCMAggregation: dense.LCMAggregation,
     pyg.LSTMAggregation: dense.LSTMAggregation,
     pyg.PatchTransformerAggregation: dense.PatchTransformerAggregation,

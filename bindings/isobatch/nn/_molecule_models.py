@@ -7,18 +7,40 @@ from torch import Tensor
 from torch_geometric import nn as pyg
 
 from isobatch._compat import searches
+from isobatch._compat.dispatch import is_observed
 from isobatch._masks.padding import current
+from isobatch._ops.registry import runs_natively
 from isobatch.nn._masked import edge_length
 from isobatch.nn._neighbors import radius_graph
 from isobatch.nn._pool import global_add_pool
-from isobatch.nn._triplets import triplets
+from isobatch.nn._triplets import exact_triplets, triplets
+
+
+def _edges(
+    pos: Tensor, batch: Tensor | None, cutoff: float, most: int
+) -> tuple[Tensor, Tensor | None]:
+    """The edges within the cutoff, and their mask if they fill fixed slots.
+
+    Most slots are empty, and these models show their edges to nobody. So where nothing traces or
+    watches the shapes, which is in eager runs on the CPU, only the real edges are kept.
+    """
+    padding = current()
+    edge_index = radius_graph(pos, cutoff, batch, max_num_neighbors=most)
+    if padding is None:
+        return edge_index, None
+    level = padding.levels[-1]
+    if not runs_natively(pos) or torch.compiler.is_compiling() or is_observed():
+        return edge_index, level.mask
+    edge_index, mask = edge_index[:, level.mask], level.mask[level.mask]
+    padding.levels = [*padding.levels[:-1], level._replace(mask=mask, edge_index=edge_index)]
+    return edge_index, None
 
 
 class RadiusInteractionGraph(searches.RadiusInteractionGraph):
     """SchNet's edges and their lengths, whose derivatives are finite on padding too."""
 
     def forward(self, pos: Tensor, batch: Tensor) -> tuple[Tensor, Tensor]:
-        edge_index = radius_graph(pos, self.cutoff, batch, max_num_neighbors=self.max_num_neighbors)
+        edge_index, _ = _edges(pos, batch, self.cutoff, self.max_num_neighbors)
         return edge_index, edge_length(pos, edge_index)
 
 
@@ -52,18 +74,16 @@ class DimeNet(pyg.DimeNet):
     """PyG's `DimeNet`, which needs no further package."""
 
     def forward(self, z: Tensor, pos: Tensor, batch: Tensor | None = None) -> Tensor:
-        atoms, is_static = z.shape[0], current() is not None
-        found = radius_graph(
-            pos, self.cutoff, batch, max_num_neighbors=self.max_num_neighbors, static=is_static
-        )
-        if is_static:
+        atoms = z.shape[0]
+        edge_index, real = _edges(pos, batch, self.cutoff, self.max_num_neighbors)
+        if real is not None:
             # A length or an angle of 0 would make gradients NaN. The extra atoms stand at a right
             # angle, and beyond the cutoff, where no message passes.
-            paths = _onto_extra_atoms(triplets(found[0], atoms, static=True), found[1], atoms)
+            paths = _onto_extra_atoms(triplets(edge_index, atoms, static=True), real, atoms)
             z = torch.cat([z, z.new_zeros(3)])
             pos = torch.cat([pos, pos.new_full((3, 3), 2 * self.cutoff).tril(-1)])
         else:
-            paths = triplets(found, atoms)
+            paths = exact_triplets(edge_index, atoms)
         out = global_add_pool(searches.dimenet_by_atom(self, z, pos, paths)[:atoms], batch)
         return out[0] if batch is None else out
 

@@ -20,6 +20,14 @@ def _most_triplets(padding: Padding, edge_index: Tensor, nodes: int) -> int:
     )
 
 
+def exact_triplets(
+    edge_index: Tensor, nodes: int, mask: Tensor | None = None
+) -> tuple[Tensor, ...]:
+    """Without empty slots, in a static model too."""
+    source, target = _rows.ends_of("triplets", edge_index, "source_to_target")
+    return target, source, *ops.triplets(source, target, mask, nodes, None)[:5]
+
+
 def triplets(
     edge_index: Tensor,
     num_nodes: int,
@@ -41,7 +49,7 @@ def triplets(
     source, target = _rows.ends_of(op, edge_index, "source_to_target")
     nodes = checks.count(f"{op}: num_nodes", num_nodes)
     if padding is None and not static:
-        return target, source, *ops.triplets(source, target, mask, nodes, None)[:5]
+        return exact_triplets(edge_index, nodes, mask)
     if max_num_triplets is not None:
         slots = checks.count(f"{op}: max_num_triplets", max_num_triplets)
     elif padding is not None:

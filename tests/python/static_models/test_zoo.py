@@ -4,12 +4,13 @@ import copy
 import functools
 import pickle
 import re
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 import torch
 import zoo
-from op_support import same
+from op_support import Calls, same
 from plain_extensions import needs_hooks, plain_extensions
 from static_support import CLOSE
 from torch.utils._pytree import tree_leaves
@@ -174,8 +175,9 @@ def test_it_runs_in_onnx_runtime(name):
 
 
 @each_strategy
+@pytest.mark.parametrize("watcher", [nullcontext, Calls], ids=["real edges", "fixed slots"])
 @pytest.mark.parametrize("name", ["SchNet", "DimeNet++"])
-def test_forces_in_the_loss(name, strategy):
+def test_forces_in_the_loss(name, watcher, strategy):
     def forces(model, batch):
         batch.pos = batch.pos.clone().requires_grad_()
         return -torch.autograd.grad(model(batch).sum(), batch.pos, create_graph=True)[0]
@@ -183,7 +185,9 @@ def test_forces_in_the_loss(name, strategy):
     stock = build(name)
     static = make_static(copy.deepcopy(stock))
     for batch in epoch(name, strategy):
-        expected, actual = forces(stock, unpad(batch)), forces(static, batch)
+        expected = forces(stock, unpad(batch))
+        with watcher():
+            actual = forces(static, batch)
         assert actual.isfinite().all()
         assert expected.abs().max() > 1e-6
         same(actual[batch.nodes_mask], expected, **CLOSE)

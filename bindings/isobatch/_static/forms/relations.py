@@ -166,7 +166,8 @@ class HANConv(pyg.HANConv):
             own = [mask for mask in own if mask.shape[0] == rows]
             real = own[0] if own else mask_for(self, rows)
             real = torch.ones_like(stacked[0, :, 0], dtype=torch.bool) if real is None else real
-            scores = (self.k_lin(stacked).tanh() * self.q).sum(2).masked_fill(~real, 0)
+            keys = self.k_lin(stacked).tanh()
+            scores = (keys @ self.q.flatten()).masked_fill(~real, 0)
             shares = (scores.sum(1) / real.sum().clamp(min=1)).softmax(0)
-            outs[node_type], weights[node_type] = (shares[:, None, None] * stacked).sum(0), shares
+            outs[node_type], weights[node_type] = torch.tensordot(shares, stacked, dims=1), shares
         return (outs, weights) if return_semantic_attention_weights else outs
