@@ -108,7 +108,8 @@ def graclus(meshes: Batch) -> Case:
     weight = utils.normalized_cut(edges, nn.edge_length(meshes.pos, edges), nodes)
 
     def pair_as_many(ours: Tensor, theirs: Tensor) -> None:
-        assert abs(len(ours.unique()) / len(theirs.unique()) - 1) < 0.05
+        clusters = len(ours.unique()), len(theirs.unique())
+        assert clusters[0] < 1.02 * clusters[1], clusters
 
     return _beside_pyg("graclus", lambda match: match(edges, weight, nodes), check=pair_as_many)
 

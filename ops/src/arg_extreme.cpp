@@ -10,7 +10,7 @@
 namespace isobatch::ops {
 namespace {
 
-// For one channel, grouping the rows would cost more than the search.
+// For one channel, grouping unsorted rows would cost more than the search.
 template <typename T>
 void find_by_index(const ExtremeSearch<T>& search, Partition& segments, std::int64_t* out) {
   const Scratch<T> memory(segments.count());
@@ -52,7 +52,7 @@ Array segment_arg_extreme(const ArrayView& x, const Segments& segments, Reductio
     const Input<T> values(x);
     const ExtremeSearch<T> search{values.data(), x.shape[0], channels,
                                   reduction == Reduction::Max ? T{1} : T{-1}};
-    if (channels == 1 && !partition.is_ptr()) {
+    if (channels == 1 && !partition.is_sorted()) {
       find_by_index(search, partition, out.data());
       return;
     }

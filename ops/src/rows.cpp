@@ -12,9 +12,6 @@
 namespace isobatch::ops {
 namespace {
 
-// Longer segments are reduced in pieces, which threads share and which keep sums accurate.
-constexpr std::int64_t kPieceRows = 1024;
-
 // `Bytes` is the size of a row, or 0 if only `row_bytes` tells.
 template <std::int64_t Bytes>
 void take(const std::byte* rows, std::int64_t row_bytes, const std::int64_t* index,

@@ -9,6 +9,9 @@
 /// Threaded passes over rows that several ops are made of.
 namespace isobatch::ops {
 
+/// Longer segments are reduced in pieces, which threads share and which keep sums accurate.
+inline constexpr std::int64_t kPieceRows = 1024;
+
 /// Row i of `out` is row `index[i]` of `rows`, or zeros where that is -1.
 void take_rows(const void* rows, std::int64_t row_bytes, const std::int64_t* index,
                std::int64_t count, void* out);

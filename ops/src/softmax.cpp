@@ -19,9 +19,33 @@ class Softmax {
         end_(segments.is_ptr() ? segments.offsets()[segments.count()] : segments.rows()),
         of_segment_(segments.count() * channels) {}
 
-  void forward(const T* x, T* out) {
+  /// Writes the gradient, or the softmax if `grad` is null. Both ways give the same bits.
+  void run(const T* x, const T* grad, T* out) {
     std::fill_n(out, first_ * channels_, 0);
     std::fill(out + (end_ * channels_), out + (segments_->rows() * channels_), 0);
+    if (channels_ >= kLeastRunChannels && has_short_runs()) {
+      const Runs runs = segments_->runs();
+      for_each_segment_range(runs.offsets, runs.count, 2 * channels_, [&](auto begin, auto end) {
+        table_.by_runs(x, channels_, slice(runs, begin, end), grad, out);
+      });
+      return;
+    }
+    forward(x, out);
+    if (grad != nullptr) backward(grad, out);
+  }
+
+ private:
+  // With fewer, the vectors are better filled with several rows.
+  static constexpr std::int64_t kLeastRunChannels = 8;
+
+  [[nodiscard]] bool has_short_runs() const {
+    const std::int64_t* const offsets = segments_->offsets();
+    const std::int64_t* const end = offsets + segments_->count() + 1;
+    return std::adjacent_find(offsets, end, [](auto a, auto b) { return b - a > kPieceRows; }) ==
+           end;
+  }
+
+  void forward(const T* x, T* out) {
     with_reduced(x, Reduction::Max, [&](const SegmentRows<T>& rows, std::int64_t at) {
       table_.exponentiate(rows, x + at, out + at);
     });
@@ -30,7 +54,7 @@ class Softmax {
     });
   }
 
-  /// `values` holds the forward result first, and then the gradient.
+  // `values` holds the forward result first, and then the gradient.
   void backward(const T* grad, T* values) {
     const std::int64_t count = segments_->rows() * channels_;
     const Scratch<T> products(count);
@@ -42,7 +66,6 @@ class Softmax {
     });
   }
 
- private:
   // Calls `body(rows, offset of their first value)` on all rows that are in a segment.
   template <typename Body>
   void with_reduced(const T* values, Reduction reduction, const Body& body) {
@@ -68,7 +91,7 @@ Array segment_softmax(const ArrayView& x, const Segments& segments) {
   Partition partition = checked_segments(Check("softmax"), x, segments);
   return with_precision(x.dtype, [&]<typename T>(T) {
     Output<T> out(x.shape);
-    Softmax<T>(partition, x.shape[1]).forward(Input<T>(x).data(), out.data());
+    Softmax<T>(partition, x.shape[1]).run(Input<T>(x).data(), nullptr, out.data());
     return out.finish(x.dtype);
   });
 }
@@ -80,9 +103,7 @@ Array segment_softmax_backward(const ArrayView& grad, const ArrayView& x,
   check.values("grad", grad, x.shape);
   return with_precision(x.dtype, [&]<typename T>(T) {
     Output<T> out(x.shape);
-    Softmax<T> softmax(partition, x.shape[1]);
-    softmax.forward(Input<T>(x).data(), out.data());
-    softmax.backward(Input<T>(grad).data(), out.data());
+    Softmax<T>(partition, x.shape[1]).run(Input<T>(x).data(), Input<T>(grad).data(), out.data());
     return out.finish(x.dtype);
   });
 }

@@ -11,10 +11,12 @@ add_executable(
   isobatch_tests
   array_test.cpp
   buffer_test.cpp
+  clusters_test.cpp
   collator_test.cpp
   column_test.cpp
   dense_test.cpp
   dtype_test.cpp
+  farthest_points_test.cpp
   neighbors_test.cpp
   normalize_test.cpp
   op_contract_test.cpp
@@ -33,6 +35,7 @@ add_executable(
   sampling_sources_test.cpp
   sampling_trim_test.cpp
   sampling_writer_test.cpp
+  softmax_test.cpp
   spline_test.cpp
   stored_table_test.cpp
   tight_pack_test.cpp

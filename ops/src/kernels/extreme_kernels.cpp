@@ -32,10 +32,40 @@ void find_in_run(const ExtremeSearch<T>& search, Runs run, Tile tile, std::int64
   for (int c = 0; c < width; ++c) out[tile.first + c] = rows[c];
 }
 
+// One channel of rows that lie together, with the rows in the lanes: the extreme, and then its row.
+template <typename T>
+std::int64_t find_in_range(const ExtremeSearch<T>& search, std::int64_t begin, std::int64_t end) {
+  if (begin == end) return search.rows;
+  const auto values_from = [&](std::int64_t row) {
+    if (row + kLanes<T> <= end) return load(search.x + row) * search.sign;
+    Vector<T> lanes{};
+    for (int lane = 0; lane < kLanes<T>; ++lane) lanes[lane] = lane;
+    const auto count = static_cast<int>(end - row);
+    const Vector<T> values = load_first(search.x + row, count) * search.sign;
+    return lanes < static_cast<T>(count) ? values : splat(-kInfinity<T>);
+  };
+  Vector<T> best = splat(-kInfinity<T>);
+  for (std::int64_t row = begin; row < end; row += kLanes<T>) {
+    const Vector<T> values = values_from(row);
+    if (const unsigned nans = bits_of<T>(is_nan(values))) return row + __builtin_ctz(nans);
+    best = greater(best, values);
+  }
+  T extreme = best[0];
+  for (int lane = 1; lane < kLanes<T>; ++lane) extreme = greater<T>(extreme, best[lane]);
+  for (std::int64_t row = begin;; row += kLanes<T>) {
+    const unsigned wins = bits_of<T>(values_from(row) == extreme);
+    if (wins != 0) return row + __builtin_ctz(wins);
+  }
+}
+
 template <typename T>
 void find(const ExtremeSearch<T>& shared, Runs runs, std::int64_t* out) {
   const ExtremeSearch<T> search = shared;  // Stores to `out` cannot alias a local copy.
   for (std::int64_t run = 0; run < runs.count; ++run, out += search.channels) {
+    if (search.channels == 1 && runs.order == nullptr) {
+      *out = find_in_range(search, runs.offsets[run], runs.offsets[run + 1]);
+      continue;
+    }
     for_each_tile<T, 4>(0, search.channels, [&](auto tile) {
       find_in_run(search, {runs.offsets + run, 1, runs.order}, tile, out);
     });

@@ -1,5 +1,6 @@
 #include "softmax_kernels.hpp"
 
+#include <array>
 #include <limits>
 
 #include "simd.hpp"
@@ -86,6 +87,47 @@ void scale_by_excess(const SegmentRows<T>& rows, const T* grad, T* values) {
                  [=](std::int64_t i, T mean) { return values[i] * (grad[i] - mean); });
 }
 
+template <typename T, typename Tile>
+void in_tile(const T* x, std::int64_t channels, Runs run, Tile tile, const T* grad, T* out) {
+  // Calls `body(offset of a row, vector of the tile)`.
+  const auto for_each_vector = [&](const auto& body) __attribute__((always_inline)) {
+    for (std::int64_t p = run.offsets[0], end = run.offsets[1]; p < end; ++p) {
+      const std::int64_t at = (run.order != nullptr ? run.order[p] : p) * channels;
+#pragma GCC unroll 4
+      for (int v = 0; v < Tile::kCount; ++v) body(at, v);
+    }
+  };
+  std::array<Vector<T>, Tile::kCount> largest;
+  std::array<Vector<T>, Tile::kCount> totals{};
+  std::array<Vector<T>, Tile::kCount> means{};
+  for (auto& values : largest) values = splat(-kInfinity<T>);
+  // A NaN need not win here, since it reaches every row through the total.
+  for_each_vector([&](auto at, int v) { largest[v] = greater(tile.load(x + at, v), largest[v]); });
+  for_each_vector([&](auto at, int v) {
+    const Vector<T> power = exponential<T>(tile.load(x + at, v) - largest[v]);
+    tile.store(out + at, v, power);
+    totals[v] += power;
+  });
+  for_each_vector([&](auto at, int v) {
+    const Vector<T> share = tile.load(out + at, v) / totals[v];
+    tile.store(out + at, v, share);
+    if (grad != nullptr) means[v] += tile.load(grad + at, v) * share;
+  });
+  if (grad == nullptr) return;
+  for_each_vector([&](auto at, int v) {
+    tile.store(out + at, v, tile.load(out + at, v) * (tile.load(grad + at, v) - means[v]));
+  });
+}
+
+template <typename T>
+void by_runs(const T* x, std::int64_t channels, Runs runs, const T* grad, T* out) {
+  for (std::int64_t run = 0; run < runs.count; ++run) {
+    for_each_tile<T, 4>(0, channels, [&](auto tile) {
+      in_tile(x, channels, {runs.offsets + run, 1, runs.order}, tile, grad, out);
+    });
+  }
+}
+
 }  // namespace
 }  // namespace ISOBATCH_ISA
 
@@ -93,7 +135,7 @@ template <typename T>
 template <Isa>
 SoftmaxKernels<T> SoftmaxKernels<T>::compiled_for() {
   namespace own = ISOBATCH_ISA;
-  return {own::exponentiate<T>, own::divide<T>, own::scale_by_excess<T>};
+  return {own::exponentiate<T>, own::divide<T>, own::scale_by_excess<T>, own::by_runs<T>};
 }
 
 template SoftmaxKernels<float> SoftmaxKernels<float>::compiled_for<kIsa>();

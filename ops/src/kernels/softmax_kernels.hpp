@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "isobatch/core/dispatch.hpp"
+#include "reduce_kernels.hpp"
 
 namespace isobatch::ops {
 
@@ -28,6 +29,9 @@ struct SoftmaxKernels {
   void (*divide)(const SegmentRows<T>& rows, T* values);
   /// `values *= grad - of_segment`.
   void (*scale_by_excess)(const SegmentRows<T>& rows, const T* grad, T* values);
+  /// All steps for one run after another, while its rows are in the cache. It writes the gradient,
+  /// or the softmax if `grad` is null.
+  void (*by_runs)(const T* x, std::int64_t channels, Runs runs, const T* grad, T* out);
 };
 
 }  // namespace isobatch::ops
