@@ -77,6 +77,7 @@ lint: setup .venv/.linters
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 tidy: .venv/.linters
 	$(BIN)/cmake -B build/tidy $(CMAKE_FLAGS) -DISOBATCH_BUILD_PYTHON=ON \

@@ -10,6 +10,7 @@ endif()
 add_executable(
   isobatch_tests
   array_test.cpp
+  attention_test.cpp
   buffer_test.cpp
   clusters_test.cpp
   collator_test.cpp
@@ -28,6 +29,8 @@ add_executable(
   prefetcher_test.cpp
   quantile_test.cpp
   reduce_test.cpp
+  epoch_length_test.cpp
+  epoch_length_test.cpp
   packing_test.cpp
   sampling_adjacency_test.cpp
   sampling_neighbors_test.cpp

@@ -10,18 +10,19 @@ import torch
 from torch.nn import Module
 
 from isobatch._base import checks
+from isobatch._collation.marks import MASK_KEYS
+from isobatch._collation.sampled_batch import with_repeats_last
+from isobatch._collation.unpad import unpad
 from isobatch._compat.modules import uncompiled
 from isobatch._compat.stores import stores_of
-from isobatch._sampling.batch import with_repeats_last
 from isobatch._static.batches import batches_in, padding_of
 from isobatch._static.cloning import clone_tree
 from isobatch._static.comparison import Comparison, Forward, Run
 from isobatch._static.differences import Tolerance
-from isobatch._static.model import StaticModel, make_static, stock_of, with_forward
 from isobatch._static.recording import tensors_in
 from isobatch._static.report import Finding, StaticReport
+from isobatch._static.root import StaticModel, static_model, stock_of, with_forward
 from isobatch._static.unsupported import refusal
-from isobatch._unpad import unpad
 
 
 class _IgnoresPadding:
@@ -86,7 +87,7 @@ def _real_graphs(batch: Any, model: Module) -> Any:
     if any(isinstance(module, StaticModel) for module in model.modules()):
         return plain  # Masks would tell that part to expect spare nodes.
     for padded, real in zip(batches_in(batch), batches_in(plain), strict=True):
-        for key, name in getattr(padded, "_mask_keys", ()):
+        for key, name in getattr(padded, MASK_KEYS, ()):
             mask = stores_of(padded)[key][name]
             stores_of(real)[key][name] = mask[mask]
     return plain
@@ -179,10 +180,10 @@ def check_static(
         tolerance = Tolerance(1e-7 if in_float64 else max([2e-3, *(8 * eps for eps in widths)]))
         for batch, training in ((b, mode) for b in batches for mode in (True, False)):
             plain, padded = _duplicate(base), _duplicate(base)
-            if levels is not None:
+            if isinstance(model, StaticModel):
                 plain, padded = (
                     with_forward(plain, _IgnoresPadding),
-                    make_static(padded, levels),
+                    static_model(padded, model._static_levels, model._static_skipped),
                 )
             reference = Run(
                 plain.train(training), _copy_of(_real_graphs(batch, original), in_float64)
