@@ -61,7 +61,7 @@ lint: setup .venv/.linters
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 
 tidy: .venv/.linters
 	$(BIN)/cmake -B build/tidy $(CMAKE_FLAGS) -DISOBATCH_BUILD_PYTHON=ON \

@@ -1,3 +1,5 @@
+"""`python -m isobatch` runs the command line."""
+
 from isobatch._cli.main import main
 
 if __name__ == "__main__":

@@ -1,3 +1,5 @@
+"""The command line: its arguments, and how each command ends."""
+
 import argparse
 import json
 import os
@@ -17,6 +19,8 @@ _GRAPHS = (
 
 
 class _Parser(argparse.ArgumentParser):
+    """Reports bad arguments in text that is safe to show."""
+
     def error(self, message: str) -> NoReturn:
         super().error(printable(message))
 
@@ -87,11 +91,11 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _plan(arguments: argparse.Namespace) -> int:
-    from isobatch._cli.report import Request, as_text, make_report
+    from isobatch._cli.report import PlanRequest, as_text, make_report
     from isobatch._cli.sources import read_source
 
     source = read_source(arguments.data, arguments.exclude)
-    request = Request(*(getattr(arguments, name) for name in Request._fields))
+    request = PlanRequest(*(getattr(arguments, name) for name in PlanRequest._fields))
     report = make_report(source, request)
     if arguments.plot is not None:
         from isobatch._cli.plot import draw

@@ -10,7 +10,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentF
 
 from isobatch._base.text import printable
 from isobatch._cli.report import DIMENSIONS, Report
-from isobatch._cli.sources import Source
+from isobatch._cli.sources import SizedData
 
 _COLOURS = {"nodes": "#2166ac", "edges": "#e08214", "graphs": "#8c96a0"}
 _INK = "#333333"
@@ -78,7 +78,7 @@ def _draw_fill(axes: Any, strategies: dict[str, Any]) -> None:
     axes.spines["left"].set_visible(False)
 
 
-def draw(source: Source, report: Report, path: Path) -> None:
+def draw(source: SizedData, report: Report, path: Path) -> None:
     with rc_context(_STYLE):
         figure = Figure(figsize=(11.5, 5.2), dpi=130, layout="constrained")
         formats = figure.canvas.get_supported_filetypes()

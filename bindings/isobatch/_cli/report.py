@@ -9,7 +9,7 @@ import numpy as np
 from isobatch import _native
 from isobatch._base.strategies import FixedSizeStrategy
 from isobatch._base.text import printable
-from isobatch._cli.sources import OVERHEAD, Source
+from isobatch._cli.sources import OVERHEAD, SizedData
 from isobatch._native import DimensionKind
 from isobatch._schema.packing import pack
 from isobatch._schema.planner import WELL_MORE, Demand
@@ -20,7 +20,9 @@ _OUTLIERS = 5
 _KINDS = (DimensionKind.Nodes, DimensionKind.Edges)
 
 
-class Request(NamedTuple):
+class PlanRequest(NamedTuple):
+    """The arguments of `isobatch plan`."""
+
     graphs_per_batch: int
     multiple_of: int
     max_bytes: int | None
@@ -29,7 +31,7 @@ class Request(NamedTuple):
     exclude: list[str]
 
 
-def _demands(source: Source, request: Request) -> list[Demand]:
+def _demands(source: SizedData, request: PlanRequest) -> list[Demand]:
     """With the bytes of features that the arguments give, in the place of the source's."""
     given = zip(_KINDS, (request.node_bytes, request.edge_bytes), strict=True)
     row_bytes = {kind: count + OVERHEAD[kind] for kind, count in given if count is not None}
@@ -43,7 +45,7 @@ def _distribution(values: Any) -> dict[str, float]:
     return dict(zip(("min", "median", "mean", "p99", "max", "total"), figures, strict=True))
 
 
-def _outliers(source: Source) -> list[dict[str, Any]]:
+def _outliers(source: SizedData) -> list[dict[str, Any]]:
     """The largest graphs relative to the mean, each size once."""
     sizes = source.sizes
     times_mean = (sizes / np.maximum(sizes.mean(axis=0), 1e-9)).max(axis=1)
@@ -60,7 +62,7 @@ def _outliers(source: Source) -> list[dict[str, Any]]:
 
 
 def _try_strategy(
-    source: Source,
+    source: SizedData,
     budget: _native.Options,
     strategy: FixedSizeStrategy,
     costs: _native.BudgetRequest,
@@ -84,7 +86,7 @@ def _try_strategy(
     }
 
 
-def _cause_of_excess(source: Source, request: Request) -> str:
+def _cause_of_excess(source: SizedData, request: PlanRequest) -> str:
     demands = [d.sizes for d in source.demands if d.sizes.total]
     times_mean = [sizes.largest * len(sizes) / sizes.total for sizes in demands]
     # The tightest dimension decides how many graphs fit the room that the largest needs.
@@ -99,7 +101,7 @@ def _cause_of_excess(source: Source, request: Request) -> str:
     )
 
 
-def _warnings(source: Source, request: Request, strategies: dict[str, Any]) -> Iterator[str]:
+def _warnings(source: SizedData, request: PlanRequest, strategies: dict[str, Any]) -> Iterator[str]:
     """Where the figures do not follow the arguments."""
     asked, given = request.graphs_per_batch, strategies["TightPack"]["graphs_per_batch"]
     if given > WELL_MORE * asked:
@@ -116,7 +118,7 @@ def _warnings(source: Source, request: Request, strategies: dict[str, Any]) -> I
             yield f"--{name[:-1]}-bytes changes nothing: the graphs have no {name}."
 
 
-def make_report(source: Source, request: Request) -> Report:
+def make_report(source: SizedData, request: PlanRequest) -> Report:
     demands = [demand.native() for demand in _demands(source, request)]
     costs = _native.BudgetRequest(
         len(source.sizes),

@@ -43,6 +43,8 @@ def _rows(lines: list[str], delimiter: str) -> Any:
 
 
 class _Header(NamedTuple):
+    """Which columns of the file hold what."""
+
     line: int
     delimiter: str
     cells: list[str]
@@ -94,6 +96,8 @@ def _find_columns(path: Path, header: _Header) -> dict[str, int]:
 
 
 class _RowParser:
+    """Reads the rows of one file."""
+
     def __init__(self, header: _Header, columns: dict[str, int]) -> None:
         self._header = header
         self._columns = columns

@@ -27,7 +27,9 @@ one in a mask."""
 
 
 @dataclass(frozen=True)
-class Source:
+class SizedData:
+    """All that planning needs to know of the data."""
+
     name: str
     sizes: NDArray[np.int64]
     """The nodes and edges of each graph, of all types together."""
@@ -44,7 +46,7 @@ def _homogeneous(
     sizes: NDArray[np.int64],
     feature_bytes: tuple[int, int, int],
     lines: NDArray[np.int64] | None = None,
-) -> Source:
+) -> SizedData:
     """`feature_bytes` are those of a node, an edge and a graph."""
     demands = [
         Demand(
@@ -63,10 +65,10 @@ def _homogeneous(
         slots = planned.slots["Nodes"], planned.slots["Edges"], planned.num_graphs
         return FixedSizeOptions(*slots, max_graph_nodes=demands[0].sizes.largest)
 
-    return Source(name, sizes, demands, feature_bytes[2] + _INDEX + 1, _INDEX, options, lines)
+    return SizedData(name, sizes, demands, feature_bytes[2] + _INDEX + 1, _INDEX, options, lines)
 
 
-def _read_graphs(data: str, name: str, exclude: list[str]) -> Source:
+def _read_graphs(data: str, name: str, exclude: list[str]) -> SizedData:
     with graphs_of(data, exclude) as graphs:
         blocks = blocks_of(graphs, frozenset(exclude), "Reading sizes", None, cut=False)
         parts = [block.sizes_only() for block in blocks]
@@ -82,10 +84,10 @@ def _read_graphs(data: str, name: str, exclude: list[str]) -> Source:
         if demand.kind in OVERHEAD:
             sizes[:, int(demand.kind == DimensionKind.Edges)] += demand.sizes.sizes()
     options = partial(planned_options, layouts, [block])
-    return Source(name, sizes, demands, graph_bytes, batch_bytes, options)
+    return SizedData(name, sizes, demands, graph_bytes, batch_bytes, options)
 
 
-def read_source(data: str, exclude: list[str]) -> Source:
+def read_source(data: str, exclude: list[str]) -> SizedData:
     kind, path = kind_of(data), Path(data)
     if kind == "csv":
         if exclude:

@@ -22,6 +22,8 @@ _MAX_SKIPPED = 100_000
 
 @dataclass(frozen=True)
 class TuSizes:
+    """The sizes of a TU folder's graphs, and the bytes of their features."""
+
     name: str
     sizes: NDArray[np.int64]
     node_bytes: int

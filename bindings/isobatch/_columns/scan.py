@@ -12,6 +12,8 @@ _BATCHED_READ = 128
 
 
 class _Columns(Protocol):
+    """A block or a chunk."""
+
     @property
     def size(self) -> int: ...
 

@@ -16,6 +16,8 @@ from isobatch._tables.structure import StructureReader
 
 @dataclass(frozen=True, slots=True)
 class StoredTable:
+    """A table on disk, mapped into memory."""
+
     folder: Path
     manifest: dict[str, Any]
     checksum: str

@@ -39,6 +39,8 @@ class _Spool:
 
 
 class OffsetsSpool(_Spool):
+    """Collects one dimension's offsets in a file."""
+
     def __init__(self, path: Path, earlier_graphs: int) -> None:
         """The graphs that came before had no rows."""
         super().__init__(path)

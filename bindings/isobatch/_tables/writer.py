@@ -79,6 +79,8 @@ def _as_text(name: str) -> str:
 
 
 class _Writer:
+    """Appends blocks to scratch files, and turns those into a table."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._scratch = (folder / f"{number}.part" for number in count())

@@ -133,7 +133,7 @@ def test_public_sizes_need_no_more_batches_than_documented(real_data):
     rows = public_sets(real_data)
     for (_, sizes, capacity, graphs), most in zip(rows, (3744, 1286, 457, 125, 37), strict=True):
         items = (
-            {"num_nodes": n, "edge_index": np.zeros((2, e), np.int8)} for n, e in sizes.tolist()
+            {"num_nodes": n, "edge_index": np.zeros((2, e), np.int16)} for n, e in sizes.tolist()
         )
         loader = ArrayLoader(
             GraphTable.from_dataset(items),
