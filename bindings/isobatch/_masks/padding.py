@@ -194,10 +194,13 @@ class Padding:
     def sizes(self) -> str:
         return ", ".join([f"{level.label()!r}: {level.mask.shape[0]}" for level in self.levels])
 
-    def segment_count(self, site: Site, index: Tensor, argument: str) -> int:
-        """The slots that an index names: graphs if it is over nodes, and nodes if over edges."""
+    def segments_of(self, site: Site, index: Tensor, argument: str) -> tuple[Tensor, int, int]:
+        """An index without a size names graphs if it is over nodes, and nodes if over edges.
+
+        Gives the index to use, its size, and how many of its segments the result has.
+        """
         if self.owner_of(index) is not None:
-            return self.num_graphs
+            return index, self.num_graphs, self.num_graphs
         advice = (
             f"'{site.name}' cannot tell how many segments its index of {index.shape[0]} rows has. "
             f"If it names nodes or graphs, pass the number of their slots as {argument}=. If it "
@@ -209,13 +212,13 @@ class Padding:
         if "node" in kinds and "edge" not in kinds:
             real, fits = self.rows_of(site, index), index < self.num_graphs
             assert_async((fits if real is None else fits | ~real).all(), advice)
-            return self.num_graphs
+            return *self.isolate(site, index, self.num_graphs), self.num_graphs
         sizes = {mask.shape[0] for level in found for mask in level.ends or ()}
         known = [level.edge_index for level in found if level.edge_index is not None]
         if "node" in kinds or len(sizes) != 1 or not known:
             raise StaticError(advice)
         assert_async((torch.cat(known) == index).all(1).any(), advice)
-        return max(sizes)
+        return index, max(sizes), max(sizes)
 
 
 def _spellings(key: Any) -> list[str]:

@@ -36,8 +36,7 @@ def softmax(
 def _arg_extreme(reduce: str, src: Tensor, index: Tensor, dim: int, size: int | None) -> Tensor:
     op, padding = f"scatter_arg{reduce}", current()
     if size is None and padding is not None:
-        size = padding.segment_count(padding.site(op), index, "dim_size")
-        index, count = padding.isolate(padding.site(op), index, size)
+        index, count, size = padding.segments_of(padding.site(op), index, "dim_size")
         return _arg_extreme(reduce, src, index, dim, count).narrow(dim, 0, size)
     axis = _rows.axis_of(op, src, dim)
     rows = _rows.as_rows(src.detach(), axis)

@@ -35,9 +35,9 @@ def scatter(
     padding = current()
     if dim_size is None and padding is not None:
         site = padding.site("scatter")
-        size = padding.segment_count(site, index, "dim_size")
-        index, count = padding.isolate(site, index, size)
-        return scatter(src, index, dim, count, reduce).narrow(dim, 0, size)
+        index, count, size = padding.segments_of(site, index, "dim_size")
+        result = scatter(src, index, dim, count, reduce)
+        return result if count == size else result.narrow(dim, 0, size)
     if reduce == "any":
         return utils.scatter(src, index, dim, dim_size, reduce)
     if reduce == "mul":

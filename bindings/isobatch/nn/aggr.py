@@ -75,8 +75,7 @@ class InfersDimSize:
         is_open = ptr is None and (index is None or dim_size is None)
         padding = current(self) if is_open else None
         if padding is not None and index is not None:
-            size = padding.segment_count(site_of(self), index, "dim_size")
-            index, count = padding.isolate(site_of(self), index, size)
+            index, count, size = padding.segments_of(site_of(self), index, "dim_size")
             if count == size:
                 return call(x, index, None, count, dim, **kwargs)
             levels = padding.levels

@@ -168,7 +168,7 @@ RECIPES = {
     "SSGConv": _conv((W, 4, 0.1), "edge_weight"),
     "SignedConv": _conv((W, 4, True), "reversed"),
     "WLConv": Recipe((), ("node_type", "edge_index")),
-    "XConv": Recipe((W, 4, 3, 1, 2), ("x", "pos", "batch")),
+    "XConv": Recipe((W, 4, 3, 3, 2), ("x", "pos", "batch"), graphs=lambda: random_graphs(10)[2:]),
     # Aggregations
     **{
         f"{kind}Aggregation": _by_graph()
@@ -243,7 +243,6 @@ def build(name, source, options):
         modules["layer"] = made(*arguments, **settings)
 
     def call(self, batch):
-        # A function is not an attribute, which make_static would exchange for isobatch's.
         layer = self.layer if modules else made
         named = {
             key: getattr(batch, value.name) if isinstance(value, Field) else value

@@ -51,14 +51,16 @@ def test_stock_self_loops_are_a_dynamic_shape(batches):
 
 
 def test_pygs_own_function_is_named(batches):
-    model = make_static(Model(lambda _, b: global_mean_pool(b.x, b.batch)))
+    model = Model(lambda _, b: global_mean_pool(b.x, b.batch))
     finding = first_of(check_static(model, batches))
     assert finding.kind == "synchronisation"
     assert "global_mean_pool" in finding.cause
     assert "test_check_static.py" in finding.cause
-    assert finding.fix == "import global_mean_pool from isobatch.nn"
+    assert "make_static" in finding.fix
+    assert check_static(make_static(model), batches)
 
 
+@pytest.mark.filterwarnings("ignore:.*so the model is not static where")
 @pytest.mark.parametrize(
     ("call", "kind"),
     [
@@ -79,6 +81,7 @@ def test_faults_in_a_users_own_module(call, kind, batches):
     model = Model(lambda self, b: self.inner(b.x), inner=inner)
     finding = first_of(check_static(make_static(model), batches))
     assert (finding.module, finding.kind) == ("inner", kind)
+    assert f"{__file__}:{call.__code__.co_firstlineno})" in finding.cause
 
 
 def test_a_buffer_that_sees_padding(batches):

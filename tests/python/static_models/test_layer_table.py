@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch_geometric
 from layer_claims import CLAIMS, SECTIONS
-from pyg_layers import RECIPES, batch_of, build, call_options
+from pyg_layers import RECIPES, batch_of, build
 from static_support import Model
 from torch_geometric import nn as pyg
 
@@ -45,10 +45,6 @@ def _stock_report(claim):
         return None
 
 
-def _is_class(claim):
-    return isinstance(getattr(pyg, claim.name), type)
-
-
 def _assert_passes(report):
     assert report.ok, str(report)
     assert not report.notes, str(report)
@@ -60,7 +56,7 @@ def _assert_faulty(report):
 
 
 def _assert_static_once_converted(claim, has_stock):
-    source = pyg if has_stock and _is_class(claim) else nn
+    source = pyg if has_stock else nn
     static, batch = make_static(build(claim.name, source, claim.keywords())), _batch(claim)
     _assert_passes(check_static(static, batch))
     # Without values, no shape can depend on them. This does not rely on check_static.
@@ -81,9 +77,8 @@ def test_the_page_and_the_recipes_have_the_same_names():
     assert {claim.name for claim in CLAIMS if claim.status != "not run"} == set(RECIPES)
 
 
-def test_only_unsupported_names_have_a_rule():
-    ruled = {name for name, rule in unsupported._RULES.items() if rule is not None}
-    assert not ruled - {claim.name for claim in CLAIMS if claim.status == "unsupported"}
+def test_the_unsupported_names_are_those_with_a_rule():
+    assert set(unsupported._RULES) == {c.name for c in CLAIMS if c.status == "unsupported"}
 
 
 @_each("static")
@@ -106,10 +101,8 @@ def test_converted(claim):
 def test_unsupported_fails_after_conversion(claim, monkeypatch):
     if _stock_report(claim) is None:
         pytest.skip("PyG needs a package that is not installed")
-    model = build(claim.name, pyg if _is_class(claim) else nn, claim.keywords())
-    batch = _batch(claim)
-    if _is_class(claim):
-        _assert_faulty(check_static(make_static(model, levels={"layer": None}), batch))
+    model, batch = build(claim.name, pyg, claim.keywords()), _batch(claim)
+    _assert_faulty(check_static(make_static(model, skip=["layer"]), batch))
     monkeypatch.setattr(unsupported, "_RULES", {})
     _assert_faulty(check_static(make_static(model), batch))
 
@@ -122,10 +115,6 @@ def _without_its_package(cls):
 
 @_each("unsupported")
 def test_unsupported_modules_are_refused(claim):
-    exceptions = [c for c in CLAIMS if c.name == claim.name and c.options]
-    if not _is_class(claim) or any(call_options(c.name, c.keywords()) for c in exceptions):
-        make_static(build(claim.name, nn, claim.keywords()))  # It cannot see the call.
-        return
     if claim.needs_package:
         layer = _without_its_package(getattr(pyg, claim.name))
     else:
@@ -137,9 +126,9 @@ def test_unsupported_modules_are_refused(claim):
 
 
 def test_an_unsupported_module_is_refused_inside_a_static_layer():
-    with pytest.raises(StaticError, match=r"'aggr_module' \(LSTMAggregation\)"):
-        make_static(pyg.SAGEConv(2, 2, aggr="lstm"))
+    with pytest.raises(StaticError, match=r"'conv' \(SuperGATConv\)"):
+        make_static(pyg.GPSConv(2, pyg.SuperGATConv(2, 2)))
 
 
 def test_a_class_that_only_shares_its_name_with_pygs_is_not_refused():
-    make_static(Model(None, layer=type("SGConv", (torch.nn.Identity,), {})()))
+    make_static(Model(None, layer=type("WLConv", (torch.nn.Identity,), {})()))

@@ -272,9 +272,8 @@ def test_empty_slots_without_a_padding_node_are_an_error():
     ("module", "text"),
     [
         (lambda: pyg.GCNConv(2, 2, cached=True), "cached=True"),
-        (lambda: pyg.SGConv(2, 2), "self-loops"),
+        (lambda: pyg.EdgePooling(2), "contracts edges"),
         (torch.nn.LazyBatchNorm1d, "Run the model once"),
-        (lambda: torch.nn.SyncBatchNorm(2), "BatchNorm1d"),
     ],
 )
 def test_what_cannot_be_converted_is_named(module, text):
@@ -284,13 +283,12 @@ def test_what_cannot_be_converted_is_named(module, text):
     assert type(make_static(model, levels={"inner": None}).inner[0]) is type(model.inner[0])
 
 
-def test_counts_that_cannot_be_known_are_asked_for(batches):
-    calls = {
-        "dim_size=": lambda _, b: nn.scatter(b.edge_attr, b.edge_index[1]),
-        "size=": lambda _, b: nn.max_pool_x(b.batch, b.x, b.batch),
-    }
-    for text, call in calls.items():
-        with pytest.raises(StaticError, match=text):
+def test_an_index_that_names_neither_nodes_nor_graphs_needs_its_count(batches):
+    for call in (
+        lambda _, b: nn.scatter(b.edge_attr, b.batch[b.edge_index[1]]),
+        lambda _, b: nn.scatter(b.x, b.batch * 3 + b.node_type),
+    ):
+        with pytest.raises(RuntimeError, match="dim_size="):
             make_static(Model(call))(batches[0])
 
 

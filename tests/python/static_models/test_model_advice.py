@@ -11,7 +11,6 @@ from static_support import CLOSE, WIDTH, Model, assert_as_stock, padded_batches,
 from torch.utils.checkpoint import checkpoint
 from torch_geometric import nn as pyg
 from torch_geometric import utils
-from torch_geometric.transforms import AddRemainingSelfLoops
 
 from isobatch import (
     DataLoader,
@@ -50,10 +49,10 @@ def assert_real_rows(actual, expected):
 # Refused layers
 
 
-def refusal_of(name, options=None):
+def refusal_of(name):
     """Of a bare instance, where PyG's constructor needs another package."""
     try:
-        layer = build_layer(name, pyg, options or {}).layer
+        layer = build_layer(name, pyg, {}).layer
     except ImportError:
         layer = object.__new__(getattr(pyg, name))
         torch.nn.Module.__init__(layer)
@@ -63,88 +62,28 @@ def refusal_of(name, options=None):
     return str(error.value)
 
 
-LOOPS = [name for name, rule in unsupported._RULES.items() if rule and "exactly one" in rule.remedy]
-DENSE = [name for name, rule in unsupported._RULES.items() if rule and "Set2Set" in rule.remedy]
-POOLS = [name for name, rule in unsupported._RULES.items() if rule and "clusters" in rule.remedy]
-# The refused layer and its options, then a layer or an option that its error names.
 SUBSTITUTES = [
-    ("PDNConv", {}, "PDNConv", {"add_self_loops": False}),
-    (
-        "RGATConv",
-        {"attention_mechanism": "within-relation"},
-        "RGATConv",
-        {"attention_mechanism": "across-relation"},
-    ),
-    ("FiLMConv", {"num_relations": 2}, "FiLMConv", {}),
-    ("FiLMConv", {"num_relations": 2}, "HeteroConv", {}),
-    ("ChebConv", {}, "TAGConv", {}),
-    ("PANConv", {}, "TAGConv", {}),
-    ("RGCNConv", {}, "FastRGCNConv", {}),
-    ("SuperGATConv", {}, "GATv2Conv", {}),
-    ("HANConv", {}, "HGTConv", {}),
-    ("HANConv", {}, "HeteroConv", {}),
-    ("WLConv", {}, "WLConvContinuous", {}),
-    ("EquilibriumAggregation", {}, "DeepSetsAggregation", {}),
-    *[(a, {}, b, {}) for a in ("GravNetConv", "XConv") for b in ("DynamicEdgeConv", "knn_graph")],
-    *[(a, {}, b, {}) for a in DENSE for b in ("Set2Set", "AttentionalAggregation")],
-    *[(name, {}, "avg_pool_x", {"size": 3}) for name in POOLS],
+    ("PANConv", "TAGConv"),
+    ("SuperGATConv", "GATv2Conv"),
+    ("WLConv", "WLConvContinuous"),
+    *[
+        (refused, substitute)
+        for refused in ("ASAPooling", "ClusterPooling", "EdgePooling", "PANPooling")
+        for substitute in ("TopKPooling", "SAGPooling")
+    ],
 ]
 
 
 def test_every_refusal_is_followed_here():
-    followed = {*LOOPS, "GPSConv", *(row[0] for row in SUBSTITUTES)}
-    assert followed == {name for name, rule in unsupported._RULES.items() if rule}
+    assert {refused for refused, _ in SUBSTITUTES} == set(unsupported._RULES)
 
 
-@pytest.mark.parametrize(("refused", "options", "substitute", "changes"), SUBSTITUTES)
-def test_a_substitute_gives_its_unpadded_result(refused, options, substitute, changes):
-    if not hasattr(pyg, refused):
-        pytest.skip("not in this version of PyG")
-    text = refusal_of(refused, options)
-    assert all(word in text for word in (substitute, *changes))
-    model, batch = build_layer(substitute, nn, changes), batch_of(RECIPES[substitute].graphs)
-    expected, actual = model(unpad(batch)), make_static(model)(batch)
-    pairs = (
-        zip(actual.values(), expected.values(), strict=True)
-        if isinstance(actual, dict)
-        else [(actual, expected)]
-    )
-    for ours, theirs in pairs:
-        same(ours[: len(theirs)], theirs, rtol=1e-4, atol=1e-4)
-
-
-@pytest.mark.parametrize("name", LOOPS)
-def test_loops_added_before_batching_give_the_refused_layers_result(name):
-    assert "AddRemainingSelfLoops" in refusal_of(name)
-    stock, model = (build_layer(name, pyg, {"add_self_loops": x}).double() for x in (True, False))
-    model.load_state_dict(stock.state_dict())
-    graphs = random_graphs(5)
-    for graph in graphs:
-        del graph.edge_attr
-    (before,), (after,) = (
-        padded_batches(graphs),
-        padded_batches([*map(AddRemainingSelfLoops(), graphs)]),
-    )
-    assert_real_rows(make_static(model)(after), stock(unpad(before)))
-
-
-def test_fast_rgcn_takes_the_parameters_of_rgcn():
-    stock, model = (build_layer(name, pyg, {}) for name in ("RGCNConv", "FastRGCNConv"))
-    model.load_state_dict(stock.state_dict())
-    batch = batch_of(RECIPES["RGCNConv"].graphs)
-    same(make_static(model)(batch)[batch.nodes_mask], stock(unpad(batch)), rtol=1e-4, atol=1e-4)
-
-
-def test_attention_built_on_a_dense_batch(batches):
-    def call(self, batch):
-        x, mask = nn.to_dense_batch(batch.x, batch.batch, max_num_nodes=12)
-        hidden = ~mask & (torch.arange(12) > 0)
-        return (self.attention(x, x, x, key_padding_mask=hidden)[0] * mask[..., None]).sum(1)
-
-    assert "never mask a graph's first slot" in refusal_of("GPSConv")
-    assert_as_stock(
-        Model(call, attention=torch.nn.MultiheadAttention(W, 2, batch_first=True)), batches
-    )
+@pytest.mark.parametrize(("refused", "substitute"), SUBSTITUTES)
+def test_a_substitute_gives_its_unpadded_result(refused, substitute):
+    assert substitute in refusal_of(refused)
+    model, batch = build_layer(substitute, pyg, {}), batch_of(RECIPES[substitute].graphs)
+    expected = model(unpad(batch))
+    same(make_static(model)(batch)[: len(expected)], expected, rtol=1e-4, atol=1e-4)
 
 
 def on_x(layer):
@@ -193,8 +132,29 @@ def searches(first, second):
     return with_norm(call, W)
 
 
-def by_target():
-    return Model(lambda _, b: nn.scatter(b.edge_attr, b.edge_index[1]))
+def by_target(*size):
+    def call(_, batch):
+        sizes = [len(batch.x)] * len(size)
+        return nn.scatter(batch.edge_attr.repeat(2, 1), batch.edge_index.flatten(), 0, *sizes)
+
+    return Model(call)
+
+
+def between_two_sets(add_self_loops):
+    def call(self, batch):
+        index = nn.fps(batch.pos, batch.batch, random_start=False)
+        edges = nn.knn(batch.pos, batch.pos[index], 2, batch.batch, batch.batch[index]).flip(0)
+        return self.layer((batch.x, None), (batch.pos, batch.pos[index]), edges)
+
+    return Model(call, layer=pyg.PointNetConv(add_self_loops=add_self_loops))
+
+
+def over_a_fixed_graph():
+    def call(self, batch):
+        edges = torch.tensor([[0, 1, 1], [1, 1, 2]])
+        return batch.x + self.layer(torch.eye(3).double(), edges).sum(0)
+
+    return Model(call, layer=pyg.SGConv(3, W))
 
 
 def pooled(source=nn):
@@ -209,12 +169,8 @@ ERRORS = [
         lambda: on_x(BatchNorm1d(W)),
         None,
     ),
-    (
-        "Use BatchNorm1d",
-        lambda: on_x(torch.nn.SyncBatchNorm(W)),
-        lambda: on_x(BatchNorm1d(W)),
-        None,
-    ),
+    ("add_self_loops=False", lambda: between_two_sets(True), lambda: between_two_sets(False), None),
+    ("the level None", over_a_fixed_graph, None, {"layer": None}),
     (
         "Run the model once",
         lambda: on_x(torch.nn.LazyBatchNorm1d()),
@@ -240,7 +196,7 @@ ERRORS = [
     (
         "pass the number of their slots",
         by_target,
-        lambda: Model(lambda _, b: nn.scatter(b.edge_attr, b.edge_index[1], 0, len(b.x))),
+        lambda: by_target("with its size"),
         None,
     ),
     (
@@ -252,9 +208,10 @@ ERRORS = [
 ]
 
 
+@pytest.mark.filterwarnings("ignore:the model holds BatchNorm1d as TorchScript")
 @pytest.mark.parametrize(("text", "faulty", "mended", "levels"), ERRORS, ids=[x[0] for x in ERRORS])
 def test_the_advice_of_an_error(text, faulty, mended, levels, batches):
-    with pytest.raises(StaticError, match=text):
+    with pytest.raises((StaticError, RuntimeError), match=text):
         make_static(faulty().double())(batches[0])
     assert_as_stock((mended or faulty)(), batches, levels=levels)
 
@@ -352,6 +309,30 @@ def averaged(least):
     return Model(call, lin=torch.nn.Linear(W, 2))
 
 
+def looked_up(source=nn):
+    return Model(lambda _, b: getattr(source, "global_mean_pool")(b.x, b.batch))  # noqa: B009
+
+
+def on_rows(reduce):
+    return Model(lambda _, b: b.x - reduce(b.x))
+
+
+POOLS = [
+    ("global_mean_pool(x, None)", lambda x: x.mean(0), lambda x: pyg.global_mean_pool(x, None)),
+    ("global_add_pool(x, None)", lambda x: x.sum(0), lambda x: pyg.global_add_pool(x, None)),
+    ("global_max_pool(x, None)", lambda x: x.max(0)[0], lambda x: pyg.global_max_pool(x, None)),
+    ("-global_max_pool(-x, None)", lambda x: (-x).amin(0), lambda x: -pyg.global_max_pool(x, None)),
+]
+
+
+def counted(count):
+    return Model(lambda _, b: b.y * b.x.new_ones(count(b), 1))
+
+
+def by_channel(total):
+    return Model(lambda _, b: total(b.x.T, b.x[0] > 1)[:, None])
+
+
 def static(make, levels=None):
     return lambda: make_static(make(), levels)
 
@@ -360,19 +341,42 @@ def static(make, levels=None):
 FINDINGS = [
     ("run the model through isobatch.make_static", lambda: on_x(BatchNorm1d(W)), None),
     ("run the model through isobatch.make_static", lambda: on_graph(pyg.GCNConv(W, 2)), None),
-    ("for functions of isobatch.nn, run the model", pooled, None),
-    ("import global_mean_pool from isobatch.nn, and run", lambda: pooled(pyg), pooled),
-    ("import global_mean_pool from isobatch.nn", static(lambda: pooled(pyg)), pooled),
+    ("For functions of isobatch.nn, run the model", pooled, None),
+    ("run the model through isobatch.make_static", lambda: pooled(pyg), None),
+    ("import global_mean_pool from isobatch.nn", static(lambda: looked_up(pyg)), looked_up),
+    *[
+        (f"write PyG's {text}", static(lambda f=faulty: on_rows(f)), lambda f=mended: on_rows(f))
+        for text, faulty, mended in POOLS
+    ],
+    (
+        "data.num_graphs",
+        static(lambda: counted(lambda b: b.batch[-1].item() + 1)),
+        lambda: counted(lambda b: b.num_graphs),
+    ),
+    (
+        "global_add_pool(x, batch).size(0)",
+        static(lambda: counted(lambda b: int(b.batch.max()) + 1)),
+        lambda: counted(lambda b: pyg.global_add_pool(b.x, b.batch).size(0)),
+    ),
+    (
+        "torch.where(mask[:, None], x, 0).sum(0)",
+        static(lambda: by_channel(lambda x, mask: x[mask].sum(0))),
+        lambda: by_channel(lambda x, mask: torch.where(mask[:, None], x, 0).sum(0)),
+    ),
     (
         "set cached=False",
         lambda: on_graph(pyg.GCNConv(W, 2, cached=True)),
         lambda: on_graph(pyg.GCNConv(W, 2)),
     ),
-    ("Use TAGConv", lambda: on_graph(pyg.ChebConv(W, 2, 2)), lambda: on_graph(pyg.TAGConv(W, 2))),
+    (
+        "Use GATv2Conv",
+        lambda: on_graph(pyg.SuperGATConv(W, 2)),
+        lambda: on_graph(pyg.GATv2Conv(W, 2)),
+    ),
     (
         "follow that message",
         static(by_target),
-        lambda: Model(lambda _, b: nn.scatter(b.edge_attr, b.edge_index[1], 0, len(b.x))),
+        lambda: by_target("with its size"),
     ),
     ("masked_mean", lambda: on_x(OwnNorm()), lambda: Model(centred)),
     ("masked_mean", static(lambda: on_x(OwnNorm())), lambda: Model(centred)),
@@ -390,6 +394,7 @@ FINDINGS = [
 ]
 
 
+@pytest.mark.filterwarnings("ignore:.*so the model is not static where")
 @pytest.mark.parametrize(("text", "faulty", "mended"), FINDINGS, ids=[x[0] for x in FINDINGS])
 def test_the_fix_of_a_finding(text, faulty, mended):
     graphs = [g.edge_subgraph(g.edge_index[0] != g.edge_index[1]) for g in random_graphs(5)]

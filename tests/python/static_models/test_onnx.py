@@ -8,13 +8,20 @@ from torch.utils._pytree import tree_leaves
 from torch_geometric import nn as pyg
 
 from isobatch import make_static, unpad
-from isobatch._static.unsupported import refusal
 
 onnxruntime = pytest.importorskip("onnxruntime")
 pytest.importorskip("onnxscript")
 pytestmark = pytest.mark.skipif(
     torch.__version__ < "2.8", reason="this exporter cannot translate a stable sort"
 )
+
+BY_INDEX_ONLY = {
+    "GraphMultisetTransformer",
+    *[
+        f"{x}Aggregation"
+        for x in ("Equilibrium", "GRU", "LCM", "LSTM", "MLP", "PatchTransformer", "SetTransformer")
+    ],
+}
 
 
 def exported(model, arguments, **keywords):
@@ -65,7 +72,8 @@ def test_every_aggregation_by_ptr_runs_in_onnx_runtime(is_the_batchs_own):
     layers = torch.nn.ModuleDict()
     for name in sorted(set(pyg.aggr.__all__) & set(RECIPES)):
         layer = build(name, pyg, {}).layer
-        if not refusal(layer):
+        # PyG's dense batches take no ptr, and ONNX has no gradient.
+        if name not in BY_INDEX_ONLY:
             layers[name] = layer
     first, second, _ = (
         batch.apply(lambda x: x.float() if x.is_floating_point() else x)

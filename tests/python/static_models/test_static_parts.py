@@ -39,25 +39,24 @@ def assert_as_unpadded(static, stock, batch):
     same(static(batch)[: len(expected)], expected, **CLOSE)
 
 
-def test_synchronised_norms_are_refused_until_they_use_running_statistics(batch):
+def test_synchronised_norms_in_one_process_are_batch_norms(batch):
     stock = network()
-    static = synced(make_static(stock))
-    with pytest.raises(StaticError, match=r"'gnn\.convs\.0\..*' \(SyncBatchNorm\) was put"):
-        static(batch)
-    with pytest.raises(StaticError, match="SyncBatchNorm"), use_padding(batch, static):
-        static.gnn(batch.x, batch.edge_index)
+    for static in (synced(make_static(stock)), make_static(synced(copy.deepcopy(stock)))):
+        assert sum(isinstance(m, torch.nn.SyncBatchNorm) for m in static.modules()) == 3
+        for other in (static, copy.deepcopy(static), through_a_file(static)):
+            assert_as_unpadded(other, stock, batch)
+    static = make_static(stock)
+    synced(static.gnn.norms)
+    assert_as_unpadded(static, stock, batch)
     with pytest.raises(StaticError, match="SyncBatchNorm"), use_padding(batch):
         synced(nn.BatchNorm(W).double())(batch.x)
-    same(static(unpad(batch)), stock(unpad(batch)), **CLOSE)
-    assert_as_unpadded(static.eval(), stock.eval(), batch)
 
 
 def test_lightnings_plugin_and_its_reversal(batch):
     plugin = pytest.importorskip("lightning.pytorch.plugins").TorchSyncBatchNorm()
     stock = network()
     static = plugin.apply(make_static(copy.deepcopy(stock)))
-    with pytest.raises(StaticError, match="sync_batchnorm=True"):
-        static(batch)
+    assert_as_unpadded(static, stock, batch)
     static = plugin.revert(static)
     with pytest.raises(StaticError, match="Call make_static on the model again"):
         static(batch)
@@ -111,7 +110,7 @@ def test_a_new_module_is_noticed_by_compiled_and_exported_models(batch):
     static = make_static(network())
     compiled = torch.compile(static, fullgraph=True, backend="eager")
     same(compiled(batch), static(batch), **CLOSE)
-    synced(static)
+    static.last = torch.nn.BatchNorm1d(8).double()
     with pytest.raises(Exception, match="was put into the model"):
         compiled(batch)
     with pytest.raises(StaticError, match="was put into the model"):
@@ -172,14 +171,14 @@ def test_a_static_model_inside_another_is_converted_copied_and_stored(batch):
         assert_as_unpadded(other, stock, batch)
 
 
-def test_torchscript_is_left_as_it_is_by_its_level(batch):
+def test_torchscript_is_passed_over(batch):
     def model():
         scripted = torch.jit.script(torch.nn.Sequential(torch.nn.Linear(W, 4)).double())
         layers = torch.nn.Sequential(scripted, torch.nn.BatchNorm1d(4))
         return Model(lambda self, b: self.layers(b.x), layers=layers)
 
-    assert_as_stock(model(), [batch], stock=model(), levels={"layers.0": None})
-    static = make_static(model().double(), {"layers.0": None})
+    assert_as_stock(model(), [batch], stock=model())
+    static = make_static(model().double())
     same(copy.deepcopy(static)(batch), static(batch))
     with pytest.raises(StaticError, match="the model is TorchScript"):
         make_static(static.layers[0], {"": None})

@@ -64,7 +64,7 @@ def maybe_num_nodes(edge_index: Any, num_nodes: int | None = None) -> int:
         count: int = pyg_counts.maybe_num_nodes(edge_index, num_nodes)
         return count
     if edge_index.dim() == 1:
-        return padding.segment_count(padding.site("maybe_num_nodes"), edge_index, "num_nodes")
+        return padding.segments_of(padding.site("maybe_num_nodes"), edge_index, "num_nodes")[2]
     first, second = edges.ends_of(padding, "a function without num_nodes", edge_index)
     return max(first.shape[0], second.shape[0])
 
@@ -73,9 +73,8 @@ def degree(index: Tensor, num_nodes: int | None = None, dtype: torch.dtype | Non
     padding = current()
     if padding is None or num_nodes is not None:
         return utils.degree(index, num_nodes, dtype)
-    site = padding.site("degree")
-    size = padding.segment_count(site, index, "num_nodes")
-    return utils.degree(*padding.isolate(site, index, size), dtype)[:size]
+    index, count, size = padding.segments_of(padding.site("degree"), index, "num_nodes")
+    return utils.degree(index, count, dtype)[:size]
 
 
 def remove_self_loops(edge_index: Any, edge_attr: Tensor | None = None) -> Any:
