@@ -125,10 +125,12 @@ def _code_at_fault() -> tuple[str | None, str]:
 
 
 def _is_called_by_user() -> bool:
-    """Whether the function that a mode is handling was called from outside PyG and isobatch."""
+    """Whether the function that a mode is handling was called from the user's own code."""
     frame = inspect.currentframe()
     while frame is not None:
         module = module_of_globals(frame.f_globals)
+        if module.startswith("torch.nn.modules."):
+            return False
         if module != __name__ and module.partition(".")[0] != "torch":
             return module.partition(".")[0] not in ("isobatch", "torch_geometric")
         frame = frame.f_back
