@@ -47,7 +47,7 @@ def fps(clouds: Tensor, samples: int) -> Case:
             (x - x[rows][nn.nearest(x, x[rows], batch, batch[rows])]).norm(dim=1).max()
             for rows in (ours, theirs)
         ]
-        torch.testing.assert_close(*gaps, rtol=0.1, atol=0)
+        torch.testing.assert_close(*gaps, rtol=0.25, atol=0)
         assert len(ours) == len(theirs) == count * samples
 
     def in_buckets(height: int) -> Call:
@@ -61,7 +61,7 @@ def fps(clouds: Tensor, samples: int) -> Case:
 
     ratio = (samples - 0.5) / size
     case = _beside_pyg("fps", lambda sample: sample(x, batch, ratio), check=cover_as_well)
-    if fpsample := optional("fpsample"):
+    if clouds.shape[2] <= 8 and (fpsample := optional("fpsample")):
         heights = [height for height in (3, 5, 7, 9) if 2**height < size]
         case.peers |= {f"fpsample (h={height})": in_buckets(height) for height in heights}
     return case

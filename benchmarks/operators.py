@@ -95,6 +95,8 @@ def graph_op_cases(stored: InMemoryDataset, folder: Path | None) -> Cases:
         "Farthest points, one large cloud": partial(
             graph_cases.fps, workloads.surface_points(folder, 100_000)[None], 4096
         ),
+        "Farthest points, clouds of 20": partial(graph_cases.fps, torch.randn(400, 20, 3), 10),
+        "Farthest points, 64-D": partial(graph_cases.fps, torch.randn(8, 1024, 64), 256),
         "Nearest": partial(graph_cases.nearest, clouds, 256),
         "Interpolation": partial(graph_cases.interpolation, clouds, 256, 128),
         "Voxel grid": partial(graph_cases.voxel_grid, clouds, 0.1),

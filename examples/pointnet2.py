@@ -71,7 +71,7 @@ def for_points(model: PointNet2, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
     return model(batch), batch.y, batch.nodes_mask
 
 
-arguments = flags(__doc__, "a folder of .npz meshes", epochs=6).parse_args()
+arguments = flags(__doc__, "a folder of .npz meshes", epochs=4).parse_args()
 shapes = meshes(arguments.data)
 dataset = GraphTable.from_dataset(scene(shapes) for _ in range(200))
 model = make_static(PointNet2(len(shapes)))

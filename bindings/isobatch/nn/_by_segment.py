@@ -4,6 +4,7 @@ from torch import Tensor
 
 from isobatch._masks.padding import current
 from isobatch._ops.reduce import segment_arg_extreme
+from isobatch._ops.segments import widened
 from isobatch._ops.softmax import segment_softmax
 from isobatch.nn import _rows
 
@@ -21,6 +22,8 @@ def softmax(
     """
     axis, padding = _rows.axis_of("softmax", src, dim), current()
     rows = _rows.as_rows(src, axis)
+    if src.is_cuda and _rows.is_autocast(src):
+        rows = widened(rows)  # As PyG's exponential does there.
     if ptr is not None:
         index, ptr, num_nodes = None, _rows.as_ptr("softmax", ptr), None
     elif index is None:

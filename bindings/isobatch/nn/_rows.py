@@ -18,6 +18,8 @@ def axis_of(op: str, x: Tensor, dim: int) -> int:
 def as_rows(x: Tensor, axis: int) -> Tensor:
     if axis == 0 and x.dim() == 2:
         return x
+    if x.dim() == 1:
+        return x.unsqueeze(1)
     moved = x.movedim(axis, 0)
     return moved.reshape(moved.shape[0], math.prod(moved.shape[1:]))
 
@@ -26,6 +28,8 @@ def from_rows(rows: Tensor, like: Tensor, axis: int) -> Tensor:
     """Undoes `as_rows(like, axis)`, for any number of rows."""
     if axis == 0 and like.dim() == 2:
         return rows
+    if like.dim() == 1:
+        return rows.view(-1)
     shape = (rows.shape[0], *like.shape[:axis], *like.shape[axis + 1 :])
     return rows.reshape(shape).movedim(0, axis).contiguous()
 

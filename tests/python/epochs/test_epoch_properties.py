@@ -44,12 +44,12 @@ class Shuffling:
 
 
 ORDERS = {
-    "in order": lambda: {},
+    "in order": dict,
     "shuffled": lambda: {"shuffle": True},
     "seeded": lambda: {"shuffle": True, "seed": 5},
     "subset": lambda: {"sampler": SubsetRandomSampler(range(COUNT))},
     "own": lambda: {"sampler": Shuffling()},
-    "distributed": lambda: {},
+    "distributed": dict,
 }
 
 

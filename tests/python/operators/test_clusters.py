@@ -7,8 +7,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from op_support import FORMS, form, identical, same, with_gradients
+from torch_geometric import EdgeIndex, Index, transforms
 from torch_geometric import nn as pyg
-from torch_geometric import transforms
 from torch_geometric.data import Batch, Data
 
 from isobatch import nn
@@ -146,6 +146,18 @@ def test_triplets_as_a_plain_loop(edges):
         identical(torch.stack(found), expected)
         identical(torch.stack(in_slots), torch.cat([expected, empty], 1))
         assert used.tolist() == [True] * len(paths) + [False] * 2
+
+
+def test_pygs_index_classes_are_taken():
+    edge_index, cluster = torch.randint(9, (2, 30)), torch.randint(4, (9,))
+
+    def results(edges, index):
+        pooled = nn.max_pool(index, Data(torch.ones(9, 1), edges))
+        return nn.graclus(edges), pooled.edge_index, *nn.triplets(edges, 9)[2:]
+
+    actual = results(EdgeIndex(edge_index), Index(cluster))
+    for ours, expected in zip(actual, results(edge_index, cluster), strict=True):
+        identical(ours, expected)
 
 
 POS, IDS = torch.tensor([[0.0, 0], [1, 1], [2, 2]]), torch.tensor([0, 1, 2])

@@ -163,6 +163,18 @@ def test_opcheck_of_the_search_with_a_variable_size():
     assert set(torch.library.opcheck(torch.ops.isobatch.neighbors, args).values()) == {"SUCCESS"}
 
 
+def test_opcheck_of_the_other_results_with_a_variable_size():
+    x, ends, cluster = torch.randn(9, 3), torch.randint(9, (2, 20)), torch.randint(4, (9,))
+    for name, args in {
+        "farthest_points": (x, None, None, torch.zeros(1), 0.5, None, 9),
+        "consecutive_clusters": (cluster, None, None),
+        "pool_edges": (*ends, cluster, 4, None),
+        "triplets": (*ends, None, 9, None),
+    }.items():
+        op = getattr(torch.ops.isobatch, name)
+        assert set(torch.library.opcheck(op, args).values()) == {"SUCCESS"}
+
+
 @pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
 def test_compiles_once_with_the_native_kernels(backend):
     graphs = []

@@ -1,7 +1,9 @@
 """The operators beside pyg-lib and PyG's other native packages."""
 
+import operators
 import pytest
 import torch
+import workloads
 from op_support import identical, same, with_gradients
 from search_layers import SEARCH_LAYERS, molecules, search_layer
 from static_support import CLOSE
@@ -111,3 +113,12 @@ def test_a_layer_takes_pygs_checkpoint(name):
         gradients = torch.autograd.grad(out.square().sum(), leaves, materialize_grads=True)
         results.append((out, gradients, layer.state_dict()))
     torch.testing.assert_close(*results, **CLOSE)
+
+
+def test_the_benchmarks_agree_with_their_peers():
+    for name, make in operators.graph_op_cases(workloads.molecules(None, 300), None).items():
+        if "large" not in name:  # PyG takes seconds.
+            case = make()
+            assert case.peers
+            for peer in case.peers.values():
+                case.check(case.ours(), peer())

@@ -61,6 +61,10 @@ def test_utilities_under_autocast(dtype):
     index, edges, weight = torch.tensor([0, 0, 1, 1, 1, 1]), torch.randint(6, (2, 9)), torch.rand(9)
     with torch.autocast("cpu", torch.bfloat16):
         pairs = [(nn.to_dense_batch(x, index)[0], utils.to_dense_batch(x, index)[0])]
+        pairs += [
+            (nn.softmax(x, index), utils.softmax(x, index)),
+            (nn.scatter(x, index, reduce="mul"), utils.scatter(x, index, reduce="mul")),
+        ]
         for how in ("sum", "mean", "min", "max"):
             messages = x[edges[0]] * weight[:, None]
             pairs += [

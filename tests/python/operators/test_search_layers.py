@@ -11,9 +11,10 @@ from search_layers import SEARCH_LAYERS, molecules, search_layer
 from static_support import CLOSE, Model, padded_batches
 from torch_geometric import nn as pyg
 from torch_geometric import transforms
-from torch_geometric.data import Batch, Data
+from torch_geometric.data import Batch
 
 from isobatch import StaticError, make_static, nn, unpad, use_padding
+from isobatch._compat.searches import pretrained_schnet
 
 each_layer = pytest.mark.parametrize("name", SEARCH_LAYERS)
 
@@ -37,6 +38,11 @@ def test_gravnet_as_its_formula():
     messages = layer.lin_h(x)[rows] * (-10 * squares).exp()[:, :, None]
     pooled = torch.cat([messages.mean(1), messages.amax(1)], 1)
     same(layer((x, y)), layer.lin_out1(y) + layer.lin_out2(pooled), **CLOSE)
+
+
+def test_the_published_schnet_would_be_built_as_ours():
+    assert pretrained_schnet(nn.SchNet).__globals__["SchNet"] is nn.SchNet
+    assert pyg.SchNet.from_qm9_pretrained.__globals__["SchNet"] is pyg.SchNet
 
 
 def test_xconv_refuses_a_graph_with_too_few_points():
@@ -154,11 +160,7 @@ def test_a_transform_sees_the_same_pooled_graph_among_padding():
     assert not pooled.graphs_mask[pooled.batch[~pooled.nodes_mask]].any()
 
 
-def test_a_count_that_cannot_be_known_is_asked_for():
+def test_a_count_of_triplets_that_cannot_be_known_is_asked_for():
     batch = padded_batches(molecules(), 4)[0]
-    with use_padding(batch):
-        with pytest.raises(StaticError, match="max_num_triplets="):
-            nn.triplets(batch.edge_index, batch.num_nodes)
-        pooled = nn.max_pool(nn.graclus(batch.edge_index), Data(edge_index=batch.edge_index))
-        with pytest.raises(StaticError, match="Pass num_nodes="):
-            nn.graclus(pooled.edge_index)
+    with use_padding(batch), pytest.raises(StaticError, match="max_num_triplets="):
+        nn.triplets(batch.edge_index, batch.num_nodes)

@@ -18,6 +18,7 @@ QUICK = {
     "median_aggregation": ("--epochs 100", "cora.npz"),
     "spline_meshes": ("--epochs 6", "meshes"),
     "point_clouds": ("--epochs 10", "meshes"),
+    "pointnet2": ("--epochs 3", "meshes"),
     "neighbor_sampling": ("--epochs 2", "cora.npz"),
     "heterogeneous": ("--epochs 3", "cora.npz"),
     "link_prediction": ("--epochs 3", "cora.npz"),

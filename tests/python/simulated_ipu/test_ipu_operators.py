@@ -7,6 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from ipu_support import Function, assert_as_cpu, small
+from op_support import SAMPLES, cast
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
@@ -222,3 +223,22 @@ def test_message_passing_at_any_size(nodes, edges, width, tiles, how):
     args = torch.randn(nodes, width), torch.randn(width, width), *torch.randint(nodes, (2, edges))
     actual = ipu.inferenceModel(Function(function), small(tiles))(*args)
     torch.testing.assert_close(actual, function(*args), rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "softmax",
+        "argmax",
+        "fps",
+        "nearest",
+        "interpolation",
+        "voxels",
+        "graclus",
+        "pooled graph",
+        "triplets",
+    ],
+)
+def test_an_operator_that_runs_in_its_portable_form(name):
+    x, *rest = cast(SAMPLES[name].make(8, 3), torch.float32)
+    assert_as_cpu(Function(SAMPLES[name].function, x), [rest])
