@@ -98,7 +98,7 @@ def graclus(
 class Clusters(NamedTuple):
     """The nodes of a pooled graph."""
 
-    index: Tensor
+    of_node: Tensor
     """Each node's cluster, from 0 on. One that is masked out is in an extra cluster."""
     mask: Tensor
     batch: Tensor | None
@@ -107,8 +107,8 @@ class Clusters(NamedTuple):
     def pool(self, op: str, x: Tensor, reduce: str) -> Tensor:
         count = self.mask.shape[0]
         if not self.has_extra:
-            return reduce_along(op, x, self.index, None, count, 0, reduce)
-        return reduce_along(op, x, self.index, None, count + 1, 0, reduce)[:count]
+            return reduce_along(op, x, self.of_node, None, count, 0, reduce)
+        return reduce_along(op, x, self.of_node, None, count + 1, 0, reduce)[:count]
 
 
 def clusters_of(
@@ -139,7 +139,7 @@ def clusters_of(
 def _pooled_edges(op: str, clusters: Clusters, data: Any, static: bool) -> dict[str, Tensor]:
     ends, padding = _rows.ends_of(op, data.edge_index, "source_to_target"), current()
     slots = _slots.distinct_size(padding, ends[0].shape[0]) if static else None
-    edge_index, index, used = ops.pool_edges(*ends, clusters.index, clusters.mask.shape[0], slots)
+    edge_index, index, used = ops.pool_edges(*ends, clusters.of_node, clusters.mask.shape[0], slots)
     if padding is not None:
         edge_index = _slots.onto_padding(op, edge_index, used, clusters.mask)
         padding.add(Level("edge", None, used, None, edge_index, ends=(clusters.mask,) * 2))

@@ -137,8 +137,8 @@ def _pool_x(
     size: int | None,
 ) -> tuple[Tensor, Tensor | None]:
     if size is None:
-        clusters = clusters_of(op, cluster, batch)
-        return clusters.pool(op, x, reduce), clusters.batch
+        pooled = clusters_of(op, cluster, batch)
+        return pooled.pool(op, x, reduce), pooled.batch
     padding = current()
     if padding is not None:
         total = size * (batch_size or padding.num_graphs)

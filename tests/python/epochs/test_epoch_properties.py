@@ -44,12 +44,12 @@ class Shuffling:
 
 
 ORDERS = {
-    "in order": dict,
+    "in order": lambda: {},
     "shuffled": lambda: {"shuffle": True},
     "seeded": lambda: {"shuffle": True, "seed": 5},
     "subset": lambda: {"sampler": SubsetRandomSampler(range(COUNT))},
     "own": lambda: {"sampler": Shuffling()},
-    "distributed": dict,
+    "distributed": lambda: {},
 }
 
 

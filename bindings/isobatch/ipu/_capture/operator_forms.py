@@ -128,7 +128,7 @@ _COMPOSED: dict[str, Callable[..., Any]] = {
     "spline_conv": _spline_conv,
 }
 
-_FORMS = {
+_FORMS: dict[str, Callable[..., Any]] = {
     **_COMPOSED,
     **{f"{name}_backward": _differentiated(form) for name, form in _COMPOSED.items()},
     "consecutive_clusters": clusters.consecutive_clusters.portable,
