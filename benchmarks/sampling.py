@@ -100,6 +100,41 @@ def epochs(folder: Path | None, nodes: int, rounds: int, matching: str) -> Itera
             yield compare(name, make, peer, rounds)
 
 
+def drop_in(folder: Path | None, nodes: int, rounds: int, matching: str) -> Iterator[list[str]]:
+    graph = social(folder, nodes)
+    cases = {f"{size:,} seeds": (FAN_OUTS, size, True) for size in (1024, 128)}
+    cases |= {f"All neighbours of {size:,}": ([-1], size, False) for size in (64, 256, 1024)}
+    for name, (fan_outs, size, shuffle) in cases.items():
+        if matching not in f"NeighborLoader, {name}":
+            continue
+        make, peer = (
+            partial(cls, graph, fan_outs, batch_size=size, shuffle=shuffle)
+            for cls in (isobatch.NeighborLoader, pyg.NeighborLoader)
+        )
+        ours, set_up = make(), f"{seconds(make) * 1e3:,.0f} ms"
+        contenders = {"ours": partial(seconds, partial(drain, ours))}
+        if not WITH_PYG_LIB:
+            yield [
+                name,
+                "needs pyg-lib",
+                f"{medians(contenders, rounds)['ours'] * 1e3:,.1f} ms",
+                set_up,
+            ]
+            continue
+        assert 0.9 < mean_nodes(ours) / mean_nodes(peer()) < 1.1
+        peers = {workers: peer(num_workers=workers) for workers in (0, 2)}
+        best = fastest(peers)
+        times = medians(
+            {**contenders, "PyG": partial(seconds, partial(drain, peers[best]))}, rounds
+        )
+        yield [
+            name,
+            f"{times['PyG'] * 1e3:,.0f} ms ({best})",
+            versus(times["PyG"], times["ours"]),
+            set_up,
+        ]
+
+
 def scaling(edge_counts: tuple[int, ...], rounds: int) -> Iterator[list[str]]:
     for edges in edge_counts:
         nodes = edges // 25
@@ -163,6 +198,8 @@ def run(folder: Path | None, nodes: int, rounds: int, matching: str = "") -> Non
     warnings.simplefilter("ignore", isobatch.IsobatchWarning)
     header = ["Batch", "PyG (workers)", "isobatch", "Node slots filled", "Set-up"]
     print_table("An epoch of samples", header, epochs(folder, nodes, rounds, matching))
+    header = ["Batch", "PyG (workers)", "isobatch", "Set-up"]
+    print_table("NeighborLoader", header, drop_in(folder, nodes, rounds, matching))
     if matching in "Large graphs":
         sizes = LARGE_EDGES if nodes > 30_000 else (25 * nodes,)
         header = ["Nodes, edges", "Sampled nodes", "A batch", "Index", "16 bytes each", "Set-up"]

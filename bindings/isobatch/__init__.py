@@ -18,12 +18,13 @@ if TYPE_CHECKING:
     from isobatch._base.warnings import IsobatchWarning
     from isobatch._collation.unpad import unpad
     from isobatch._loaders.arrays import ArrayLoader
-    from isobatch._loaders.cluster import FixedSizeClusterLoader
+    from isobatch._loaders.cluster import ClusterLoader, FixedSizeClusterLoader
     from isobatch._loaders.cluster_data import ClusterData
     from isobatch._loaders.collater import FixedSizeCollater
+    from isobatch._loaders.dense import DenseDataLoader
     from isobatch._loaders.fixed_size import FixedSizeDataLoader
-    from isobatch._loaders.link import FixedSizeLinkNeighborLoader
-    from isobatch._loaders.neighbor import FixedSizeNeighborLoader
+    from isobatch._loaders.link import FixedSizeLinkNeighborLoader, LinkNeighborLoader
+    from isobatch._loaders.neighbor import FixedSizeNeighborLoader, NeighborLoader
     from isobatch._loaders.samplers import FixedBatchSampler, StreamPackingSampler
     from isobatch._loaders.variable import DataLoader
     from isobatch._masks.padding import StaticError
@@ -38,7 +39,9 @@ if TYPE_CHECKING:
 _MODULES = {
     "ArrayLoader": "_loaders.arrays",
     "ClusterData": "_loaders.cluster_data",
+    "ClusterLoader": "_loaders.cluster",
     "DataLoader": "_loaders.variable",
+    "DenseDataLoader": "_loaders.dense",
     "Field": "_base.field",
     "FixedBatchSampler": "_loaders.samplers",
     "FixedSizeClusterLoader": "_loaders.cluster",
@@ -50,7 +53,9 @@ _MODULES = {
     "FixedSizeStrategy": "_base.strategies",
     "GraphTable": "_tables.table",
     "IsobatchWarning": "_base.warnings",
+    "LinkNeighborLoader": "_loaders.link",
     "LoaderStats": "_base.stats",
+    "NeighborLoader": "_loaders.neighbor",
     "OverSizeStrategy": "_base.strategies",
     "StaticError": "_masks.padding",
     "StaticReport": "_static.report",
@@ -67,7 +72,9 @@ _MODULES = {
 __all__ = [
     "ArrayLoader",
     "ClusterData",
+    "ClusterLoader",
     "DataLoader",
+    "DenseDataLoader",
     "Field",
     "FixedBatchSampler",
     "FixedSizeClusterLoader",
@@ -81,7 +88,9 @@ __all__ = [
     "InvalidGraphError",
     "InvalidTableError",
     "IsobatchWarning",
+    "LinkNeighborLoader",
     "LoaderStats",
+    "NeighborLoader",
     "OverSizeError",
     "OverSizeStrategy",
     "StaticError",

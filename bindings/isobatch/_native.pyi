@@ -356,6 +356,7 @@ class SampleSource:
         amount: float,
         weights: Sequence[_Weights | None],
         node_times: Sequence[_Indices | None],
+        excluded: tuple[Sequence[int], Sequence[int]],
         /,
     ) -> SampleSource: ...
     @staticmethod

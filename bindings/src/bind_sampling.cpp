@@ -73,13 +73,15 @@ Source links(std::shared_ptr<NeighborSampler> sampler, int source_type, int targ
              const IndexArray& sources, const IndexArray& targets, const MaybeIndices& times,
              Negatives::Mode mode, double amount,
              const std::pair<MaybeWeights, MaybeWeights>& weights,
-             const std::pair<MaybeIndices, MaybeIndices>& node_times) {
+             const std::pair<MaybeIndices, MaybeIndices>& node_times,
+             const std::pair<std::vector<int>, std::vector<int>>& excluded) {
   const Negatives negatives{mode,
                             amount,
                             {flat(weights.first), flat(node_times.first)},
                             {flat(weights.second), flat(node_times.second)}};
   return {link_source(std::move(sampler), {source_type, copy_of(sources), copy_of(times)},
-                      {target_type, copy_of(targets)}, negatives)};
+                      {target_type, copy_of(targets)}, negatives,
+                      {excluded.first, excluded.second})};
 }
 
 /// The rows of a batch with `seed_slots`, with or without copies of the repeats' neighbourhoods.

@@ -70,7 +70,7 @@ class Position:
             extra += count - 1
         return self.delivered - extra, 0
 
-    def verify(self, found: int) -> None:
+    def verify(self, found: int | None) -> None:
         """Records the checksum of a new epoch, and compares that of a resumed one."""
         if self.checksum is not None and self.checksum != found:
             raise ValueError(

@@ -34,7 +34,7 @@ class Collater:
         self._pyg = PygCollater(None, list(settings.follow_batch), list(settings.exclude))
 
     def __reduce__(self) -> Any:
-        return Collater, (self.settings,)
+        return type(self), (self.settings,)
 
     def __call__(self, items: Sequence[Any], ids: Sequence[int] = ()) -> Any:
         if len(items) == 0:

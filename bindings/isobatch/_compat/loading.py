@@ -40,7 +40,8 @@ def shared_bytes(count: int) -> Tensor:
     allocate = getattr(torch.UntypedStorage, "_new_shared", None)
     if allocate is None:
         return torch.empty(count, dtype=torch.uint8).share_memory_()
-    shared: Tensor = torch.empty(0, dtype=torch.uint8).set_(allocate(count))
+    shared = torch.empty(0, dtype=torch.uint8)
+    shared.set_(allocate(count))
     return shared
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from isobatch._base import checks
 from isobatch._base.ranks import Split
-from isobatch._base.state import Position, Progress
+from isobatch._base.state import Position, Progress, checksum
 from isobatch._base.strategies import FixedSizeStrategy
 from isobatch._native import Plan, permutation
 
@@ -34,6 +34,10 @@ class Draw(NamedTuple):
     groups: Plan | None
     """The sampler's batches. None if it can only be read as it goes."""
     packing_seed: int = 0
+
+
+def plan_checksum(plan: Plan | None) -> int | None:
+    return None if plan is None else checksum(plan.graphs, plan.starts)
 
 
 class Order(Protocol):
@@ -60,6 +64,9 @@ class Order(Protocol):
         """What `begin` will draw. It has no groups if that cannot be known yet."""
 
     def begin(self) -> tuple[Draw, Position]: ...
+
+    def confirm(self, position: Position, plan: Plan | None) -> int:
+        """Checks that a resumed epoch has its old plan. Returns a seed for the source's draws."""
 
     def replaying(self, position: Position) -> AbstractContextManager[None]:
         """Meanwhile the generators are as they were when that epoch began."""
@@ -125,6 +132,10 @@ class SeededOrder:
         # Ranks do not move on by themselves: they could drift apart.
         self._epoch += not self.split.is_sharded
         return draw, position
+
+    def confirm(self, position: Position, plan: Plan | None) -> int:
+        position.verify(plan_checksum(plan))
+        return 0
 
     def replaying(self, position: Position) -> AbstractContextManager[None]:
         return nullcontext()

@@ -9,7 +9,7 @@ from typing import Any, Generic
 from weakref import ref
 
 from isobatch._base.ranks import batches_at
-from isobatch._base.state import Position, checksum
+from isobatch._base.state import Position
 from isobatch._base.stats import LoaderStats, StatsRecorder
 from isobatch._columns.block import Indices
 from isobatch._epochs.epoch import Epoch, Started
@@ -129,11 +129,10 @@ class Pipeline(Generic[Loader]):
         if resumed is None:
             position.evens_length, position.sizes_change = True, self._sizes_change
         plan = self._plan(sizes, draw, resumed)
-        if plan is not None:
-            position.verify(checksum(plan.graphs, plan.starts))
+        seed = self._order.confirm(position, plan)
         count = self._count_steps(plan, sizes)
         recorder = self.recorder = self._source.new_recorder()
-        steps = self._make_steps(loader, plan, sizes, position, recorder)
+        steps = self._make_steps(loader, plan, sizes, position, seed, recorder)
         joined, ranks = self._split.mini_batches, self._split.world_size
         done = position.delivered // joined
         if count is not None and (self._steps is not None or ranks > 1):
@@ -174,9 +173,10 @@ class Pipeline(Generic[Loader]):
         plan: Plan | None,
         sizes: Sizes | None,
         position: Position,
+        seed: int,
         recorder: StatsRecorder,
     ) -> Iterator[Any]:
-        source, split, seed = self._source, self._split, int(position.order.get("seed", 0))
+        source, split = self._source, self._split
         skipped, remade = position.resume(can_skip=self._can_skip(plan, sizes))
         share = None if plan is None else self._share(plan, sizes, skipped, seed, recorder)
         task = Task(share, sizes, seed, recorder, partial(self._note_repacking, position, skipped))

@@ -10,12 +10,12 @@ from isobatch._base.state import Position, Progress
 from isobatch._columns.scan import is_indexed
 from isobatch._compat.samplers import draw_seed
 from isobatch._epochs.epoch_number import EpochNumber
-from isobatch._epochs.order import Draw, Variation
+from isobatch._epochs.order import Draw, Variation, plan_checksum
 from isobatch._epochs.random_states import RandomStates
 from isobatch._epochs.samplers import can_plan, draw_groups, draw_seeded, sampler_of, variation_of
 from isobatch._epochs.sharding import Sharding
 from isobatch._epochs.upcoming import UpcomingOrder
-from isobatch._native import Plan
+from isobatch._native import Plan, step_seed
 from isobatch._reading.randomness import Seeds
 
 
@@ -146,6 +146,15 @@ class SamplerOrder:
             self._epochs_since_set = self._number.times_set, self._unprompted() + 1
         return groups, {**order, "seed": shared.python if shared else draw_seed(self._generator)}
 
+    def confirm(self, position: Position, plan: Plan | None) -> int:
+        seed, (rank, ranks) = int(position.order["seed"]), self._sharding.place
+        if self._sharding.shares_plan or ranks == 1:
+            position.verify(plan_checksum(plan))
+            return seed
+        # A state serves all ranks, whose plans and samples differ.
+        position.verify(len(plan or ()))
+        return step_seed(seed, rank)
+
     def draw_aside(self, seeds: Seeds) -> Plan:
         """An order that follows from `seeds`, and that the sampler forgets."""
         with (
@@ -162,7 +171,7 @@ class SamplerOrder:
     def _identity(self, identity: Mapping[str, Any]) -> dict[str, Any]:
         return {
             **identity,
-            "world size": self.split.world_size,
+            "world size": self._sharding.place[1],
             "source of randomness": "a seed" if self._sharding.is_seeded else "generators",
             "seed": self._sharding.seed,
         }

@@ -29,7 +29,11 @@ def _place(rank: Any, world_size: Any) -> tuple[int, int] | None:
 class Sharding:
     """Reconciles `rank`, `world_size` and `seed` with a `DistributedSampler`, if there is one."""
 
-    def __init__(self, rank: Any, world_size: Any, seed: Any, mini_batches: int) -> None:
+    def __init__(
+        self, rank: Any, world_size: Any, seed: Any, mini_batches: int, *, shares_plan: bool = True
+    ) -> None:
+        """Without `shares_plan`, each rank takes what its own sampler gives, as under PyG."""
+        self.shares_plan = shares_plan
         self._given = _place(rank, world_size)
         self._seed = None if seed is None else checks.seed("seed", seed)
         self._sampler: Any = None
@@ -68,6 +72,8 @@ class Sharding:
                 "decides it. Give both the same"
             )
         self._sampler, drops_last = sampler, self.split.drops_last or bool(sampler.drop_last)
+        if not self.shares_plan:
+            return
         self.split = Split(rank, size, True, drops_last, self.split.mini_batches)
         if not gives_every_index():
             raise _keeps_its_share(sampler)
@@ -98,11 +104,17 @@ class Sharding:
     @property
     def is_seeded(self) -> bool:
         """Whether the order follows from the seed and the epoch, and not from global generators."""
-        return self.split.is_sharded or self._seed is not None
+        return self.split.is_sharded or self._sampler is not None or self._seed is not None
 
     @property
     def seed(self) -> int:
         return int(getattr(self._sampler, "seed", 0)) if self._seed is None else self._seed
+
+    @property
+    def place(self) -> tuple[int, int]:
+        """The rank and the world size, whether or not the ranks share a plan."""
+        sampler = self._sampler
+        return self._given or ((0, 1) if sampler is None else (sampler.rank, sampler.num_replicas))
 
     def seeds(self, epoch: int) -> Seeds:
         return Seeds.of(step_seed(self.seed % 2**64, epoch))
@@ -110,7 +122,7 @@ class Sharding:
     @contextmanager
     def undivided(self, epoch: int | None = None) -> Iterator[None]:
         """Meanwhile a `DistributedSampler` gives every index once, whatever has wrapped it."""
-        if self._sampler is None:
+        if self._sampler is None or not self.shares_plan:
             yield
             return
         before = getattr(self._sampler, "epoch", None)

@@ -8,7 +8,6 @@ from torch.utils.data import DataLoader, default_collate
 from torch_geometric.loader.dataloader import Collater
 
 from isobatch import _native
-from isobatch._base.stats import LoaderStats
 from isobatch._base.step_options import StepOptions, mini_batches_of
 from isobatch._base.warnings import warn
 from isobatch._compat.loading import batch_pinner
@@ -101,11 +100,6 @@ class PipelineLoader(ResumableLoader):
     """A loader whose epochs a `Pipeline` runs."""
 
     _epochs: Pipeline[DataLoader[Any]]
-
-    @property
-    def stats(self) -> LoaderStats | None:
-        """The fill and the losses of the running or last epoch; None before the first."""
-        return self._epochs.stats()
 
     def __len__(self) -> int:
         """The batches of the running epoch, or else of the next one."""

@@ -1,19 +1,29 @@
-"""`FixedSizeClusterLoader`: clusters of one large graph."""
+"""Loaders that join the clusters of one large graph."""
 
 from typing import Any
+
+import torch_geometric.loader
 
 from isobatch._base.field import Fields
 from isobatch._base.options import FixedSizeOptions
 from isobatch._base.step_options import StepOptions
 from isobatch._base.strategies import OverSizeStrategy
-from isobatch._loaders.base import check_collate_fn
-from isobatch._loaders.sampled import SampledLoader
+from isobatch._loaders.sampled import FixedSizeSampledLoader, SampledLoader
 from isobatch._sampling.indexed import Clusters
 from isobatch._sampling.native_source import NativeSampledSource
 from isobatch._schema.settings import Settings
 
 
-class FixedSizeClusterLoader(SampledLoader):
+def _checked(cluster_data: Any) -> Any:
+    if not hasattr(cluster_data, "partition"):
+        raise TypeError(
+            f"cluster_data must be a ClusterData, not a {type(cluster_data).__name__}. Make one "
+            "with isobatch.ClusterData(data, num_parts)"
+        )
+    return cluster_data
+
+
+class FixedSizeClusterLoader(FixedSizeSampledLoader):
     """Joins clusters of one large graph, with the edges between them, into batches of one shape.
 
     Args:
@@ -48,11 +58,22 @@ class FixedSizeClusterLoader(SampledLoader):
         **kwargs: Any,
     ) -> None:
         self._keep(locals())
-        check_collate_fn(kwargs.pop("collate_fn", None), None)
-        if not hasattr(cluster_data, "partition"):
-            raise TypeError(
-                f"cluster_data must be a ClusterData, not a {type(cluster_data).__name__}. Make "
-                "one with isobatch.ClusterData(data, num_parts)"
-            )
-        settings = Settings.of(None, exclude_keys, fields)
-        self._set_up(NativeSampledSource(Clusters(cluster_data, settings)), batch_size, kwargs)
+        clusters = Clusters(_checked(cluster_data), self._settings())
+        self._set_up(NativeSampledSource(clusters), batch_size, kwargs)
+
+
+class ClusterLoader(SampledLoader, torch_geometric.loader.ClusterLoader):
+    """PyG's `ClusterLoader` on a native sampler: the same batches, with a state to resume from.
+
+    Args:
+        cluster_data: A `ClusterData`: PyG's, or isobatch's.
+        batch_size: The clusters of a batch.
+        **kwargs: Any argument of `torch.utils.data.DataLoader`.
+    """
+
+    def __init__(self, cluster_data: Any, *, batch_size: int = 1, **kwargs: Any) -> None:
+        self._keep(locals())
+        # PyG's batches have these only if the graph does.
+        ids = [key for key in ("n_id", "e_id") if key not in _checked(cluster_data).data]
+        clusters = Clusters(cluster_data, Settings.of(exclude_keys=ids))
+        self._set_up(NativeSampledSource(clusters), batch_size, kwargs)

@@ -11,6 +11,7 @@ from isobatch._base import checks
 from isobatch._base.field import Fields
 from isobatch._base.options import FixedSizeOptions, graph_slots
 from isobatch._base.state import budget_identity
+from isobatch._base.stats import LoaderStats
 from isobatch._base.step_options import StepOptions, mini_batches_of
 from isobatch._base.strategies import FixedSizeStrategy, OverSizeStrategy
 from isobatch._collation.padded import CollatorSetup
@@ -133,6 +134,11 @@ class FixedSizeDataLoader(PipelineLoader):
         self._epochs = ORIGINALS[self] = Pipeline(order, packer, source, self.steps_per_epoch)
         self.fixed_size_options = budgets.options
         self.collate_fn = FixedSizeCollater._sharing(setup)
+
+    @property
+    def stats(self) -> LoaderStats | None:
+        """The fill and the losses of the running or last epoch; None before the first."""
+        return self._epochs.stats()
 
     @property
     def order(self) -> torch.Tensor:

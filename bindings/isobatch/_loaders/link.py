@@ -1,15 +1,17 @@
-"""`FixedSizeLinkNeighborLoader`: the neighbourhoods of links."""
+"""Loaders of the neighbourhoods of links."""
 
 from collections.abc import Callable
 from typing import Any
 
 import torch
+import torch_geometric.loader
 
 from isobatch._base.field import Fields
 from isobatch._base.options import FixedSizeOptions
 from isobatch._base.step_options import StepOptions
 from isobatch._base.strategies import OverSizeStrategy
-from isobatch._loaders.neighborhood import NeighborhoodLoader
+from isobatch._loaders.neighborhood import DropInLoader, NeighborhoodLoader
+from isobatch._loaders.sampled import FixedSizeSampledLoader
 from isobatch._sampling.graph import GraphSizes
 from isobatch._sampling.inputs import Inputs, LinkInputs, parse_links
 
@@ -22,7 +24,36 @@ _LINK_ARGUMENTS = (
 )
 
 
-class FixedSizeLinkNeighborLoader(NeighborhoodLoader):
+class _LoaderOfLinks(NeighborhoodLoader):
+    """A loader whose inputs are links."""
+
+    edge_label_index: Any
+    edge_label_time: Any
+    time_attr: str | None
+    exclude_own_links: bool
+
+    def _set_up_sampling(self, batch_size: int, kwargs: dict[str, Any]) -> None:
+        if (self.edge_label_time is None) != (self.time_attr is None):
+            raise ValueError("edge_label_time and time_attr go together: give both, or neither")
+        super()._set_up_sampling(batch_size, kwargs)
+
+    def _inputs(self, sizes: GraphSizes) -> Inputs:
+        return LinkInputs(*parse_links(self.data, sizes, self.edge_label_index), self)
+
+    def _through_pyg(self, arguments: dict[str, Any]) -> tuple[Any, Inputs]:
+        if self.exclude_own_links:
+            raise ValueError(
+                "exclude_own_links needs isobatch's own sampler, so it cannot go with a "
+                "neighbor_sampler, transform_sampler_output, a feature store or adj_t"
+            )
+        loader = torch_geometric.loader.LinkNeighborLoader(
+            **{key: vars(self)[key] for key in _LINK_ARGUMENTS}, **arguments
+        )
+        links = loader.input_data
+        return loader, LinkInputs(links.input_type, torch.stack([links.row, links.col]), self)
+
+
+class FixedSizeLinkNeighborLoader(_LoaderOfLinks, FixedSizeSampledLoader):
     """Samples the neighbourhoods of links from one large graph, into batches of one shape.
 
     A batch's `edge_label_index` and `edge_label` hold its links and their negatives. A short batch
@@ -37,9 +68,8 @@ class FixedSizeLinkNeighborLoader(NeighborhoodLoader):
         batch_size: The links of a batch, without their negatives.
         neg_sampling: A `NegativeSampling` of PyG's, or its mode or arguments.
         neg_sampling_ratio: The amount of binary negatives for each link.
+        exclude_own_links: Whether a batch's links and their reverses are kept out of its edges.
     """
-
-    edge_label_index: Any
 
     def __init__(
         self,
@@ -69,6 +99,7 @@ class FixedSizeLinkNeighborLoader(NeighborhoodLoader):
         directed: bool = True,
         input_id: Any = None,
         custom_cls: Any = None,
+        exclude_own_links: bool = False,
         exclude_keys: list[str] | None = None,
         fields: Fields | None = None,
         options: StepOptions | None = None,
@@ -78,18 +109,47 @@ class FixedSizeLinkNeighborLoader(NeighborhoodLoader):
         **kwargs: Any,
     ) -> None:
         self._keep(locals())
-        if (edge_label_time is None) != (time_attr is None):
-            raise ValueError("edge_label_time and time_attr go together: give both, or neither")
         self._set_up_sampling(batch_size, kwargs)
 
-    def _inputs(self, sizes: GraphSizes) -> Inputs:
-        return LinkInputs(*parse_links(self.data, sizes, self.edge_label_index), self)
 
-    def _through_pyg(self, arguments: dict[str, Any]) -> tuple[Any, Inputs]:
-        from torch_geometric.loader import LinkNeighborLoader
+class LinkNeighborLoader(_LoaderOfLinks, DropInLoader, torch_geometric.loader.LinkNeighborLoader):
+    """PyG's `LinkNeighborLoader` on a native sampler: batches of the same layout, without pyg-lib.
 
-        loader = LinkNeighborLoader(
-            **{key: vars(self)[key] for key in _LINK_ARGUMENTS}, **arguments
-        )
-        links = loader.input_data
-        return loader, LinkInputs(links.input_type, torch.stack([links.row, links.col]), self)
+    Its arguments are PyG's and `exclude_own_links`, and are described under
+    `FixedSizeLinkNeighborLoader`. Nothing is padded or trimmed, and the last batch may be short.
+    """
+
+    def __init__(
+        self,
+        data: Any,
+        num_neighbors: Any,
+        edge_label_index: Any = None,
+        edge_label: Any = None,
+        edge_label_time: Any = None,
+        replace: bool = False,
+        subgraph_type: Any = "directional",
+        disjoint: bool = False,
+        temporal_strategy: str = "uniform",
+        neg_sampling: Any = None,
+        neg_sampling_ratio: float | None = None,
+        time_attr: str | None = None,
+        weight_attr: str | None = None,
+        transform: Callable[[Any], Any] | None = None,
+        transform_sampler_output: Callable[[Any], Any] | None = None,
+        is_sorted: bool = False,
+        filter_per_worker: bool | None = None,
+        neighbor_sampler: Any = None,
+        directed: bool = True,
+        *,
+        batch_size: int = 1,
+        input_id: Any = None,
+        custom_cls: Any = None,
+        exclude_own_links: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        self._keep(locals())
+        self._set_up_sampling(batch_size, kwargs)
+
+    @property
+    def link_sampler(self) -> Any:
+        return self._sampler_view("link_sampler")

@@ -13,6 +13,7 @@ from isobatch._base.options import FixedSizeOptions
 from isobatch._base.warnings import progress
 from isobatch._compat.batches import NUM_GRAPHS, marks_of
 from isobatch._compat.graphs import edge_stores_of, node_stores_of
+from isobatch._loaders import dense
 
 
 def _repeated(loader: Iterable[Any]) -> Iterator[Any]:
@@ -44,7 +45,7 @@ def _count_graphs(batch: Any) -> int:
 def _as_batches(loader: Any, item: Any) -> Iterator[Any]:
     if isinstance(loader, DataListLoader):
         return iter([Batch.from_data_list(item)])
-    if isinstance(loader, DenseDataLoader):
+    if isinstance(loader, DenseDataLoader | dense.DenseDataLoader):
         raise TypeError("a DenseDataLoader's batches have one shape already, and no edge_index")
     return _graphs_in(item)
 

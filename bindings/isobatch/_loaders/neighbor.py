@@ -1,20 +1,50 @@
-"""`FixedSizeNeighborLoader`: the neighbourhoods of seed nodes."""
+"""Loaders of the neighbourhoods of seed nodes."""
 
 from collections.abc import Callable
 from typing import Any
 
 import torch
+import torch_geometric.loader
 
 from isobatch._base.field import Fields
 from isobatch._base.options import FixedSizeOptions
 from isobatch._base.step_options import StepOptions
 from isobatch._base.strategies import OverSizeStrategy
-from isobatch._loaders.neighborhood import NeighborhoodLoader
-from isobatch._sampling.graph import GraphSizes
+from isobatch._loaders.neighborhood import DropInLoader, NeighborhoodLoader
+from isobatch._loaders.sampled import FixedSizeSampledLoader
+from isobatch._sampling.graph import GraphSizes, has_adjacency_matrix
 from isobatch._sampling.inputs import Inputs, NodeInputs
 
 
-class FixedSizeNeighborLoader(NeighborhoodLoader):
+class _LoaderOfNodes(NeighborhoodLoader):
+    """A loader whose inputs are seed nodes."""
+
+    input_nodes: Any
+    input_time: Any
+    input_id: Any
+    time_attr: str | None
+
+    def _set_up_sampling(self, batch_size: int, kwargs: dict[str, Any]) -> None:
+        if self.input_time is not None and self.time_attr is None:
+            raise ValueError("input_time needs time_attr, the key of the nodes' or edges' times")
+        super()._set_up_sampling(batch_size, kwargs)
+
+    def _inputs(self, sizes: GraphSizes) -> Inputs:
+        return NodeInputs.parse(sizes, self.input_nodes, self.input_time, self.input_id)
+
+    def _through_pyg(self, arguments: dict[str, Any]) -> tuple[Any, Inputs]:
+        if not isinstance(self.data, tuple) and not has_adjacency_matrix(self.data):
+            self._inputs(GraphSizes.of(self.data))
+        loader = torch_geometric.loader.NeighborLoader(
+            input_nodes=self.input_nodes, input_time=self.input_time, **arguments
+        )
+        seeds = loader.input_data
+        if self.input_id is not None:
+            seeds.input_id = torch.as_tensor(self.input_id)
+        return loader, NodeInputs(seeds.input_type, seeds.node, seeds.time, seeds.input_id)
+
+
+class FixedSizeNeighborLoader(_LoaderOfNodes, FixedSizeSampledLoader):
     """Samples the neighbourhoods of seed nodes from one large graph, into batches of one shape.
 
     The first `batch_size` nodes of a batch are the slots of its seeds. A short batch fills them
@@ -52,10 +82,6 @@ class FixedSizeNeighborLoader(NeighborhoodLoader):
         **kwargs: Any argument of `torch.utils.data.DataLoader`.
     """
 
-    input_nodes: Any
-    input_time: Any
-    input_id: Any
-
     def __init__(
         self,
         data: Any,
@@ -90,22 +116,43 @@ class FixedSizeNeighborLoader(NeighborhoodLoader):
         **kwargs: Any,
     ) -> None:
         self._keep(locals())
-        if input_time is not None and time_attr is None:
-            raise ValueError("input_time needs time_attr, the key of the nodes' or edges' times")
         self._set_up_sampling(batch_size, kwargs)
 
-    def _inputs(self, sizes: GraphSizes) -> Inputs:
-        return NodeInputs.parse(sizes, self.input_nodes, self.input_time, self.input_id)
 
-    def _through_pyg(self, arguments: dict[str, Any]) -> tuple[Any, Inputs]:
-        from torch_geometric.loader import NeighborLoader
+class NeighborLoader(_LoaderOfNodes, DropInLoader, torch_geometric.loader.NeighborLoader):
+    """PyG's `NeighborLoader` on a native sampler: batches of the same layout, without pyg-lib.
 
-        if not isinstance(self.data, tuple):
-            self._inputs(GraphSizes.of(self.data))
-        loader = NeighborLoader(
-            input_nodes=self.input_nodes, input_time=self.input_time, **arguments
-        )
-        seeds = loader.input_data
-        if self.input_id is not None:
-            seeds.input_id = torch.as_tensor(self.input_id)
-        return loader, NodeInputs(seeds.input_type, seeds.node, seeds.time, seeds.input_id)
+    Its arguments are PyG's, and are described under `FixedSizeNeighborLoader`. Nothing is padded or
+    trimmed, and the last batch may be short.
+    """
+
+    def __init__(
+        self,
+        data: Any,
+        num_neighbors: Any,
+        input_nodes: Any = None,
+        input_time: Any = None,
+        replace: bool = False,
+        subgraph_type: Any = "directional",
+        disjoint: bool = False,
+        temporal_strategy: str = "uniform",
+        time_attr: str | None = None,
+        weight_attr: str | None = None,
+        transform: Callable[[Any], Any] | None = None,
+        transform_sampler_output: Callable[[Any], Any] | None = None,
+        is_sorted: bool = False,
+        filter_per_worker: bool | None = None,
+        neighbor_sampler: Any = None,
+        directed: bool = True,
+        *,
+        batch_size: int = 1,
+        input_id: Any = None,
+        custom_cls: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        self._keep(locals())
+        self._set_up_sampling(batch_size, kwargs)
+
+    @property
+    def node_sampler(self) -> Any:
+        return self._sampler_view("node_sampler")

@@ -1,19 +1,30 @@
 """What the neighbour and link loaders share: the choice between the native sampler and PyG's."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
+from torch_geometric.sampler.base import NumNeighbors
+
 from isobatch._base.strategies import OverSizeStrategy
-from isobatch._loaders.base import check_collate_fn
-from isobatch._loaders.sampled import SampledLoader
-from isobatch._sampling.graph import GraphSizes
+from isobatch._compat.samplers import draw_seed
+from isobatch._loaders.sampled import FixedSizeSampledLoader, SampledLoader
+from isobatch._reading.datasets import as_indices
+from isobatch._sampling.graph import GraphSizes, has_adjacency_matrix
 from isobatch._sampling.indexed import Neighborhoods
 from isobatch._sampling.inputs import Inputs
 from isobatch._sampling.native_source import NativeSampledSource
 from isobatch._sampling.neighbors import NeighborRules
-from isobatch._sampling.pyg_form import MakeSample, NativeSamples, PygSamples, TransformedSamples
-from isobatch._sampling.python_source import PythonSampledSource
+from isobatch._sampling.padding_source import PaddingSource
+from isobatch._sampling.pyg_form import (
+    FreelyTransformedSamples,
+    MakeSample,
+    NativeSamples,
+    PygSamples,
+    TransformedSamples,
+)
 from isobatch._sampling.source import SampledSource
+from isobatch._sampling.unpadded_source import UnpaddedSource
 from isobatch._schema.settings import Settings
 
 _PYG_ARGUMENTS = (
@@ -57,13 +68,13 @@ class NeighborhoodLoader(SampledLoader):
         """PyG's loader, and the inputs as it has understood them."""
         raise NotImplementedError
 
+    def _pyg_arguments(self) -> dict[str, Any]:
+        return {key: vars(self)[key] for key in _PYG_ARGUMENTS}
+
     def _set_up_sampling(self, batch_size: int, kwargs: dict[str, Any]) -> None:
-        attributes = vars(self)
-        check_collate_fn(kwargs.pop("collate_fn", None), None)
-        if self.over_size_strategy is OverSizeStrategy.Skip:
+        settings, rules = self._settings(), NeighborRules.of(self)
+        if vars(self).get("over_size_strategy") is OverSizeStrategy.Skip:
             raise ValueError("seeds are never skipped: choose Error, or a strategy that trims")
-        settings = Settings.of(None, attributes["exclude_keys"], attributes["fields"])
-        rules = NeighborRules.of(self)
         self._warn_of_unused(rules, settings)
         self._set_up(self._choose_source(rules, settings), batch_size, kwargs)
 
@@ -99,22 +110,63 @@ class NeighborhoodLoader(SampledLoader):
                 settings.ignore(name, "the neighbor_sampler decides what is drawn")
 
     def _choose_source(self, rules: NeighborRules, settings: Settings) -> SampledSource:
-        graph = None
-        if not isinstance(self.data, tuple) and self.neighbor_sampler is None:
+        pads, graph = isinstance(self, FixedSizeSampledLoader), None
+        needs_pyg = isinstance(self.data, tuple) or self.neighbor_sampler is not None
+        if not needs_pyg and (pads or not has_adjacency_matrix(self.data)):
             inputs = self._inputs(GraphSizes.of(self.data))
             graph = Neighborhoods(self.data, rules, inputs, settings)
             # This also finds the faults that PyG's sampler would pass over.
             graph.refresh()
         make: MakeSample
         if graph is None or self.transform_sampler_output is not None:
-            loader, inputs = self._through_pyg({key: vars(self)[key] for key in _PYG_ARGUMENTS})
+            loader, inputs = self._through_pyg(self._pyg_arguments())
             graph, make = None, PygSamples(loader)
         elif self.transform is None:
             return NativeSampledSource(graph)
         else:
-            make = NativeSamples(graph)
+            make = NativeSamples(graph, counts_links=pads)
+        if not pads:
+            make = (
+                FreelyTransformedSamples(make, self.transform)
+                if self.transform is not None
+                else make
+            )
+            return UnpaddedSource(make, graph, inputs, settings)
         if self.transform is not None:
             make = TransformedSamples(make, self.transform, inputs)
         subgraph = getattr(self.neighbor_sampler, "subgraph_type", rules.subgraph)
         mirrors = getattr(subgraph, "value", subgraph) != "directional"
-        return PythonSampledSource(make, graph, inputs, settings, mirrors=mirrors)
+        return PaddingSource(make, graph, inputs, settings, mirrors=mirrors)
+
+
+class SamplerView:
+    """Stands for the sampler that PyG's loader would have, which is built only if it is needed."""
+
+    def __init__(self, loader: "DropInLoader", name: str) -> None:
+        given = vars(loader)["num_neighbors"]
+        self.num_neighbors = given if isinstance(given, NumNeighbors) else NumNeighbors(given)
+        self._loader, self._name = loader, name
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(getattr(self._loader._pyg_loader, self._name), name)
+
+
+class DropInLoader(NeighborhoodLoader):
+    """A loader of unpadded neighbourhoods, with the attributes of PyG's."""
+
+    @cached_property
+    def _pyg_loader(self) -> Any:
+        return self._through_pyg(self._pyg_arguments())[0]
+
+    def _sampler_view(self, name: str) -> Any:
+        return SamplerView(self, name) if self.neighbor_sampler is None else self.neighbor_sampler
+
+    @property
+    def input_data(self) -> Any:
+        return self._pyg_loader.input_data
+
+    def __call__(self, index: Any) -> Any:
+        """Samples one batch around some inputs, which are given by position."""
+        return self._source.sample(as_indices(index, self._source.count), draw_seed())

@@ -6,9 +6,11 @@ from typing import Any
 from torch.utils.data import DataLoader
 
 from isobatch._base import checks
+from isobatch._base.field import Fields
 from isobatch._base.options import FixedSizeOptions, own_options
 from isobatch._base.state import budget_identity
-from isobatch._base.step_options import mini_batches_of
+from isobatch._base.stats import LoaderStats
+from isobatch._base.step_options import StepOptions, mini_batches_of
 from isobatch._base.strategies import OverSizeStrategy
 from isobatch._base.warnings import warn
 from isobatch._epochs.packer import Packer
@@ -16,11 +18,17 @@ from isobatch._epochs.pipeline import Pipeline
 from isobatch._epochs.sampler_order import SamplerOrder
 from isobatch._epochs.samplers import largest_group
 from isobatch._epochs.sharding import Sharding
-from isobatch._loaders.base import PipelineLoader, follow_torch_threads, makes_own_sampler
+from isobatch._loaders.base import (
+    PipelineLoader,
+    check_collate_fn,
+    follow_torch_threads,
+    makes_own_sampler,
+)
 from isobatch._sampling import budget
 from isobatch._sampling.collator import SampleBudget
 from isobatch._sampling.native_source import NativeSampledSource
 from isobatch._sampling.source import SampledSource
+from isobatch._schema.settings import Settings
 
 
 class SampledLoader(PipelineLoader):
@@ -29,57 +37,96 @@ class SampledLoader(PipelineLoader):
     A subclass first keeps its arguments as attributes, from which Lightning rebuilds a loader.
     """
 
-    fixed_size_options: FixedSizeOptions
-    over_size_strategy: OverSizeStrategy
-    add_pad_masks: bool
-    rank: int | None
-    world_size: int | None
-    seed: int | None
+    options: StepOptions | None = None
 
     def _keep(self, arguments: dict[str, Any]) -> None:
         """Takes a constructor's `locals()`."""
         for name, value in arguments.items():
             if name not in ("self", "__class__", "kwargs", "batch_size"):
                 setattr(self, name, value)
-        checks.member("over_size_strategy", self.over_size_strategy, OverSizeStrategy)
+        check_collate_fn(arguments["kwargs"].pop("collate_fn", None), None)
+
+    def _settings(self) -> Settings:
+        return Settings.of()
+
+    def _sharding(self) -> Sharding:
+        return Sharding(None, None, None, 1, shares_plan=False)
+
+    def _set_budget(self, source: SampledSource, order: SamplerOrder) -> None:
+        source.set_budget(None)
 
     def _set_up(self, source: SampledSource, batch_size: int, kwargs: dict[str, Any]) -> None:
         follow_torch_threads()
         kwargs.pop("dataset", None)
         inputs: Any = range(source.count)
-        batch_sampler = kwargs.get("batch_sampler")
-        size = checks.count("batch_size", batch_size, 1)
-        sharding = Sharding(self.rank, self.world_size, self.seed, mini_batches_of(self.options))
+        size, sharding = checks.count("batch_size", batch_size, 1), self._sharding()
         arguments = sharding.arguments(inputs, kwargs.pop("shuffle", False), kwargs)
-        DataLoader.__init__(self, inputs, size if batch_sampler is None else 1, **arguments)
+        has_groups = kwargs.get("batch_sampler") is not None
+        DataLoader.__init__(self, inputs, 1 if has_groups else size, **arguments)
         order = SamplerOrder(self, sharding, made_sampler=makes_own_sampler(kwargs))
         if not order.can_plan:
             raise ValueError("this loader needs a sampler that has a len()")
-        if batch_sampler is not None and size == 1:
-            size = largest_group(batch_sampler)
         vars(self)["batch_size"] = size
-
         if self.worker_init_fn is not None and isinstance(source, NativeSampledSource):
             warn("worker_init_fn is not used: threads make these samples, and run no code of yours")
-        source.prepare(size)
-        options = self.fixed_size_options
-        self._is_estimated = options is None
-        options = budget.estimate(source, order, size) if options is None else own_options(options)
-        self.fixed_size_options = budget.completed(options, source, size)
-        masks = bool(self.add_pad_masks)
-        source.set_budget(
-            SampleBudget(self.fixed_size_options, size, self.over_size_strategy, masks)
-        )
+        self._set_budget(source, order)
         self._source, self._epochs = source, Pipeline(order, Packer(), source)
         self._graph_identity: dict[str, Any] | None = None
 
     def _identity(self) -> dict[str, Any]:
         self._graph_identity = self._graph_identity or self._source.identity()
         return {
-            "kind": "a loader of samples",
+            "kind": "a loader of unpadded samples",
             "number of inputs": self._source.count,
             "batch size": self.batch_size,
             **self._graph_identity,
+        }
+
+    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+        self._graph_identity = None
+        return super().__iter__()
+
+
+class FixedSizeSampledLoader(SampledLoader):
+    """A loader of samples that are trimmed and padded to a budget."""
+
+    fixed_size_options: FixedSizeOptions
+    over_size_strategy: OverSizeStrategy
+    add_pad_masks: bool
+    exclude_keys: list[str] | None
+    fields: Fields | None
+    rank: int | None
+    world_size: int | None
+    seed: int | None
+
+    def _settings(self) -> Settings:
+        checks.member("over_size_strategy", self.over_size_strategy, OverSizeStrategy)
+        return Settings.of(None, self.exclude_keys, self.fields)
+
+    def _sharding(self) -> Sharding:
+        return Sharding(self.rank, self.world_size, self.seed, mini_batches_of(self.options))
+
+    def _set_budget(self, source: SampledSource, order: SamplerOrder) -> None:
+        size = self.batch_size or 1
+        # Lightning passes batch_size=1 beside a batch sampler.
+        size = vars(self)["batch_size"] = largest_group(self.batch_sampler) if size == 1 else size
+        source.prepare(size)
+        options = self.fixed_size_options
+        self._is_estimated = options is None
+        options = budget.estimate(source, order, size) if options is None else own_options(options)
+        options = self.fixed_size_options = budget.completed(options, source, size)
+        masks = bool(self.add_pad_masks)
+        source.set_budget(SampleBudget(options, size, self.over_size_strategy, masks))
+
+    @property
+    def stats(self) -> LoaderStats | None:
+        """The fill and the losses of the batches delivered in the running or last epoch."""
+        return self._epochs.stats()
+
+    def _identity(self) -> dict[str, Any]:
+        return {
+            **super()._identity(),
+            "kind": "a loader of samples",
             "budget": budget_identity(self.fixed_size_options),
             "over_size_strategy": self.over_size_strategy.name,
         }
@@ -90,7 +137,3 @@ class SampledLoader(PipelineLoader):
         if self._is_estimated and isinstance(saved, Mapping) and state_dict.get("version") == 1:
             state_dict = {**state_dict, "loader": {k: v for k, v in saved.items() if k != "budget"}}
         super().load_state_dict(state_dict)
-
-    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
-        self._graph_identity = None
-        return super().__iter__()

@@ -46,6 +46,7 @@ class DataLoader(ResumableLoader):
     """
 
     _epochs: PygOrder
+    _collater_class = Collater
 
     def __init__(
         self,
@@ -64,7 +65,7 @@ class DataLoader(ResumableLoader):
         self.exclude_keys = exclude_keys
         self.options = options
         self.fields = fields
-        self._collater = Collater(Settings.of(follow_batch, exclude_keys, fields))
+        self._collater = self._collater_class(Settings.of(follow_batch, exclude_keys, fields))
         self._fetcher = Fetcher(ItemJob(self._collater), self._collater.settings.warnings)
         super().__init__(dataset, batch_size, shuffle, collate_fn=self._collater, **kwargs)
         self._epochs = PygOrder(self, made_sampler=makes_own_sampler(kwargs))

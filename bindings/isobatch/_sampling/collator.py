@@ -51,7 +51,10 @@ def _padded_hops(sizes: list[int], repeats: int, slots: int) -> list[int]:
 
 
 class SampleCollator:
-    """Makes batches from samples, for all columns of one signature. Without a budget, unpadded."""
+    """Makes batches from samples, for all columns of one signature.
+
+    Without a budget they are plain graphs, as PyG's loaders give them.
+    """
 
     def __init__(
         self, columns: SampleColumns, budget: SampleBudget | None, *, disjoint: bool
@@ -59,7 +62,9 @@ class SampleCollator:
         schema = columns.schema
         self._budget = budget
         self._stores = schema.sizes.stores
-        self._make = BatchFactory(schema.sizes.cls, self._stores, SampledBatch).make
+        self._make = BatchFactory(
+            schema.sizes.cls, self._stores, SampledBatch if budget else None
+        ).make
         self._outputs = [(OutputKind.Field, index) for index in range(len(schema.specs))]
         self._places = [(spec.store, spec.key) for spec in schema.specs]
         self._slots = [budget.slots(d) if budget else 0 for d in schema.dimensions]
@@ -75,7 +80,7 @@ class SampleCollator:
             if isinstance(value, Tensor) and value.numel() <= _MAX_COPIED
         ]
         self._mask_keys: tuple[tuple[StoreKey, str], ...] = ()
-        padding_keys = self._add_vectors(schema, disjoint)
+        padding_keys = self._add_vectors(schema, disjoint) if budget or disjoint else []
         if budget is not None and budget.add_masks:
             padding_keys += self._add_masks(schema)
         self._layout = self._layout_of(schema, padding_keys)
@@ -164,7 +169,8 @@ class SampleCollator:
         return self.native.write(BRIDGE, sample, columns.native, filling)
 
     def record(self, collated: CollatedSample, recorder: StatsRecorder) -> None:
-        assert self._budget is not None
+        if self._budget is None:
+            return
         rows = dict(zip(self._names, collated.real_rows, strict=True))
         lost = dict(zip(self._names, collated.trimmed_rows, strict=False))
         real = {name: count + lost.get(name, 0) for name, count in rows.items()}
@@ -201,10 +207,12 @@ class SampleCollator:
                 mappings[store][hop_key] = _padded_hops(hop_sizes[index], added, slots[index])
             if store in schema.counted and hop_key == "num_sampled_nodes":
                 mappings[store]["num_nodes"] = slots[index]
-        if self._seeds is not None:
+        if self._seeds is not None and (budget or self._seed_nodes is not None):
             mappings[self._layout.dimensions[self._seeds].store]["batch_size"] = slots[self._seeds]
+        if budget is None:
+            return self._make(list(mappings.values()), {})
         marks = {
-            NUM_GRAPHS: budget.options.num_graphs if budget else num_real,
+            NUM_GRAPHS: budget.options.num_graphs,
             NUM_REAL: num_real,
             MASK_KEYS: self._mask_keys,
             LAYOUT: self._layout,

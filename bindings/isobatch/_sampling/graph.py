@@ -27,6 +27,12 @@ def ends_of(edge_type: StoreKey) -> tuple[StoreKey, StoreKey]:
     return (None, None) if edge_type is None else (edge_type[0], edge_type[-1])
 
 
+def has_adjacency_matrix(data: Any) -> bool:
+    """Whether it holds some edges only as a matrix."""
+    stores = data.edge_stores if isinstance(data, Data | HeteroData) else ()
+    return any("edge_index" not in s and key in s for s in stores for key in _ADJACENCY_KEYS)
+
+
 def as_array(values: Any) -> NDArray[Any]:
     """It may share a tensor's memory, which PyTorch can free. Copy whatever is kept."""
     if not isinstance(values, Tensor):
@@ -105,25 +111,27 @@ class GraphSizes:
         source, target = ends_of(edge_type)
         return self.node_number(source), self.node_number(target)
 
-    def mirrors(self) -> list[int | None]:
-        """For each edge type, the one that PyG takes to hold its reverses."""
-        types: dict[Any, int] = {key: number for number, key in enumerate(self.num_edges)}
+    @cached_property
+    def _by_ends(self) -> dict[Any, list[Any]]:
         by_ends: dict[Any, list[Any]] = {}
-        for key in types:
+        for key in self.num_edges:
             by_ends.setdefault(ends_of(key), []).append(key)
+        return by_ends
 
-        def mirror(key: Any) -> Any:
-            source, name, target = key
-            named = [(target, f"rev_{name}", source), (target, name.removeprefix("rev_"), source)]
-            found = [other for other in named if other in types and other != key]
-            if found or source == target:
-                return (*found, key)[0]
-            opposite = by_ends.get((target, source), [])
-            return opposite[0] if len(opposite) == 1 else None
+    def mirror_of(self, edge_type: Any) -> StoreKey:
+        """The edge type that PyG takes to hold the reverses; None if no one type does."""
+        if edge_type is None:
+            return None
+        source, name, target = edge_type
+        named = [(target, f"rev_{name}", source), (target, name.removeprefix("rev_"), source)]
+        found = [other for other in named if other in self.num_edges and other != edge_type]
+        opposite = [edge_type] if source == target else self._by_ends.get((target, source), [])
+        return (*found, opposite[0] if len(opposite) == 1 else None)[0]
 
-        if None in types:
-            return [0]
-        return [None if (other := mirror(key)) is None else types[other] for key in types]
+    def mirrors(self) -> list[int | None]:
+        """The number of each edge type's mirror."""
+        numbers = {key: number for number, key in enumerate(self.num_edges)}
+        return [numbers.get(self.mirror_of(key)) for key in numbers]
 
 
 def _count_nodes(key: StoreKey, store: Any) -> int:

@@ -234,6 +234,7 @@ class LinkInputs:
         self._negatives = _Negatives.parse(loader.neg_sampling, loader.neg_sampling_ratio)
         self.is_random = self._negatives.mode != "none"
         self._is_triplet = self._negatives.mode == "triplet"
+        self._excludes_own = bool(loader.exclude_own_links)
         self._labels = self._checked_labels(_tensor(loader.edge_label))
 
     def _checked_labels(self, labels: Tensor | None) -> Tensor | None:
@@ -308,7 +309,20 @@ class LinkInputs:
                 weights("dst_weight", negatives.weights[1], target),
             ),
             (times.nodes.get(source), times.nodes.get(target)) if self.is_random else (None, None),
+            self._own_relations(sizes) if self._excludes_own else ((), ()),
         )
+
+    def _own_relations(self, sizes: GraphSizes) -> tuple[list[int], list[int]]:
+        """The edge types that may hold the links, and those that may hold their reverses."""
+        own: Any = self._type
+
+        def is_reverse(key: Any) -> bool:
+            # A type without a mirror could be the reverse of any, and so give a link away.
+            is_mirror = sizes.mirror_of(key) in (own, None) or key[1] == f"rev_{own[1]}"
+            return ends_of(key) == ends_of(own)[::-1] and is_mirror
+
+        types = list(enumerate(sizes.num_edges))
+        return [n for n, key in types if key == own], [n for n, key in types if is_reverse(key)]
 
     def most_seeds(self, batch_size: int) -> dict[StoreKey, int]:
         source, target = ends_of(self._type)
@@ -338,4 +352,4 @@ class LinkInputs:
         return [(count, links), (len(pairs[1]), pairs), (len(pairs[1]), None)], seeds
 
     def checksum(self) -> int:
-        return checksum(*self._ends, [self._negatives.count(1024)])
+        return checksum(*self._ends, [self._negatives.count(1024)], [1] * self._excludes_own)

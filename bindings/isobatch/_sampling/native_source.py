@@ -54,6 +54,10 @@ class InPlaceSampler:
         self.refresh()
         return self.collator.run(self.native.sample(inputs, seed), self.columns, filling)
 
+    def sample(self, inputs: Indices, seed: int) -> Any:
+        collated = self.collate(inputs, seed)
+        return self.collator.build(collated, self.columns)
+
 
 def _default_depth(batch_bytes: int) -> int:
     """Two threads keep each other busy only if each can run ahead of the other."""
@@ -125,10 +129,15 @@ class NativeSampledSource(SampledSource):
     def most_seeds(self, batch_size: int) -> dict[StoreKey, int]:
         return self.graph.most_seeds(batch_size)
 
-    def set_budget(self, budget: SampleBudget) -> None:
+    def set_budget(self, budget: SampleBudget | None) -> None:
         self.budget, self._sampler = budget, InPlaceSampler(self.graph, budget)
-        reader = SchemaReader(self.settings, of_samples=False)
-        reader.report(self._sampler.columns.schema, budget.options)
+        if budget is not None:
+            reader = SchemaReader(self.settings, of_samples=False)
+            reader.report(self._sampler.columns.schema, budget.options)
+
+    def sample(self, inputs: Indices, seed: int) -> Any:
+        self._sampler = self._sampler or InPlaceSampler(self.graph, self.budget)
+        return self._sampler.sample(inputs, seed)
 
     def identity(self) -> dict[str, Any]:
         return self.graph.identity()

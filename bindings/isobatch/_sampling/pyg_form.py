@@ -1,19 +1,19 @@
 """Makes samples as PyG's loaders give them, without padding, and runs a transform on them."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
-from isobatch._collation.sampled_batch import real_part
 from isobatch._columns.block import Indices
 from isobatch._compat.stores import stores_of
 from isobatch._native import InvalidGraphError
 from isobatch._sampling.indexed import Neighborhoods
 from isobatch._sampling.inputs import Inputs
-from isobatch._sampling.native_source import InPlaceSampler
+from isobatch._sampling.native_source import NativeSampledSource
 
 MakeSample = Callable[[Indices, int], Any]
 """From inputs and a random seed to a sample."""
@@ -22,17 +22,16 @@ MakeSample = Callable[[Indices, int], Any]
 class NativeSamples:
     """Draws natively."""
 
-    def __init__(self, graph: Neighborhoods) -> None:
-        self._graph = graph
-        self._sampler: InPlaceSampler | None = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_sampler": None}
+    def __init__(self, graph: Neighborhoods, *, counts_links: bool) -> None:
+        """With `counts_links`, a sample of links has a `batch_size`, as a fixed-size batch does."""
+        self._source, self._counts_links = NativeSampledSource(graph), counts_links
+        self._link_type = graph.inputs.lists(graph.index().sizes)[0].store
 
     def __call__(self, inputs: Indices, seed: int) -> Any:
-        sampler = self._sampler = self._sampler or InPlaceSampler(self._graph, None)
-        collated = sampler.collate(inputs, seed)
-        return real_part(sampler.collator.build(collated, sampler.columns))
+        sample = self._source.sample(inputs, seed)
+        if self._counts_links:
+            stores_of(sample)[self._link_type]["batch_size"] = len(inputs)
+        return sample
 
 
 class PygSamples:
@@ -43,6 +42,17 @@ class PygSamples:
 
     def __call__(self, inputs: Indices, seed: int) -> Any:
         return self._loader(inputs.tolist())
+
+
+@dataclass(frozen=True, slots=True)
+class FreelyTransformedSamples:
+    """Runs a transform whose result is not padded, and so may be anything."""
+
+    make: MakeSample
+    transform: Callable[[Any], Any]
+
+    def __call__(self, inputs: Indices, seed: int) -> Any:
+        return self.transform(self.make(inputs, seed))
 
 
 def _carry_ids(old_edges: Tensor, ids: Tensor, new_edges: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""What the two sources of sampled batches share: one samples natively, one through Python."""
+"""What the sources of sampled batches share."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -9,7 +9,7 @@ from torch.utils.data import DataLoader
 
 from isobatch._base.stats import StatsRecorder
 from isobatch._collation.steps import join_batches
-from isobatch._columns.block import StoreKey
+from isobatch._columns.block import Indices, StoreKey
 from isobatch._epochs.source import Share, Source, Task
 from isobatch._native import Filling, OverSizeError, Plan
 from isobatch._sampling.collator import SampleBudget
@@ -45,8 +45,12 @@ class SampledSource(Source[DataLoader[Any]]):
         """By type, the nodes that a batch can never do without."""
         raise NotImplementedError
 
-    def set_budget(self, budget: SampleBudget) -> None:
-        """Raises now for what would make every batch fail."""
+    def set_budget(self, budget: SampleBudget | None) -> None:
+        """Raises now for what would make every batch fail. Without a budget nothing is padded."""
+        raise NotImplementedError
+
+    def sample(self, inputs: Indices, seed: int) -> Any:
+        """One sample, without padding."""
         raise NotImplementedError
 
     def identity(self) -> dict[str, Any]:
@@ -71,14 +75,15 @@ class SampledSource(Source[DataLoader[Any]]):
         share, budget = task.share, self.budget
         if share is None:
             raise TypeError("the sampler must give integers: positions among the loader's inputs")
-        assert budget is not None
+        task.recorder.plan = share.plan
+        if budget is None:
+            return self._batches(loader, share, [Filling.Repeats] * len(share.plan), task.recorder)
         largest = int(np.diff(share.whole.starts).max(initial=0))
         if largest > budget.batch_size:
             raise OverSizeError(
                 f"the batch sampler gives {largest} inputs at once, but batch_size is "
                 f"{budget.batch_size}. Raise it"
             )
-        task.recorder.plan = share.plan
         plan = share.plan.resized(len(share.positions))
         fillings = [Filling.Repeats] * len(plan)
         if self.most_seeds(budget.batch_size):

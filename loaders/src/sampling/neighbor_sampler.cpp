@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "../random.hpp"
+#include "excluded_pairs.hpp"
 #include "grouping.hpp"
 #include "isobatch/core/error.hpp"
 #include "isobatch/core/machine.hpp"
@@ -57,11 +58,19 @@ SampledEdges no_edges_of(const Relation& relation) {
 /// The making of one sample.
 class NeighborSampler::Walk {
  public:
-  Walk(const NeighborSampler& sampler, std::uint64_t random_seed)
+  Walk(const NeighborSampler& sampler, std::uint64_t random_seed,
+       std::span<const ExcludedEdges> excluded)
       : sampler_(sampler),
         options_(sampler.options_),
         random_(random_seed),
-        picker_(random_, options_.replace) {
+        picker_(random_, options_.replace),
+        excluded_(sampler.relations_.size()) {
+    for (const ExcludedEdges& edges : excluded) {
+      if (edges.relation < 0 || edges.relation >= std::ssize(excluded_)) {
+        fail("there is no relation ", edges.relation, " among ", excluded_.size());
+      }
+      excluded_[edges.relation].add(edges);
+    }
     sample_.nodes.resize(sampler.num_nodes_.size());
     for (std::size_t type = 0; type < sample_.nodes.size(); ++type) {
       maps_.emplace_back(sample_.nodes[type], sampler.num_nodes_[type], options_.disjoint);
@@ -149,7 +158,7 @@ class NeighborSampler::Walk {
     SampledEdges& edges = sample_.edges[type];
     const std::int64_t first = edges.size();
     if (relation.fan_outs[hop] != 0 && frontiers_[relation.target_type].size > 0) {
-      pick(relation, relation.fan_outs[hop], edges);
+      pick(relation, relation.fan_outs[hop], excluded_[type], edges);
       read_neighbors(*relation.adjacency, edges, first);
       maps_[relation.source_type].number(
           std::span(edges.sources).subspan(first),
@@ -158,11 +167,15 @@ class NeighborSampler::Walk {
     edges.hop_sizes.push_back(edges.size() - first);
   }
 
+  [[nodiscard]] bool takes_latest(const Relation& relation, std::int64_t fan_out) const {
+    return options_.latest && !relation.adjacency->times().empty() && fan_out >= 0;
+  }
+
   /// Fills `ranges_` for the frontier, and returns the most edges that it can draw.
   std::int64_t find_ranges(const Relation& relation, std::int64_t fan_out) {
     const Range frontier = frontiers_[relation.target_type];
     const std::int64_t* nodes = sample_.nodes[relation.target_type].ids.data() + frontier.begin;
-    const bool latest = options_.latest && !relation.adjacency->times().empty() && fan_out >= 0;
+    const bool latest = takes_latest(relation, fan_out);
     ranges_.resize(frontier.size);
     std::int64_t most = 0;
     for (std::int64_t i = 0; i < frontier.size; ++i) {
@@ -177,7 +190,8 @@ class NeighborSampler::Walk {
   }
 
   /// Appends edges that have their targets, and for now their positions as ids.
-  void pick(const Relation& relation, std::int64_t fan_out, SampledEdges& edges) {
+  void pick(const Relation& relation, std::int64_t fan_out, const ExcludedPairs& excluded,
+            SampledEdges& edges) {
     const Adjacency& adjacency = *relation.adjacency;
     const std::int64_t most = find_ranges(relation, fan_out);
     count_rows(most);
@@ -188,12 +202,17 @@ class NeighborSampler::Walk {
     for (const auto [begin, degree] : ranges_) {
       std::int64_t* const positions = edges.ids.data() + size;
       std::int64_t* const targets = edges.targets.data() + size;
-      const std::int64_t count =
-          adjacency.weights().empty()
-              ? picker_.uniformly(degree, fan_out, positions)
-              : picker_.by_weight(adjacency.weights().subspan(begin, degree),
-                                  adjacency.weight_sums().subspan(begin, degree), fan_out,
-                                  positions);
+      const auto pairs = excluded.into(sample_.nodes[relation.target_type].ids[target]);
+      std::int64_t count = 0;
+      if (!pairs.empty()) {
+        count = pick_allowed(relation, target, pairs, fan_out, begin, positions);
+      } else if (adjacency.weights().empty()) {
+        count = picker_.uniformly(degree, fan_out, positions);
+      } else {
+        count =
+            picker_.by_weight(adjacency.weights().subspan(begin, degree),
+                              adjacency.weight_sums().subspan(begin, degree), fan_out, positions);
+      }
       for (std::int64_t i = 0; i < count; ++i) {
         positions[i] += begin;
         targets[i] = target;
@@ -203,6 +222,31 @@ class NeighborSampler::Walk {
     }
     edges.ids.resize(size);
     edges.targets.resize(size);
+  }
+
+  /// Picks for a node that has excluded edges. The positions are counted from `origin`.
+  std::int64_t pick_allowed(const Relation& relation, std::int64_t row,
+                            std::span<const ExcludedPairs::Pair> pairs, std::int64_t fan_out,
+                            std::int64_t origin, std::int64_t* out) {
+    const Adjacency& adjacency = *relation.adjacency;
+    const Range range = edges_into(relation, row);
+    std::vector<std::int64_t> positions;
+    for (std::int64_t at = range.begin; at < range.begin + range.size; ++at) {
+      if (!ExcludedPairs::holds(pairs, adjacency.neighbors()[at].node)) positions.push_back(at);
+    }
+    std::span allowed(positions);
+    if (takes_latest(relation, fan_out)) {
+      allowed = allowed.last(std::min(std::ssize(allowed), fan_out));
+    }
+    std::vector<double> weights(adjacency.weights().empty() ? 0 : allowed.size());
+    std::vector<double> sums(weights.size());
+    for (std::size_t i = 0; i < weights.size(); ++i) weights[i] = adjacency.weights()[allowed[i]];
+    std::partial_sum(weights.begin(), weights.end(), sums.begin());
+    const std::int64_t count = weights.empty()
+                                   ? picker_.uniformly(std::ssize(allowed), fan_out, out)
+                                   : picker_.by_weight(weights, sums, fan_out, out);
+    for (std::int64_t i = 0; i < count; ++i) out[i] = allowed[out[i]] - origin;
+    return count;
   }
 
   static void read_neighbors(const Adjacency& adjacency, SampledEdges& edges, std::int64_t first) {
@@ -239,9 +283,11 @@ class NeighborSampler::Walk {
     for (std::int64_t target = 0; target < sample_.nodes[relation.target_type].size(); ++target) {
       const std::int64_t graph = graph_of(relation.target_type, target);
       const std::int64_t before = edges.size();
+      const auto pairs = excluded_[type].into(sample_.nodes[relation.target_type].ids[target]);
       for (const Neighbor neighbor : candidates(type, target)) {
         const std::int64_t source = sources.find(neighbor.node, graph);
-        if (source != NodeMap::kAbsent) add_edge(edges, source, target, neighbor.edge);
+        if (source == NodeMap::kAbsent || ExcludedPairs::holds(pairs, neighbor.node)) continue;
+        add_edge(edges, source, target, neighbor.edge);
       }
       count_rows(edges.size() - before);
     }
@@ -317,6 +363,8 @@ class NeighborSampler::Walk {
   const NeighborOptions& options_;
   Random random_;
   Picker picker_;
+  /// By relation.
+  std::vector<ExcludedPairs> excluded_;
   Sample sample_;
   std::vector<NodeMap> maps_;
   /// By node type: the rows that the running hop expands.
@@ -381,8 +429,9 @@ void NeighborSampler::check(const Relation& relation) const {
   }
 }
 
-Sample NeighborSampler::sample(std::span<const Seeds> seeds, std::uint64_t random_seed) const {
-  return Walk(*this, random_seed).run(seeds);
+Sample NeighborSampler::sample(std::span<const Seeds> seeds, std::uint64_t random_seed,
+                               std::span<const ExcludedEdges> excluded) const {
+  return Walk(*this, random_seed, excluded).run(seeds);
 }
 
 std::int64_t NeighborSampler::num_nodes(int type) const {

@@ -118,9 +118,10 @@ std::vector<std::int64_t> merge_repeats(std::vector<std::int64_t>& seeds) {
 class LinkSource {
  public:
   LinkSource(std::shared_ptr<const NeighborSampler> sampler, Seeds sources, Seeds targets,
-             const Negatives& negatives)
+             const Negatives& negatives, LinkRelations excluded)
       : sampler_(std::move(sampler)),
         ends_{std::move(sources), std::move(targets)},
+        excluded_(std::move(excluded)),
         mode_(negatives.mode),
         amount_(mode_ == Mode::None ? 0 : negatives.amount),
         pools_{NegativePool(negatives.sources, sampler_->num_nodes(ends_[0].type)),
@@ -150,7 +151,7 @@ class LinkSource {
     const std::int64_t num_sources = std::ssize(own_sources);
     const auto [sources, targets] = join(seeds);
 
-    Sample sample = sampler_->sample(seeds, random.bits());
+    Sample sample = sample_without_links(seeds, inputs, random.bits());
     if (sampler_->options().disjoint) {
       for (SampledNodes& nodes : sample.nodes) {
         for (std::int64_t& graph : nodes.graphs) {
@@ -181,6 +182,17 @@ class LinkSource {
       fail<OverSizeError>("a batch cannot have ", count, " negatives: the limit is ", kMaxSlots);
     }
     return static_cast<std::int64_t>(count);
+  }
+
+  [[nodiscard]] Sample sample_without_links(std::span<const Seeds> seeds, Inputs inputs,
+                                            std::uint64_t random_seed) const {
+    const auto starts = select(ends_[0].nodes, inputs);
+    const auto ends = select(ends_[1].nodes, inputs);
+    std::vector<ExcludedEdges> edges;
+    edges.reserve(excluded_.holding_links.size() + excluded_.holding_reverses.size());
+    for (const int relation : excluded_.holding_links) edges.push_back({relation, starts, ends});
+    for (const int relation : excluded_.holding_reverses) edges.push_back({relation, ends, starts});
+    return sampler_->sample(seeds, random_seed, edges);
   }
 
   Seeds draw_ends(int end, Inputs origins, std::int64_t links, Random& random) const {
@@ -222,6 +234,7 @@ class LinkSource {
 
   std::shared_ptr<const NeighborSampler> sampler_;
   std::array<Seeds, 2> ends_;
+  LinkRelations excluded_;
   Mode mode_;
   double amount_;
   std::array<NegativePool, 2> pools_;
@@ -246,13 +259,14 @@ SampleSource node_source(std::shared_ptr<const NeighborSampler> sampler, Seeds i
 }
 
 SampleSource link_source(std::shared_ptr<const NeighborSampler> sampler, Seeds sources,
-                         Seeds targets, const Negatives& negatives) {
+                         Seeds targets, const Negatives& negatives, LinkRelations excluded) {
   check_seeds(sampler.get(), sources, "the source of link", sampler && sampler->is_temporal());
   check_seeds(sampler.get(), targets, "the target of link", false);
-  return
-      [source = std::make_shared<const LinkSource>(std::move(sampler), std::move(sources),
-                                                   std::move(targets), negatives)](
-          Inputs chosen, std::uint64_t random_seed) { return source->sample(chosen, random_seed); };
+  return [source = std::make_shared<const LinkSource>(
+              std::move(sampler), std::move(sources), std::move(targets), negatives,
+              std::move(excluded))](Inputs chosen, std::uint64_t random_seed) {
+    return source->sample(chosen, random_seed);
+  };
 }
 
 SampleSource cluster_source(std::shared_ptr<const Adjacency> adjacency,

@@ -10,7 +10,13 @@ from torch_geometric.data import Batch
 from torch_geometric.transforms import AddSelfLoops
 from training_runs import GRAPHS, LOSSES, Regressor, fit, fitted, gradients, predict
 
-from isobatch import DataLoader, FixedSizeDataLoader, FixedSizeNeighborLoader, FixedSizeStrategy
+from isobatch import (
+    DataLoader,
+    FixedSizeDataLoader,
+    FixedSizeNeighborLoader,
+    FixedSizeStrategy,
+    NeighborLoader,
+)
 
 pytestmark = [
     allow_sparse_batches,
@@ -35,11 +41,11 @@ def check_gradients(steps_by_rank):
             assert torch.equal(found[name], also_found[name])
 
 
-def check_epochs(steps_by_rank):
+def check_epochs(steps_by_rank, count=GRAPHS):
     assert len({tuple(epoch for epoch, _ in steps) for steps in steps_by_rank}) == 1
     steps = flat(steps_by_rank)
     epochs = [flat(labels for number, labels in steps if number == epoch) for epoch in (0, 1)]
-    assert sorted(epochs[0]) == sorted(epochs[1]) == list(range(GRAPHS))
+    assert sorted(epochs[0]) == sorted(epochs[1]) == list(range(count))
     assert epochs[0] != epochs[1]
 
 
@@ -53,9 +59,9 @@ def test_two_ranks_under_torchrun(tmp_path):
         assert sorted(flat(flat(held) for held, _, _ in found)) == list(range(GRAPHS))
         for held, told, restored in found:
             assert (told, restored) == (held, sorted(flat(held)))
-    assert len(ranks[0]) == 6
+    assert len(ranks[0]) == 7
     for name in ranks[0]:
-        check_epochs([results[name][0] for results in ranks])
+        check_epochs([results[name][0] for results in ranks], GRAPHS - ("unpadded" in name))
         assert [results[name][1] for results in ranks] == [[0, 1]] * 2
 
 
@@ -70,6 +76,7 @@ LOADERS = {
     "padded": lambda: FixedSizeDataLoader(varied(GRAPHS), 10, shuffle=True),
     "packed": lambda: packed(varied(GRAPHS), 60, 70, 20, shuffle=True, steps_per_epoch=5),
     "seeded": lambda: FixedSizeDataLoader(varied(GRAPHS), 10, shuffle=True, seed=1),
+    "unpadded neighbours": lambda: NeighborLoader(large_graph(), [2], batch_size=9, shuffle=True),
     "neighbours": lambda: FixedSizeNeighborLoader(large_graph(), [2], batch_size=9, shuffle=True),
 }
 
@@ -121,7 +128,7 @@ def test_lightning_maps_predictions_to_their_graphs(name):
     held, told = predict(loader)
     assert told == held
     assert sorted(flat(held)) == list(range(GRAPHS))
-    if name != "neighbours":
+    if "neighbours" not in name:
         assert loader.restore_order(flat(held)) == list(range(GRAPHS))
 
 

@@ -14,7 +14,13 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DistributedSampler, SubsetRandomSampler
 from torch_geometric.nn import GIN, global_add_pool
 
-from isobatch import FixedSizeDataLoader, FixedSizeNeighborLoader, FixedSizeStrategy, make_static
+from isobatch import (
+    FixedSizeDataLoader,
+    FixedSizeNeighborLoader,
+    FixedSizeStrategy,
+    NeighborLoader,
+    make_static,
+)
 from isobatch.nn import masked_loss, masked_mean
 
 GRAPHS = 41
@@ -65,6 +71,8 @@ def ddp_steps(rank):
 
 
 def labels_of(batch):
+    if "input_id" in batch and "seed_mask" not in batch:
+        return batch.y[: batch.batch_size], torch.ones(batch.batch_size, dtype=bool)
     mask = batch.get("seed_mask", batch.get("graphs_mask", torch.ones(len(batch), dtype=bool)))
     return batch.y[: len(mask)], mask
 
@@ -133,6 +141,9 @@ def lightning_loaders(rank):
         "pinned": packed(graphs, 24, 30, shuffle=True, **pinned),
         "sampler": packed(graphs, 24, 30, sampler=DistributedSampler(graphs, 2, rank)),
         "rank": packed(graphs, 24, 30, shuffle=True, rank=rank, world_size=2, **tight),
+        "unpadded neighbours": NeighborLoader(
+            large, [2], torch.arange(GRAPHS - 1), batch_size=9, shuffle=True
+        ),
         "neighbours": FixedSizeNeighborLoader(large, [2], batch_size=9, shuffle=True),
     }
 

@@ -3,13 +3,13 @@
 import pytest
 import torch
 import torch_geometric
-from sampling_support import shop
 from support import (
     Stored,
     allow_sparse_batches,
     assert_same,
     flat,
     graph,
+    hetero,
     members,
     packed,
     varied,
@@ -48,6 +48,11 @@ def assert_as_pyg(dataset):
     assert_same([unpad(batch) for batch in FixedSizeDataLoader(dataset, 5)], theirs)
 
 
+def with_features(data):
+    data["i"].x = torch.ones(data["i"].num_nodes, 1)
+    return data
+
+
 def test_every_assumption_holds_today():
     assert all(check() for check in CHECKS)
     assert (samplers.KNOWS_SHUFFLE, loading.COUNTS_WRITES, loading.can_hold_memory()) == (True,) * 3
@@ -74,7 +79,7 @@ def test_a_new_key_that_is_offset(source, monkeypatch):
     assert_as_pyg(source([graph(n, root=torch.tensor([n - 1])) for n in range(3, 11)]))
 
 
-@pytest.mark.parametrize("made", [varied(9), [shop(n, 3) for n in range(2, 11)]])
+@pytest.mark.parametrize("made", [varied(9), [with_features(hetero(n, 3)) for n in range(2, 11)]])
 @pytest.mark.parametrize("source", [list, Stored])
 def test_the_public_way_into_graphs_and_datasets(made, source, monkeypatch):
     for module, name in (

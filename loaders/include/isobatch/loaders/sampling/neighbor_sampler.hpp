@@ -46,6 +46,14 @@ struct Seeds {
   std::vector<std::int64_t> times{};
 };
 
+/// Edges that one sample must not hold: all of a relation that join one of these pairs of nodes.
+/// Neighbours are drawn as if the graph did not have them.
+struct ExcludedEdges {
+  int relation = 0;
+  std::span<const std::int64_t> sources;
+  std::span<const std::int64_t> targets;
+};
+
 /// Draws the neighbourhoods of seeds, uniformly or by weight, as GraphSAGE does. Its time and
 /// memory follow the size of the sample. Thread-safe.
 ///
@@ -58,7 +66,8 @@ class NeighborSampler {
                   NeighborOptions options = {});
 
   /// Takes one entry for each type that has seeds. Disjoint graphs are numbered in that order.
-  [[nodiscard]] Sample sample(std::span<const Seeds> seeds, std::uint64_t random_seed) const;
+  [[nodiscard]] Sample sample(std::span<const Seeds> seeds, std::uint64_t random_seed,
+                              std::span<const ExcludedEdges> excluded = {}) const;
 
   [[nodiscard]] std::int64_t num_nodes(int type) const;
   [[nodiscard]] const NeighborOptions& options() const { return options_; }

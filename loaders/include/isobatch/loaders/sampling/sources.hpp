@@ -41,6 +41,12 @@ struct Negatives {
   NegativeNodes targets{};
 };
 
+/// The relations from which a sample's own links are kept out, so that it cannot give them away.
+struct LinkRelations {
+  std::vector<int> holding_links{};
+  std::vector<int> holding_reverses{};
+};
+
 /// The inputs are links from `sources` to `targets`, whose times are those of the sources. The
 /// seeds are the ends of the links and negatives: each once and ascending, or if disjoint the
 /// sources and then the targets, where graph i has link i and its negatives.
@@ -51,7 +57,8 @@ struct Negatives {
 /// 3. the same rows, without ends and with the id -1 for each negative.
 [[nodiscard]] SampleSource link_source(std::shared_ptr<const NeighborSampler> sampler,
                                        Seeds sources, Seeds targets,
-                                       const Negatives& negatives = {});
+                                       const Negatives& negatives = {},
+                                       LinkRelations excluded = {});
 
 /// The inputs are clusters: i has the nodes from `bounds[i]` up to `bounds[i + 1]`. A sample has
 /// their nodes, and all edges between those by target. With `reversed`, `adjacency` holds the

@@ -1,7 +1,7 @@
 """Pads samples that a transform, a user's sampler or a feature store has made in PyG's form."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain, repeat
 from typing import Any
 
@@ -12,10 +12,8 @@ from isobatch import _native
 from isobatch._base.stats import StatsRecorder
 from isobatch._columns.block import Indices, StoreKey
 from isobatch._compat.stores import stores_of
-from isobatch._epochs.fetcher import Fetcher
-from isobatch._epochs.source import Request, Share
+from isobatch._epochs.source import Share
 from isobatch._native import DimensionKind, Filling, InvalidGraphError, Plan
-from isobatch._reading.randomness import Seeds, isolated_randomness
 from isobatch._sampling.collator import SampleBudget, SampleCollator
 from isobatch._sampling.columns import SampleColumns
 from isobatch._sampling.graph import GraphSizes, as_integers, as_pairs, label
@@ -29,21 +27,10 @@ from isobatch._sampling.schema import (
     SchemaReader,
     Supplied,
 )
-from isobatch._sampling.source import SampledSource
+from isobatch._sampling.unpadded_source import UnpaddedSource
 from isobatch._schema.settings import Settings
 
 _TRIES_FOR_DISTINCT_SIZES = 8
-
-
-@dataclass(frozen=True, slots=True)
-class _SampleJob:
-    """Makes a sample in a worker."""
-
-    make: MakeSample
-
-    def __call__(self, _: Any, request: Request) -> tuple[Any, int, int] | None:
-        inputs, seed = request.indices, request.seed or 0
-        return (self.make(np.array(inputs), seed), len(inputs), seed) if inputs else None
 
 
 def _given_hops(sample: Any, schema: SampleSchema) -> list[list[int]]:
@@ -63,10 +50,8 @@ def _has_ties(sizes: GraphSizes, count: int) -> bool:
     )
 
 
-class PythonSampledSource(SampledSource):
+class PaddingSource(UnpaddedSource):
     """Pads samples that Python code makes. The first decides the keys and shapes of all."""
-
-    is_random = True
 
     def __init__(
         self,
@@ -77,17 +62,12 @@ class PythonSampledSource(SampledSource):
         *,
         mirrors: bool,
     ) -> None:
-        """`graph` is what `make` samples natively, if it does.
-
-        With `mirrors`, trimming keeps an edge and its reverse together.
-        """
-        self.count, self.disjoint = inputs.count, graph is not None and graph.disjoint
-        self._make, self._inputs, self.settings, self._mirrors = make, inputs, settings, mirrors
-        self._graph = graph
+        """With `mirrors`, trimming keeps an edge and its reverse together."""
+        super().__init__(make, graph, inputs, settings)
+        self._mirrors = mirrors
         self._reader = SchemaReader(settings, of_samples=True)
         if self._graph is not None:
             self._reader.learn_from(self._graph.schema())
-        self._fetcher = Fetcher(_SampleJob(make), settings.warnings)
         self._first: SampleSchema | None = None
         self._num_hops: list[int] = []
         self._writing: tuple[SampleCollator, SampleColumns, dict[str, Any]] | None = None
@@ -95,16 +75,12 @@ class PythonSampledSource(SampledSource):
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_writing": None}
 
-    def _sample(self, inputs: Indices, seed: int) -> Any:
-        with isolated_randomness(Seeds.of(seed)):
-            return self._make(inputs, seed)
-
     def prepare(self, batch_size: int) -> None:
         if self.count == 0:
             raise ValueError("there are no inputs, so there is no sample to take the shapes from")
         size = min(batch_size, self.count)
         for attempt in range(_TRIES_FOR_DISTINCT_SIZES):
-            sample = self._sample((np.arange(size) + attempt * size) % self.count, attempt)
+            sample = self.sample((np.arange(size) + attempt * size) % self.count, attempt)
             if not _has_ties(GraphSizes.of(sample), size):
                 break
         self._first = self._read(sample, size)[0]
@@ -150,7 +126,7 @@ class PythonSampledSource(SampledSource):
     def sample_sizes(self, plan: Plan, seed: int, batch_size: int, copies: bool) -> list[list[int]]:
         def sizes(step: int) -> list[int]:
             inputs, own_seed = plan[step], _native.step_seed(seed, step)
-            sample = self._sample(inputs, own_seed)
+            sample = self.sample(inputs, own_seed)
             if 0 < len(inputs) < batch_size:
                 return self._native_sample(sample, len(inputs), own_seed)[0].sizes(
                     batch_size, copies
@@ -163,8 +139,9 @@ class PythonSampledSource(SampledSource):
     def most_seeds(self, batch_size: int) -> dict[StoreKey, int]:
         return (self._graph or self._inputs).most_seeds(batch_size)
 
-    def set_budget(self, budget: SampleBudget) -> None:
+    def set_budget(self, budget: SampleBudget | None) -> None:
         assert self._first is not None
+        assert budget is not None
         self.budget = budget
         self._reader.report(self._first, budget.options)
         columns = SampleColumns(self._first, budget.options)
@@ -230,20 +207,20 @@ class PythonSampledSource(SampledSource):
 
     def _pad(
         self,
-        made: tuple[Any, int, int] | None,
+        made: tuple[Any, int, int],
         stand_ins: set[int],
         budget: SampleBudget,
         recorder: StatsRecorder,
     ) -> Any:
         assert self._writing is not None
         collator, columns, expected = self._writing
-        if made is None:
+        if made[0] is None:
             sample = self._empty_sample()
         else:
             sample, schema = self._native_sample(*made)
             columns = SampleColumns(_in_order_of(schema, columns.schema), budget.options)
             _require_same(columns.signature(), expected)
-        stands_in = made is not None and made[2] in stand_ins
+        stands_in = made[0] is not None and made[2] in stand_ins
         collated = collator.run(sample, columns, Filling.StandIn if stands_in else Filling.Repeats)
         collator.record(collated, recorder)
         return collator.build(collated, columns)
@@ -259,26 +236,10 @@ class PythonSampledSource(SampledSource):
         assert budget is not None
         if self._writing is None:
             self.set_budget(budget)
-        if self._graph is not None:
-            self._graph.refresh()
         # Workers may deliver out of order, so a sample is known by its seed.
         stand_ins = {share.seed_of(i) for i, x in enumerate(fillings) if x is Filling.StandIn}
-
-        def here(step: int) -> tuple[Any, int, int] | None:
-            inputs, seed = share.plan[step], share.seed_of(step)
-            return (self._sample(inputs, seed), len(inputs), seed) if len(inputs) else None
-
-        if loader.num_workers > 0:
-            recorder.plan = recorder.plan if loader.in_order else None
-            made = self._fetcher.through_torch(loader, share, base_seed=share.seed)
-        else:
-            made = map(here, range(len(share.plan)))
+        made = self._samples(loader, share, recorder)
         return map(lambda one: self._pad(one, stand_ins, budget, recorder), made)  # noqa: C417
-
-    def identity(self) -> dict[str, Any]:
-        if self._graph is not None:
-            return self._graph.identity()
-        return {"checksum of inputs": self._inputs.checksum()}
 
 
 def _in_order_of(schema: SampleSchema, first: SampleSchema) -> SampleSchema:
