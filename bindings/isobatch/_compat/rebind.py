@@ -8,12 +8,15 @@
 globals of its own, which read through to the original's for every name that is not replaced.
 """
 
+import builtins
 import itertools
 import sys
+import warnings
 import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
 from functools import partial
-from types import CellType, CodeType, FunctionType, ModuleType
+from types import BuiltinFunctionType, CellType, CodeType, FunctionType, ModuleType
 from typing import Any, TypeVar
 
 from isobatch._compat.references import Reference, assigns_globals, references_of
@@ -28,6 +31,8 @@ _NOT_FOLLOWED = frozenset(
 )
 _NUMBERS = itertools.count()
 _REGISTERED: dict[str, ModuleType] = {}
+_DEFINITIONS = (BuiltinFunctionType, FunctionType, ModuleType, type)
+_WITH_VARIABLES: "weakref.WeakValueDictionary[int, _Globals]" = weakref.WeakValueDictionary()
 
 
 class _Globals(dict[str, Any]):
@@ -44,6 +49,15 @@ class _Globals(dict[str, Any]):
         # Dynamo looks a function's globals up in the module that `__name__` names.
         self["__name__"] = _register(_GlobalsModule(self))
 
+        self.variables = [
+            name
+            for name in self._names
+            if not self.module_name.startswith("torch_geometric.")
+            and not isinstance(original.get(name, vars(builtins).get(name)), _DEFINITIONS)
+        ]
+        if self.variables:
+            _WITH_VARIABLES[id(self)] = self
+
     def __contains__(self, name: object) -> bool:
         is_live = name in self._names and name in self._original
         return is_live or name in self._replaced or super().__contains__(name)
@@ -55,6 +69,14 @@ class _Globals(dict[str, Any]):
         elif name in self._names:
             self[name] = self._original[name]
         return super().__getitem__(name)
+
+
+def refresh_globals() -> None:
+    """After a graph break, Dynamo's guards read what the dictionaries themselves hold."""
+    for reference in _WITH_VARIABLES.valuerefs():
+        names = reference()
+        if names is not None:
+            names.update({name: names[name] for name in names.variables if name in names})
 
 
 class _GlobalsModule(ModuleType):
@@ -128,6 +150,16 @@ def _root(function: FunctionType, reference: Reference) -> Any:
     return names[name] if name in names else _MISSING  # noqa: SIM401 (`get` skips __getitem__)
 
 
+def _attribute(namespace: Any, name: str) -> Any:
+    """A lazy module may warn or fail for a name that the code would never come to use."""
+    if name in vars(namespace) and isinstance(namespace, ModuleType):
+        return vars(namespace)[name]
+    with warnings.catch_warnings(), suppress(Exception):
+        warnings.simplefilter("ignore")
+        return getattr(namespace, name)
+    return _MISSING
+
+
 def resolve(function: FunctionType, reference: Reference) -> Iterator[tuple[tuple[str, ...], Any]]:
     """Each start of the reference's path with its value, as far as modules and classes lead."""
     value = _root(function, reference)
@@ -135,7 +167,7 @@ def resolve(function: FunctionType, reference: Reference) -> Iterator[tuple[tupl
         if length > 1:
             if not isinstance(value, ModuleType | type):
                 return
-            value = getattr(value, name, _MISSING)
+            value = _attribute(value, name)
         if value is _MISSING:
             return
         yield reference.path[:length], value

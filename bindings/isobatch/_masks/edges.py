@@ -29,8 +29,8 @@ def ends_of(padding: Padding, op: str, edge_index: Tensor, num_nodes: int | None
     if ends is None:
         raise StaticError(
             f"{op} cannot tell which nodes its {edge_index.shape[1]} edges join: the batch has "
-            f"{padding.sizes()}. If they never have padding, give the module that calls it the "
-            "level None"
+            f"{padding.sizes()}. Pass num_nodes=, if it takes that. If the edges never have "
+            "padding, give the module that calls it the level None"
         )
     return ends
 

@@ -4,9 +4,10 @@ import copy
 import inspect
 from typing import Any
 
+import torch
 from torch.nn import Module
 
-from isobatch._compat.rebind import subclass
+from isobatch._compat.rebind import refresh_globals, subclass
 from isobatch._masks.padding import RUNNING, Levels, StaticError
 from isobatch._static.additions import check_additions
 from isobatch._static.batches import batches_in, padding_of
@@ -29,6 +30,8 @@ class StaticModel:
             raise StaticError(
                 "a static model needs to know which rows are padding: call it with padding=batch"
             )
+        if not torch.compiler.is_compiling():
+            refresh_globals()
         outer = RUNNING.stack[-1] if len(RUNNING.stack) > 0 else None
         if batches or outer is None:
             RUNNING.stack.append(padding_of(batches, self._static_levels))

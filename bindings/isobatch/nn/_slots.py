@@ -34,7 +34,7 @@ def distinct_size(padding: Padding | None, least: int) -> int:
 def onto_padding(op: str, ends: Tensor, used: Tensor, real: Tensor | None) -> Tensor:
     """Spreads the empty slots over the padding nodes that come after the last real one."""
     assert real is not None
-    first = (torch.arange(1, real.shape[0] + 1, device=real.device) * real).amax()
+    first = (torch.arange(1, real.shape[0] + 1, device=real.device) * real).amax(0)
     spare = real.shape[0] - first
     assert_async(
         (spare > 0) | used.all(), f"{op}: empty slots need a padding node, but the batch has none"

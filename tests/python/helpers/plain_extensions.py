@@ -15,7 +15,6 @@ from torch_geometric.nn.conv import spline_conv
 from torch_geometric.nn.models import dimenet
 
 HAS_HOOKS = hasattr(torch_geometric.nn.pool, "_batch_to_ptr")
-needs_hooks = pytest.mark.skipif(not HAS_HOOKS, reason="this PyG does not search through pyg-lib")
 
 
 def _ranges(ptr, rows):

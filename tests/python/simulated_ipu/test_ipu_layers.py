@@ -47,8 +47,13 @@ def test_every_static_layer(name):
 def test_the_static_layers_of_the_table(name):
     model = make_static(pyg_layers.build(name, nn, {}))
     calls = [(pyg_layers.batch_of(pyg_layers.RECIPES[name].graphs),)]
-    if name == "MulAggregation":
-        with pytest.raises(ipu.Error, match="cannot scatter with 'prod'"):
+    missing = {
+        "MemPooling": "convolution",
+        "MulAggregation": "segment_product",
+        "XConv": "convolution",
+    }
+    if name in missing:
+        with pytest.raises(ipu.Error, match=f"the device has no .*{missing[name]}"):
             assert_as_cpu(model, calls)
     else:
         assert_as_cpu(model, calls, rtol=5e-3, atol=1e-2)

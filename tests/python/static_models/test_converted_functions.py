@@ -358,6 +358,23 @@ def test_the_original_and_pyg_stay_as_they_were():
         same(pickle.loads(pickle.dumps(holder.part))(batch), static(batch))
 
 
+SCALE = 1
+
+
+class Breaks(torch.nn.Module):
+    def forward(self, batch):
+        torch._dynamo.graph_break()
+        return pyg.global_add_pool(SCALE * batch.x, batch.batch)
+
+
+def test_a_global_that_changes_is_seen_after_a_graph_break(monkeypatch):
+    compiled = torch.compile(make_static(Breaks()), backend="eager")
+    batch = padded_batches(random_graphs())[0]
+    before = compiled(batch)
+    monkeypatch.setitem(globals(), "SCALE", 2)
+    same(compiled(batch), 2 * before)
+
+
 def test_a_model_that_a_closure_holds_is_freed():
     def build():
         lin = Linear(W, 2)

@@ -11,7 +11,7 @@ import pytest
 import torch
 import zoo
 from op_support import Calls, same
-from plain_extensions import needs_hooks, plain_extensions
+from plain_extensions import HAS_HOOKS, plain_extensions
 from static_support import CLOSE
 from torch.utils._pytree import tree_leaves
 from zoo import ZOO
@@ -19,18 +19,23 @@ from zoo import ZOO
 from isobatch import FixedSizeDataLoader, FixedSizeOptions, FixedSizeStrategy, make_static, unpad
 
 pytestmark = [
-    needs_hooks,
     pytest.mark.filterwarnings("ignore:these batches are mostly padding"),
     pytest.mark.filterwarnings("ignore:We do not recommend using the non-optimized CPU version"),
 ]
 each_model = pytest.mark.parametrize("name", ZOO)
 each_strategy = pytest.mark.parametrize("strategy", ["PadToMax", "TightPack"])
 PAGE = Path(__file__).parents[3] / "docs" / "static-models.md"
+SEARCHING = [
+    n for n in ZOO if "Splines" in n or ZOO[n].graphs in (zoo.data.clouds, zoo.data.conformers)
+]
 SETTINGS = {"NNConv with Set2Set": {"allow_rnn": True}}
 
 
 @pytest.fixture(autouse=True)
-def _without_pyg_lib():
+def _without_pyg_lib(request):
+    name = request.node.callspec.params["name"] if hasattr(request.node, "callspec") else ""
+    if name in SEARCHING and not HAS_HOOKS:
+        pytest.skip("the reference needs a PyG that searches through pyg-lib")
     with plain_extensions():
         yield
 
@@ -134,10 +139,10 @@ def test_it_pickles(name):
         same(loaded(epoch(name, strategy)[0]), static(epoch(name, strategy)[0]))
 
 
-@each_strategy
 @each_model
-def test_it_exports(name, strategy):
-    static = make_static(build(name)).eval()
+def test_it_exports(name):
+    """The export to ONNX takes the other strategy."""
+    static, strategy = make_static(build(name)).eval(), "TightPack"
     program = torch.export.export(static, (epoch(name, strategy)[0],), strict=False)
     assert not program.range_constraints
     rows = len(static(unpad(epoch(name, strategy)[1])))
@@ -162,7 +167,7 @@ def test_it_runs_in_onnx_runtime(name):
     pytest.importorskip("onnxscript")
     static, (first, second, *_) = (
         make_static(ZOO[name].model(8)).eval(),
-        epoch(name, dtype=torch.float32),
+        epoch(name, "PadToMax", torch.float32),
     )
     program = torch.onnx.export(static, (first,), dynamo=True, opset_version=18, verbose=False)
     session = onnxruntime.InferenceSession(program.model_proto.SerializeToString())

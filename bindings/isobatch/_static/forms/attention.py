@@ -68,7 +68,7 @@ def _perform(attention: Any, dense: Tensor, mask: Tensor) -> Any:
         for lin in (attention.q, attention.k, attention.v)
     )
     features = attention.fast_attn.projection_matrix, attention.fast_attn.kernel
-    counts = positions(mask.shape[1], mask) < mask.sum(1).amax().clamp(min=1)
+    counts = positions(mask.shape[1], mask) < mask.sum(1).amax(0).clamp(min=1)
     out = performer.linear_attention(
         performer.generalized_kernel(queries, *features),
         performer.generalized_kernel(keys, *features) * counts[:, None],

@@ -69,7 +69,7 @@ class _ReadsSequences:
         if max_num_elements is not None or current(self) is None:
             return super().forward(x, index, ptr, dim_size, dim, max_num_elements)  # type: ignore[misc]
         dense, mask = self.to_dense_batch(self._prepared(x), index, ptr, dim_size, dim)
-        return self._read(dense, mask.sum(1).amax().clamp(min=1))
+        return self._read(dense, mask.sum(1).amax(0).clamp(min=1))
 
     def _prepared(self, x: Tensor) -> Any:
         return x
