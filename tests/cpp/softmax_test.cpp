@@ -81,6 +81,18 @@ TEST(Softmax, AHubChangesNoBitOfAnotherSegment) {
   }
 }
 
+/// Returns the product of one channel of some rows, and writes their gradients.
+double multiply_plainly(const Tensor& x, const Integers& rows, std::int64_t c, double grad,
+                        Tensor& grad_x) {
+  double others = 1;
+  const auto zeros = std::ranges::count_if(rows, [&](auto i) { return x(i, c) == 0; });
+  for (const auto i : rows) others *= x(i, c) == 0 ? 1 : x(i, c);
+  const double product = zeros == 0 ? others : 0;
+  const double at_zero = zeros == 1 ? others : 0;
+  for (const auto i : rows) grad_x(i, c) = grad * (x(i, c) == 0 ? at_zero : product / x(i, c));
+  return product;
+}
+
 TEST(Product, IsThatOfAPlainLoop) {
   for_each_segment_case([](auto& random, const Grouping& grouping, std::int64_t channels) {
     Tensor x = uniform(random, {grouping.rows(), channels}, 0.96875, 1.03125);
@@ -90,14 +102,7 @@ TEST(Product, IsThatOfAPlainLoop) {
     Tensor out(grad.shape);
     Tensor grad_x(x.shape);
     for_each_column(grouping, channels, [&](std::int64_t s, const Integers& rows, std::int64_t c) {
-      double others = 1;
-      const auto zeros = std::ranges::count_if(rows, [&](auto i) { return x(i, c) == 0; });
-      for (const auto i : rows) others *= x(i, c) == 0 ? 1 : x(i, c);
-      out(s, c) = zeros == 0 ? others : 0;
-      for (const auto i : rows) {
-        const double at_zero = zeros == 1 ? others : 0;
-        grad_x(i, c) = grad(s, c) * (x(i, c) == 0 ? at_zero : out(s, c) / x(i, c));
-      }
+      out(s, c) = multiply_plainly(x, rows, c, grad(s, c), grad_x);
     });
     expect_results(
         [&](DType dtype) {
@@ -122,7 +127,8 @@ TEST(ArgExtreme, IsTheFirstOfTiesAndOfNans) {
     for_each_column(grouping, channels, [&](std::int64_t s, const Integers& rows, std::int64_t c) {
       for (const int side : {0, 1}) {
         const auto key = [&](std::int64_t i) {
-          return std::pair(std::isnan(x(i, c)), std::isnan(x(i, c)) ? 0 : x(i, c) * (2 * side - 1));
+          return std::pair(std::isnan(x(i, c)),
+                           std::isnan(x(i, c)) ? 0 : x(i, c) * ((2 * side) - 1));
         };
         expected[side](s, c) = rows.empty() ? grouping.rows() : std::ranges::max(rows, {}, key);
       }

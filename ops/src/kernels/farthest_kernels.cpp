@@ -112,7 +112,7 @@ class Sampler {
     const std::int64_t begin = buckets_.offsets[bucket];
     const std::int64_t count = dimensions();
     const T* block = buckets_.blocks + (begin * count);
-    T* const end = buckets_.distances + buckets_.offsets[bucket + 1];
+    const T* const end = buckets_.distances + buckets_.offsets[bucket + 1];
     Group<T> most{};
     for (T* distances = buckets_.distances + begin; distances < end; distances += kSampleBlock) {
       for (int i = 0; i < kSampleBlock; i += kStep) {

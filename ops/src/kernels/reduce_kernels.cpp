@@ -45,7 +45,7 @@ T when_empty(Reduction reduction) {
 /// Calls `body` with the reduction, and whether there are weights, as template arguments.
 template <typename T, typename Body>
 void with_constants(const Messages<T>& messages, Reduction reduction, const Body& body) {
-  const auto as = [&]<Reduction R>() {
+  const auto as = [&]<Reduction R> {
     if (messages.weight != nullptr) {
       body.template operator()<R, true>();
     } else {
@@ -94,7 +94,7 @@ void reduce_as(const Messages<T>& shared, Runs runs, bool mean, T* out) {
 
 template <typename T>
 void reduce(const Messages<T>& messages, Runs runs, Reduction reduction, T* out) {
-  with_constants(messages, reduction, [&]<Reduction R, bool Weighted>() {
+  with_constants(messages, reduction, [&]<Reduction R, bool Weighted> {
     reduce_as<T, R, Weighted>(messages, runs, reduction == Reduction::Mean, out);
   });
 }
@@ -132,7 +132,7 @@ template <typename T>
 void reduce_window(const Messages<T>& messages, const std::int64_t* target, Window window,
                    Reduction reduction, T* out, std::int32_t* sizes) {
   std::memset(sizes, 0, window.rows * sizeof(std::int32_t));
-  with_constants(messages, reduction, [&]<Reduction R, bool Weighted>() {
+  with_constants(messages, reduction, [&]<Reduction R, bool Weighted> {
     add_to_window<T, R, Weighted>(messages, target, window, out, sizes);
   });
   const std::int64_t channels = messages.channels;

@@ -28,7 +28,8 @@ template <typename T>
   constexpr int kBias = std::numeric_limits<T>::max_exponent - 1;
   // Adding this rounds to an integer, and leaves the exponent of 2^n in the lowest bits.
   constexpr T kRounder = static_cast<T>((std::int64_t{3} << (kFractionBits - 1)) + kBias);
-  // The first part has so few bits that its product with n is exact.
+  // Log 2 in two parts. The first has so few bits that its product with n is exact.
+  // NOLINTNEXTLINE(modernize-use-std-numbers)
   constexpr T kLogHigh = sizeof(T) == 4 ? T{0x1.62e4p-1} : static_cast<T>(0x1.62e42feep-1);
   constexpr T kLogLow =
       static_cast<T>(sizeof(T) == 4 ? 1.4286068203094173e-6 : 1.9082149292705877e-10);
@@ -51,7 +52,9 @@ void for_each_value(const SegmentRows<T>& shared, T* out, const Op& op) {
   const auto run = [&](std::int64_t channels) __attribute__((always_inline)) {
     for (std::int64_t row = 0; row < rows.count; ++row) {
       const T* const own = rows.of_segment + (rows.index[row] * channels);
+#ifndef __clang__
 #pragma GCC ivdep
+#endif
       for (std::int64_t c = 0; c < channels; ++c) {
         out[(row * channels) + c] = op((row * channels) + c, own[c]);
       }
