@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from timing import drain, fastest, medians, print_table, seconds, versus
+from timing import drain, fastest, idle_epoch, medians, print_table, seconds, versus
 from torch.nn.functional import cross_entropy
 from torch_geometric import loader as pyg
 from torch_geometric.data import Data, HeteroData
@@ -61,12 +61,12 @@ def compare(
     built: list[Any] = []
     set_up = seconds(lambda: built.append(make()))
     (ours,) = built
-    contenders = {"ours": partial(seconds, partial(drain, ours))}
+    contenders = {"ours": partial(idle_epoch, ours)}
     if WITH_PYG_LIB:
         assert 0.9 < mean_nodes(ours) / mean_nodes(peer()) < 1.1
         peers = {workers: peer(num_workers=workers) for workers in (0, 2)}
         best = fastest(peers)
-        contenders["PyG"] = partial(seconds, partial(drain, peers[best]))
+        contenders["PyG"] = partial(idle_epoch, peers[best])
     times = medians(contenders, rounds)
     own, fill = (
         times.pop("ours"),
@@ -112,7 +112,7 @@ def drop_in(folder: Path | None, nodes: int, rounds: int, matching: str) -> Iter
             for cls in (isobatch.NeighborLoader, pyg.NeighborLoader)
         )
         ours, set_up = make(), f"{seconds(make) * 1e3:,.0f} ms"
-        contenders = {"ours": partial(seconds, partial(drain, ours))}
+        contenders = {"ours": partial(idle_epoch, ours)}
         if not WITH_PYG_LIB:
             yield [
                 name,
@@ -124,9 +124,7 @@ def drop_in(folder: Path | None, nodes: int, rounds: int, matching: str) -> Iter
         assert 0.9 < mean_nodes(ours) / mean_nodes(peer()) < 1.1
         peers = {workers: peer(num_workers=workers) for workers in (0, 2)}
         best = fastest(peers)
-        times = medians(
-            {**contenders, "PyG": partial(seconds, partial(drain, peers[best]))}, rounds
-        )
+        times = medians({**contenders, "PyG": partial(idle_epoch, peers[best])}, rounds)
         yield [
             name,
             f"{times['PyG'] * 1e3:,.0f} ms ({best})",

@@ -21,6 +21,12 @@ def drain(loader: Iterable[Any]) -> None:
         pass
 
 
+def idle_epoch(loader: Iterable[Any]) -> float:
+    """Times an epoch once the machine is idle: OpenMP's threads spin for up to 0.2 s after use."""
+    time.sleep(0.25)
+    return seconds(partial(drain, loader))
+
+
 def medians(measures: Mapping[Any, Callable[[], float]], rounds: int) -> dict[Any, float]:
     """Each measure returns seconds. The first round is a warm-up."""
     samples = [[measure() for measure in measures.values()] for _ in range(rounds + 1)][1:]

@@ -33,6 +33,18 @@ TEST(NodeSource, SamplesAroundTheChosenInputsAtTheirTimes) {
   EXPECT_EQ(sample.lists[0].ids, (Integers{2, 1, 0}));
 }
 
+TEST(LinkSource, KeepsItsOwnLinksOutOfTheRelationsThatAreNamed) {
+  const LargeGraph graph{{3}, {{{0, 1, 0, 2}, {1, 0, 1, 1}, {-1}}}};
+  const auto edges_without = [&](const LinkRelations& excluded) {
+    const SampleSource source = link_source(graph.sampler(), {0, {0}}, {0, {1}}, {}, excluded);
+    return source(Integers{0}, 0).edges[0].ids;
+  };
+  EXPECT_EQ(edges_without({}), (Integers{1, 0, 2, 3}));
+  EXPECT_EQ(edges_without({{0}, {}}), (Integers{1, 3}));
+  EXPECT_EQ(edges_without({{0}, {0}}), (Integers{3}));
+  EXPECT_TRUE(throws<Invalid>([&] { return edges_without({{1}, {}}); }, "no relation 1"));
+}
+
 TEST(NodeSource, RejectsInvalidInputs) {
   EXPECT_TRUE(throws<Invalid>([] { return node_source(nullptr, {}); }, "needs a sampler"));
   EXPECT_TRUE(

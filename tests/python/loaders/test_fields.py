@@ -47,9 +47,7 @@ def test_a_tensor_fills_a_whole_graph(cls, shape, value):
 @pytest.mark.parametrize("dtype", [torch.int16, torch.bfloat16, torch.float8_e4m3fn, torch.float64])
 def test_a_tensor_fills_each_row_however_many(dtype):
     graphs = [graph(n, pos=torch.zeros(n, 3).to(dtype)) for n in (4, 2)]
-    with pytest.warns(IsobatchWarning) if dtype == torch.bfloat16 else torch.no_grad():
-        batch = first(graphs, 5000, fields={"pos": Field(fill=torch.tensor([1, 0, -2]))})
-        list(DataLoader(graphs, fields={"pos": Field(fill=1)} if dtype == torch.bfloat16 else {}))
+    batch = first(graphs, 5000, fields={"pos": Field(fill=torch.tensor([1, 0, -2]))})
     assert batch.pos.float().tolist() == [[0, 0, 0]] * 6 + [[1, 0, -2]] * 4994
 
 

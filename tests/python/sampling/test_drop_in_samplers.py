@@ -133,6 +133,8 @@ def test_random_samples_have_the_layout_of_pygs(key, arguments):
         list(map(layout_of, make(*given, batch_size=4, **arguments)))
         for make in (NeighborLoader, pyg.NeighborLoader)
     )
+    if key and arguments.get("subgraph_type") == "bidirectional":  # PyG drops these.
+        ours = [{k: v for k, v in x.items() if k[1] not in ("e_id", "edge_attr")} for x in ours]
     assert ours == theirs
 
 

@@ -106,8 +106,7 @@ def test_a_repeat_gets_the_result_of_its_seed(kind, budget):
     arguments = {"fixed_size_options": budget, **kind}
     batch = short_batch(web(), torch.tensor([5, 9, 2]), 8, **arguments)
     out = GCN(3, 4, 3)(batch.x, batch.edge_index)
-    if budget is not None or batch.edges_mask.sum() == batch.e_id.ge(0).sum():
-        torch.testing.assert_close(out[:8], out[torch.arange(8) % 3])
+    torch.testing.assert_close(out[:8], out[torch.arange(8) % 3])
     assert batch.e_id.ge(0).sum() > batch.edges_mask.sum()
 
 
