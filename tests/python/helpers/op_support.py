@@ -12,6 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from isobatch import _native, nn
 from isobatch._ops import registry
+from isobatch._ops.attention import segment_attention
 from isobatch._ops.normalize import normalize
 from isobatch._ops.reduce import power_mean
 from isobatch._ops.spline import spline_conv
@@ -210,7 +211,17 @@ def _gather(reduce):
     return lambda x, edges, weight: nn.gather_reduce(x, edges, weight, reduce=reduce)
 
 
+def _sets(rows, channels):
+    return *[_randn(rows, 2 * channels) for _ in range(3)], torch.randint(SEGMENTS, (rows,))
+
+
+def _attend(*inputs):
+    *heads, index = [x.unflatten(1, (2, x.shape[1] // 2)) if x.dim() > 1 else x for x in inputs]
+    return segment_attention(*heads, index, index, None, SEGMENTS, len(index), 0.0).flatten(1)
+
+
 SAMPLES = {
+    "attention": Sample(_attend, _sets),
     "sum": Sample(_aggregate(nn.SumAggregation()), _by_index),
     "mean by ptr": Sample(_aggregate(nn.MeanAggregation(), "ptr"), _by_ptr),
     "min by ptr": Sample(_aggregate(nn.MinAggregation(), "ptr"), _by_ptr),

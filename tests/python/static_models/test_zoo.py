@@ -200,3 +200,33 @@ def test_forces_in_the_loss(name, watcher, strategy):
             gradients(*pair, len(expected)) for pair in ((actual, static), (expected, stock))
         )
         torch.testing.assert_close(ours, theirs, **CLOSE)
+
+
+class Forces(torch.nn.Module):
+    def __init__(self, energy):
+        super().__init__()
+        self.energy = energy
+
+    def forward(self, data):
+        return -torch.autograd.grad(self.energy(data).sum(), data.pos, create_graph=True)[0]
+
+
+@pytest.mark.skipif(not hasattr(torch._dynamo.config, "trace_autograd_ops"), reason="too old")
+@pytest.mark.parametrize("name", ["SchNet", "DimeNet++"])
+def test_forces_compile(name):
+    def run(model, batch):
+        batch.pos = batch.pos.detach().requires_grad_()
+        return model(batch)
+
+    stock = Forces(build(name))
+    static = make_static(copy.deepcopy(stock))
+    torch._dynamo.reset()
+    compiled = torch.compile(static, fullgraph=True, dynamic=False, backend="aot_eager")
+    with torch._dynamo.config.patch(trace_autograd_ops=True, recompile_limit=1):
+        for batch in epoch(name):
+            expected, actual = run(stock, unpad(batch)), run(compiled, batch)
+            same(actual[batch.nodes_mask], expected, **CLOSE)
+            ours, theirs = (
+                gradients(*pair, len(expected)) for pair in ((actual, static), (expected, stock))
+            )
+            torch.testing.assert_close(ours, theirs, **CLOSE)
