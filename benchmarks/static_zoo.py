@@ -23,12 +23,12 @@ from isobatch.nn import masked_mean
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "python" / "helpers"))
 from zoo import ZOO
 
-WIDTH, BATCHES = 64, 6
+WIDTH, BATCHES = 64, 4
 # By generator: the graphs of a batch, and the typical nodes of a graph.
 SIZES = {
     "molecules": (64, 26),
     "conformers": (16, 18),
-    "meshes": (32, 76),
+    "meshes": (16, 76),
     "clouds": (4, 512),
     "typed_graphs": (32, 40),
 }
@@ -41,15 +41,15 @@ def loss_of(out: torch.Tensor, batch: Any) -> torch.Tensor:
 
 
 def epoch(model: torch.nn.Module, optimizer: Any, loader: Iterable[Any]) -> tuple[float, float]:
-    """The seconds in training steps, and those of the whole epoch."""
-    start, in_steps = time.perf_counter(), 0.0
+    """The CPU seconds in training steps, and those of the whole epoch."""
+    start, in_steps = time.process_time(), 0.0
     for batch in loader:
-        begin = time.perf_counter()
+        begin = time.process_time()
         optimizer.zero_grad()
         loss_of(model(batch), batch).backward()
         optimizer.step()
-        in_steps += time.perf_counter() - begin
-    return in_steps, time.perf_counter() - start
+        in_steps += time.process_time() - begin
+    return in_steps, time.process_time() - start
 
 
 def row(name: str, rounds: int) -> list[str]:
@@ -89,6 +89,7 @@ if __name__ == "__main__":
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
     warnings.filterwarnings("ignore", "We do not recommend using the non-optimized CPU version")
+    torch.set_num_threads(1)  # CPU time then does not count threads that spin.
     header = ["Model", "PyG's steps", "Static steps", "With each one's loader"]
     with reporting_contention():
         print_table("The zoo", header, rows(arguments.rounds, arguments.names))

@@ -6,7 +6,7 @@ import torch
 from op_support import same
 from torch_geometric.data import Data
 
-from isobatch import FixedSizeCollater, FixedSizeOptions, make_static, unpad
+from isobatch import FixedSizeCollater, FixedSizeDataLoader, FixedSizeOptions, make_static, unpad
 
 WIDTH = 6
 CLOSE = {"rtol": 1e-9, "atol": 1e-9}
@@ -83,3 +83,31 @@ def assert_as_stock(model, batches, prepare=lambda static: static, stock=None, *
         for buffer in stock.buffers():
             buffer.detach_()  # PyG's InstanceNorm keeps its statistics in the graph.
         torch.testing.assert_close(static.state_dict(), stock.state_dict(), **CLOSE)
+
+
+def typed_graphs(count=9):
+    graphs = random_graphs(count)
+    for graph in graphs:
+        graph.edge_type = torch.randint(3, (graph.num_edges,))
+    return graphs
+
+
+def with_widths(graphs, **pads):
+    """From a loader, which records the largest graph."""
+    derived = FixedSizeOptions.from_dataset(graphs, 5)
+    pads = {"node_pad_value": 2, "edge_pad_value": -1} | pads
+    options = FixedSizeOptions(derived.num_nodes, derived.num_edges, 5, **pads)
+    return list(FixedSizeDataLoader(graphs, fixed_size_options=options))
+
+
+def assert_static(model, batches, **options):
+    """It equals the stock model, and it runs without values, so no shape depends on them."""
+    assert_as_stock(model, batches, **options)
+    copy.deepcopy(make_static(model)).to("meta")(copy.deepcopy(batches[0]).to("meta"))
+
+
+def on(layer, *fields):
+    def call(self, batch):
+        return self.layer(*[batch[key] if isinstance(key, str) else key for key in fields])
+
+    return Model(call, layer=layer)

@@ -1,4 +1,4 @@
-"""PyG's functions, wherever a model calls them, and the options of layers with a static form."""
+"""PyG's functions, wherever a model calls them."""
 
 import copy
 import gc
@@ -11,7 +11,18 @@ import torch_geometric
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from op_support import Calls, same
-from static_support import CLOSE, WIDTH, Model, assert_as_stock, padded_batches, random_graphs
+from static_support import (
+    CLOSE,
+    WIDTH,
+    Model,
+    assert_as_stock,
+    assert_static,
+    on,
+    padded_batches,
+    random_graphs,
+    typed_graphs,
+    with_widths,
+)
 from torch.nn import BatchNorm1d, Linear
 from torch_geometric import nn as pyg
 from torch_geometric import utils
@@ -24,6 +35,7 @@ from isobatch import (
     FixedSizeDataLoader,
     FixedSizeOptions,
     OverSizeError,
+    StaticError,
     check_static,
     make_static,
     unpad,
@@ -32,27 +44,6 @@ from isobatch import (
 
 W = WIDTH
 pytestmark = pytest.mark.filterwarnings("ignore:these batches are mostly padding")
-
-
-def typed_graphs(count=9):
-    graphs = random_graphs(count)
-    for graph in graphs:
-        graph.edge_type = torch.randint(3, (graph.num_edges,))
-    return graphs
-
-
-def with_widths(graphs, **pads):
-    """From a loader, which records the largest graph."""
-    derived = FixedSizeOptions.from_dataset(graphs, 5)
-    pads = {"node_pad_value": 2, "edge_pad_value": -1} | pads
-    options = FixedSizeOptions(derived.num_nodes, derived.num_edges, 5, **pads)
-    return list(FixedSizeDataLoader(graphs, fixed_size_options=options))
-
-
-def assert_static(model, batches, **options):
-    """It equals the stock model, and it runs without values, so no shape depends on them."""
-    assert_as_stock(model, batches, **options)
-    copy.deepcopy(make_static(model)).to("meta")(copy.deepcopy(batches[0]).to("meta"))
 
 
 def through_edges(self, batch, edge_index, weight):
@@ -193,6 +184,21 @@ def test_dropout_of_edges(undirected, with_attributes):
     static.to("meta")(batch.to("meta"))
 
 
+def test_attributes_of_dropped_edges_stay_in_place_and_have_a_level():
+    def call(self, batch):
+        edges, self.kept = utils.dropout_edge(batch.edge_index)
+        return utils.scatter(self.norm(batch.edge_attr), edges[1], 0, len(batch.x))
+
+    model, batch = Model(call, norm=BatchNorm1d(2)).double(), padded_batches(random_graphs())[0]
+    with pytest.raises(StaticError, match="could be any of"):
+        make_static(model)(batch)
+    static = make_static(model, {"norm": "dropout_edge"})
+    actual, plain = static(batch), unpad(batch)
+    attr, targets = batch.edge_attr[static.kept], batch.edge_index[1, static.kept]
+    expected = utils.scatter(model.norm(attr), targets, 0, plain.num_nodes)
+    same(actual[batch.nodes_mask], expected, **CLOSE)
+
+
 @pytest.mark.parametrize("width", [None, 4])
 def test_dense_adjacency_and_batch(width):
     def call(self, batch):
@@ -215,118 +221,6 @@ def test_a_dense_batch_is_as_wide_as_the_budgets_largest_graph_and_never_cuts():
         torch.export.export(static, (first,), strict=False).module()(wider)
     bare = FixedSizeCollater(FixedSizeOptions(30, 0, 3), True)(graphs[:2])
     assert static(bare).shape == (3, 30, 1)
-
-
-def on(layer, *fields):
-    def call(self, batch):
-        return self.layer(*[batch[key] if isinstance(key, str) else key for key in fields])
-
-    return Model(call, layer=layer)
-
-
-def cheb(normalization, scale):
-    def call(self, b):
-        return self.layer(b.x, b.edge_index, b.edge_weight, b.batch, scale(b))
-
-    return Model(call, layer=pyg.ChebConv(W, 2, 3, normalization))
-
-
-def selected(pool, **options):
-    def call(self, batch):
-        x, edges, attr, graph, *_ = self.pool(
-            batch.x, batch.edge_index, batch.edge_attr, batch.batch
-        )
-        x = self.norm(x, graph) + utils.scatter(self.on_edges(attr), edges[1], 0, len(x))[:, :1]
-        return self.readout(x.exp(), graph)
-
-    readout = pyg.DeepSetsAggregation(None, pyg.MLP([W, 3, 3]))
-    layers = {"norm": pyg.GraphNorm(W), "on_edges": BatchNorm1d(2), "readout": readout}
-    return Model(call, pool=pool(W, **options), **layers)
-
-
-def memory_loss():
-    def call(self, batch):
-        x, assignment = self.layer(batch.x, batch.batch)
-        return x + pyg.MemPooling.kl_loss(assignment)
-
-    return Model(call, layer=pyg.MemPooling(W, 3, 2, 3))
-
-
-TYPED, BY_GRAPH = ("x", "edge_index", "edge_type"), ("x", "batch")
-STATISTICS = ["sum", "mean", "min", "max", "var", "std"]
-LAYERS = {
-    "ChebConv, unnormalised": lambda: cheb(None, lambda b: None),
-    "ChebConv, by graph": lambda: cheb("rw", lambda b: (b.y[:, 0] != 0) * 3.0),
-    "ChebConv, by a number": lambda: cheb("sym", lambda b: 1.5),
-    "RGCNConv, bases": lambda: on(pyg.RGCNConv(W, 4, 3, num_bases=2, aggr="max"), *TYPED),
-    "RGCNConv, blocks": lambda: on(pyg.RGCNConv(W, 4, 2, num_blocks=2, aggr="std"), *TYPED),
-    "RGCNConv, embeddings": lambda: on(pyg.RGCNConv(3, 4, 3), "node_type", *TYPED[1:]),
-    "RGCNConv, reversed": lambda: on(pyg.RGCNConv(W, 4, 3, flow="target_to_source"), *TYPED),
-    "FiLMConv": lambda: on(pyg.FiLMConv(W, 4, 3, pyg.MLP([W, 5, 8])), *TYPED),
-    "FiLMConv, reversed": lambda: on(pyg.FiLMConv(W, 4, 2, flow="target_to_source"), *TYPED),
-    **{
-        f"GPSConv, {name}": lambda options=options: on(
-            pyg.GPSConv(W, pyg.GCNConv(W, W), 2, **options), "x", "edge_index", "batch"
-        )
-        for name, options in {
-            "graph norm": {"norm": "graph_norm"},
-            "Performer": {"attn_type": "performer", "attn_kwargs": {"head_channels": 4}},
-            "an extra key": {"attn_kwargs": {"add_bias_kv": True}},
-            "no bias": {"attn_kwargs": {"bias": False}},
-        }.items()
-    },
-    "GPSConv, one graph": lambda: on(pyg.GPSConv(W, None, 3), "x", "edge_index"),
-    "GraphMultisetTransformer": lambda: on(
-        pyg.GraphMultisetTransformer(W, 3, 2, 2, True), *BY_GRAPH
-    ),
-    "SetTransformerAggregation": lambda: on(
-        pyg.SetTransformerAggregation(W, 2, heads=3, concat=False), *BY_GRAPH
-    ),
-    "PatchTransformerAggregation": lambda: on(
-        pyg.PatchTransformerAggregation(W, 3, 2, 4, aggr=STATISTICS), *BY_GRAPH
-    ),
-    "LCMAggregation": lambda: on(pyg.LCMAggregation(W, W, project=False), *BY_GRAPH),
-    "GRUAggregation": lambda: on(pyg.GRUAggregation(W, 3), *BY_GRAPH),
-    "MemPooling with its loss": memory_loss,
-    "TopKPooling, a count": lambda: selected(pyg.TopKPooling, ratio=4),
-    "TopKPooling, a least score": lambda: selected(pyg.TopKPooling, min_score=0.1),
-    "SAGPooling": lambda: selected(pyg.SAGPooling, ratio=0.7, GNN=pyg.GATConv, multiplier=2),
-}
-
-
-@pytest.mark.parametrize("name", LAYERS)
-def test_an_option_of_a_layer(name):
-    assert_static(LAYERS[name](), with_widths(typed_graphs(12)))
-
-
-@pytest.mark.parametrize("mod", [None, "scaled", "f-additive"])
-def test_attention_within_relations_compiles(mod):
-    layer = pyg.RGATConv(W, 2, 3, mod=mod, attention_mechanism="within-relation", heads=2)
-    for parameter in layer.parameters():
-        torch.nn.init.normal_(parameter)  # PyG leaves one of them as it finds it.
-    batches = with_widths(typed_graphs(8), edge_pad_value=0)
-    compiled = lambda static: torch.compile(static, fullgraph=True, backend="eager")  # noqa: E731
-    torch.compiler.reset()
-    assert_as_stock(on(layer, *TYPED), batches, compiled if mod is None else lambda static: static)
-
-
-@pytest.mark.parametrize("aggr", ["lstm", pyg.SetTransformerAggregation(W)])
-def test_a_dense_aggregation_inside_a_layer(aggr):
-    graphs = [
-        Data(g.x, utils.coalesce(g.edge_index, sort_by_row=False)) for g in random_graphs(9)[1:]
-    ]
-    assert_static(on(pyg.SAGEConv(W, 2, aggr), "x", "edge_index"), with_widths(graphs))
-
-
-def test_a_hook_on_the_attention_is_called():
-    static, batch = (
-        make_static(LAYERS["GPSConv, no bias"]().double()),
-        with_widths(typed_graphs())[0],
-    )
-    expected, calls = static(batch), []
-    static.layer.attn.register_forward_hook(lambda *_: calls.append(1))
-    same(static(batch), expected, **CLOSE)
-    assert calls == [1]
 
 
 def test_a_dropped_edge_without_a_padding_node_is_an_error():
