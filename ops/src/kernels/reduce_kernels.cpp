@@ -56,7 +56,7 @@ void with_constants(const Messages<T>& messages, Reduction reduction, const Body
   switch (reduction) {
     case Min: as.template operator()<Min>(); break;
     case Max: as.template operator()<Max>(); break;
-    case Product: as.template operator()<Product>(); break;
+    case Product: body.template operator()<Product, false>(); break;  // It never has weights.
     default: as.template operator()<Sum>();
   }
 }
