@@ -4,13 +4,14 @@ import copy
 import functools
 import pickle
 import re
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 import torch
 import zoo
-from op_support import same
-from plain_extensions import needs_hooks, plain_extensions
+from op_support import Calls, same
+from plain_extensions import HAS_HOOKS, plain_extensions
 from static_support import CLOSE
 from torch.utils._pytree import tree_leaves
 from zoo import ZOO
@@ -18,18 +19,23 @@ from zoo import ZOO
 from isobatch import FixedSizeDataLoader, FixedSizeOptions, FixedSizeStrategy, make_static, unpad
 
 pytestmark = [
-    needs_hooks,
     pytest.mark.filterwarnings("ignore:these batches are mostly padding"),
     pytest.mark.filterwarnings("ignore:We do not recommend using the non-optimized CPU version"),
 ]
 each_model = pytest.mark.parametrize("name", ZOO)
 each_strategy = pytest.mark.parametrize("strategy", ["PadToMax", "TightPack"])
 PAGE = Path(__file__).parents[3] / "docs" / "static-models.md"
+SEARCHING = [
+    n for n in ZOO if "Splines" in n or ZOO[n].graphs in (zoo.data.clouds, zoo.data.conformers)
+]
 SETTINGS = {"NNConv with Set2Set": {"allow_rnn": True}}
 
 
 @pytest.fixture(autouse=True)
-def _without_pyg_lib():
+def _without_pyg_lib(request):
+    name = request.node.callspec.params["name"] if hasattr(request.node, "callspec") else ""
+    if name in SEARCHING and not HAS_HOOKS:
+        pytest.skip("the reference needs a PyG that searches through pyg-lib")
     with plain_extensions():
         yield
 
@@ -133,10 +139,10 @@ def test_it_pickles(name):
         same(loaded(epoch(name, strategy)[0]), static(epoch(name, strategy)[0]))
 
 
-@each_strategy
 @each_model
-def test_it_exports(name, strategy):
-    static = make_static(build(name)).eval()
+def test_it_exports(name):
+    """The export to ONNX takes the other strategy."""
+    static, strategy = make_static(build(name)).eval(), "TightPack"
     program = torch.export.export(static, (epoch(name, strategy)[0],), strict=False)
     assert not program.range_constraints
     rows = len(static(unpad(epoch(name, strategy)[1])))
@@ -161,7 +167,7 @@ def test_it_runs_in_onnx_runtime(name):
     pytest.importorskip("onnxscript")
     static, (first, second, *_) = (
         make_static(ZOO[name].model(8)).eval(),
-        epoch(name, dtype=torch.float32),
+        epoch(name, "PadToMax", torch.float32),
     )
     program = torch.onnx.export(static, (first,), dynamo=True, opset_version=18, verbose=False)
     session = onnxruntime.InferenceSession(program.model_proto.SerializeToString())
@@ -174,8 +180,9 @@ def test_it_runs_in_onnx_runtime(name):
 
 
 @each_strategy
+@pytest.mark.parametrize("watcher", [nullcontext, Calls], ids=["real edges", "fixed slots"])
 @pytest.mark.parametrize("name", ["SchNet", "DimeNet++"])
-def test_forces_in_the_loss(name, strategy):
+def test_forces_in_the_loss(name, watcher, strategy):
     def forces(model, batch):
         batch.pos = batch.pos.clone().requires_grad_()
         return -torch.autograd.grad(model(batch).sum(), batch.pos, create_graph=True)[0]
@@ -183,7 +190,9 @@ def test_forces_in_the_loss(name, strategy):
     stock = build(name)
     static = make_static(copy.deepcopy(stock))
     for batch in epoch(name, strategy):
-        expected, actual = forces(stock, unpad(batch)), forces(static, batch)
+        expected = forces(stock, unpad(batch))
+        with watcher():
+            actual = forces(static, batch)
         assert actual.isfinite().all()
         assert expected.abs().max() > 1e-6
         same(actual[batch.nodes_mask], expected, **CLOSE)
@@ -191,3 +200,33 @@ def test_forces_in_the_loss(name, strategy):
             gradients(*pair, len(expected)) for pair in ((actual, static), (expected, stock))
         )
         torch.testing.assert_close(ours, theirs, **CLOSE)
+
+
+class Forces(torch.nn.Module):
+    def __init__(self, energy):
+        super().__init__()
+        self.energy = energy
+
+    def forward(self, data):
+        return -torch.autograd.grad(self.energy(data).sum(), data.pos, create_graph=True)[0]
+
+
+@pytest.mark.skipif(not hasattr(torch._dynamo.config, "trace_autograd_ops"), reason="too old")
+@pytest.mark.parametrize("name", ["SchNet", "DimeNet++"])
+def test_forces_compile(name):
+    def run(model, batch):
+        batch.pos = batch.pos.detach().requires_grad_()
+        return model(batch)
+
+    stock = Forces(build(name))
+    static = make_static(copy.deepcopy(stock))
+    torch._dynamo.reset()
+    compiled = torch.compile(static, fullgraph=True, dynamic=False, backend="aot_eager")
+    with torch._dynamo.config.patch(trace_autograd_ops=True, recompile_limit=1):
+        for batch in epoch(name):
+            expected, actual = run(stock, unpad(batch)), run(compiled, batch)
+            same(actual[batch.nodes_mask], expected, **CLOSE)
+            ours, theirs = (
+                gradients(*pair, len(expected)) for pair in ((actual, static), (expected, stock))
+            )
+            torch.testing.assert_close(ours, theirs, **CLOSE)
