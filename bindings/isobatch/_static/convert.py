@@ -144,8 +144,10 @@ def _is_converted(site: Site, skipped: Collection[str]) -> bool:
 
 
 def converted_modules(model: Module, levels: Levels, skipped: Collection[str]) -> list[Module]:
-    sites = _sites(model, levels)
-    return [module for module in model.modules() if _is_converted(sites[id(module)], skipped)]
+    sites, names = _sites(model, levels), set(skipped)
+    for prefix, inner in model.named_modules():
+        names |= {f"{prefix}.{name}".strip(".") for name in getattr(inner, "_static_skipped", ())}
+    return [module for module in model.modules() if _is_converted(sites[id(module)], names)]
 
 
 def convert(model: Module, levels: Levels, skipped: Collection[str]) -> Any:

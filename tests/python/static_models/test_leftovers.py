@@ -114,6 +114,7 @@ def test_skip_leaves_one_layer_and_converts_what_it_holds(batches):
     ):
         assert type(other.layer) is pyg.GINConv
         assert type(other.layer.nn.norms[0]) is not pyg.BatchNorm
+    assert type(make_static(Model(None, inner=static)).inner.layer) is pyg.GINConv
     assert type(make_static(model).layer) is not pyg.GINConv
     make_static(Model(None, layer=pyg.EdgePooling(W)), skip=["layer"])
     with pytest.raises(StaticError, match="skip names 'typo'"):

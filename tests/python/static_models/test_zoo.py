@@ -8,6 +8,7 @@ from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
+import static_zoo
 import torch
 import zoo
 from op_support import Calls, same
@@ -230,3 +231,7 @@ def test_forces_compile(name):
                 gradients(*pair, len(expected)) for pair in ((actual, static), (expected, stock))
             )
             torch.testing.assert_close(ours, theirs, **CLOSE)
+
+
+def test_the_benchmark_runs():
+    assert static_zoo.row("RGCN", 1)[-1].endswith("x")
