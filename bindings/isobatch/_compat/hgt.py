@@ -14,7 +14,9 @@ class HGTConv(pyg.HGTConv):
     def _construct_src_node_feat(
         self, k_dict: dict[str, Tensor], v_dict: dict[str, Tensor], edge_index_dict: Any
     ) -> tuple[Tensor, Tensor, dict[Any, int]]:
-        keys, values, offsets, rows = [], [], {}, 0
+        keys: list[Tensor] = []
+        values: list[Tensor] = []
+        offsets, rows = {}, 0
         for edge_type in edge_index_dict:
             source, number = edge_type[0], self.edge_types_map[edge_type]
             for parts, x, lin in ((keys, k_dict, self.k_rel), (values, v_dict, self.v_rel)):

@@ -47,7 +47,7 @@ def _key_rows(index: Tensor, size: int, width: int) -> Tensor:
 def _picked(x: Tensor, rows: Tensor) -> Tensor:
     """[blocks, heads, rows of a block, channels]."""
     picked = with_extra_row(widened(x), 0).index_select(0, rows.flatten())
-    return picked.unflatten(0, rows.shape).transpose(1, 2)
+    return picked.view(*rows.shape, *x.shape[1:]).transpose(1, 2)
 
 
 def _segment_attention(

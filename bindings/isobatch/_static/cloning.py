@@ -27,7 +27,7 @@ Exchange = Callable[[Module, FunctionType, bool], Any]
 class FunctionWrapper:
     """What an exchange may put in a function's place. The next clone starts from `stock` again."""
 
-    stock: FunctionType
+    stock: Any
 
 
 def _is_lazy(module: Module) -> bool:

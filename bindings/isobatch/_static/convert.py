@@ -47,11 +47,11 @@ def new_static_module(stock_class: type, holds_norm: bool) -> Any:
 
 
 @functools.cache
-def _static_class(cls: type, holds_norm: bool) -> type:
+def _static_class(cls: Any, holds_norm: bool) -> type:
     base = with_forms(cls)
     if base.__module__ == nn.aggr.__name__:
         return base  # Layers know these by their exact classes, and fuse them.
-    result = REBINDER.derived(base, _NEVER_IN_FORWARD)
+    result: type = REBINDER.derived(base, _NEVER_IN_FORWARD)
     mixins: list[type] = []
     members: dict[str, Any] = {}
     if issubclass(cls, pyg.Aggregation) and not issubclass(base, InfersDimSize):
@@ -94,13 +94,13 @@ def with_forms(cls: type) -> type:
 class StaticFunction(FunctionWrapper):
     """A function that a static module holds as an attribute. It is pickled as the original."""
 
-    def __init__(self, stock: FunctionType, form: Callable[..., Any] | None = None) -> None:
+    def __init__(self, stock: Any, form: Callable[..., Any] | None = None) -> None:
         self.stock, self.form = stock, form or Rebinder(FUNCTIONS)(stock)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.form(*args, **kwargs)
 
-    def __reduce__(self) -> tuple[type, tuple[FunctionType]]:
+    def __reduce__(self) -> tuple[Any, ...]:
         return StaticFunction, (self.stock,)
 
 

@@ -74,7 +74,7 @@ def _real_rows(padded: Tensor, plain: Tensor) -> Tensor | None:
     if padding is None or padded.dim() == 0 or padded.shape[1:] != plain.shape[1:]:
         return None
     masks = [level.mask for level in padding.with_rows(len(padded)) if level.ends is not None]
-    return next((mask for mask in masks if plain.shape[:1] == (mask.sum(),)), None)
+    return next((mask for mask in masks if plain.shape[:1] == (int(mask.sum()),)), None)
 
 
 def describe(error: float) -> str:

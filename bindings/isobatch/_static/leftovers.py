@@ -161,7 +161,8 @@ def leftovers_in(modules: Iterable[Module]) -> list[Leftover]:
     for module in modules:
         if isinstance(module, ScriptModule):
             continue
-        reader = readers.setdefault(type(module), _Reader(with_forms(type(module))))
+        cls: type = type(module)
+        reader = readers.setdefault(cls, _Reader(with_forms(cls)))
         steps = _STEPS if isinstance(module, MessagePassing) else _STEPS[:1]
         held = [x for x in vars(module).values() if isinstance(x, FunctionType)]
         for leftovers in [*map(reader.method, steps), *map(reader.function, held)]:
