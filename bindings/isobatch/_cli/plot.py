@@ -73,7 +73,7 @@ def _draw_fill(axes: Any, strategies: dict[str, Any]) -> None:
     axes.set_yticks(range(len(labels)), labels)
     axes.tick_params(axis="y", length=0)
     axes.xaxis.set_major_formatter(PercentFormatter(1))
-    axes.set(xlim=(0, 1), title="Budget of a batch that hold real data")
+    axes.set(xlim=(0, 1), title="Slots of a batch that hold real data")
     axes.invert_yaxis()
     axes.spines["left"].set_visible(False)
 

@@ -37,9 +37,9 @@ class EpochNumber:
         ]
         self._listeners: list[Any] = list({id(part): part for part in others}.values())
 
-    @property
-    def times_set(self) -> int:
-        return self._told.calls
+    def stamp(self) -> tuple[int, int | None]:
+        """Changes when the loader is told an epoch, or a sampler is told another one."""
+        return self._told.calls, self.get()
 
     def get(self) -> int | None:
         numbers = [getattr(listener, "epoch", None) for listener in self._listeners]

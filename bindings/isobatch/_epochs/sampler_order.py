@@ -45,7 +45,7 @@ class SamplerOrder:
         self._generator = loader.generator
         self._number = EpochNumber(loader, made_sampler=made_sampler)
         self._states = RandomStates(sampler, loader.generator)
-        self._epochs_since_set = (0, 0)
+        self._epochs_since_set = self._number.stamp(), 0
         self._upcoming = None
         with sharding.undivided():
             self.can_plan = can_plan(sampler) and is_indexed(loader.dataset)
@@ -83,8 +83,8 @@ class SamplerOrder:
 
     def _unprompted(self) -> int:
         """A lone process moves on without `set_epoch`. Ranks do not: they could drift apart."""
-        times_set, count = self._epochs_since_set
-        return count if times_set == self._number.times_set else 0
+        stamp, count = self._epochs_since_set
+        return count if stamp == self._number.stamp() else 0
 
     def _shared_seeds(self) -> Seeds | None:
         if not self._sharding.is_seeded:
@@ -139,11 +139,11 @@ class SamplerOrder:
                 # Its keys are not integers, and go to the dataset as they come.
                 self._states.restore(states)
                 return None, {**order, "has_keys": True}
-        shared = self._shared_seeds()
+        shared, unprompted = self._shared_seeds(), self._unprompted()
         with self._sharding.undivided():
             groups, order = self._upcoming.take(len(self._dataset), shared)
         if shared is not None and not self.split.is_sharded:
-            self._epochs_since_set = self._number.times_set, self._unprompted() + 1
+            self._epochs_since_set = self._number.stamp(), unprompted + 1
         return groups, {**order, "seed": shared.python if shared else draw_seed(self._generator)}
 
     def confirm(self, position: Position, plan: Plan | None) -> int:
@@ -196,4 +196,4 @@ class SamplerOrder:
             self._number.restore(following["epoch"], self.progress)
             is_told = self._number.get() != following["epoch"]
             count = 0 if is_told else int(following["unprompted"])
-            self._epochs_since_set = self._number.times_set, count
+            self._epochs_since_set = self._number.stamp(), count

@@ -1,5 +1,6 @@
 """Loaders that join the clusters of one large graph."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch_geometric.loader
@@ -11,7 +12,6 @@ from isobatch._base.strategies import OverSizeStrategy
 from isobatch._loaders.sampled import FixedSizeSampledLoader, SampledLoader
 from isobatch._sampling.indexed import Clusters
 from isobatch._sampling.native_source import NativeSampledSource
-from isobatch._schema.settings import Settings
 
 
 def _checked(cluster_data: Any) -> Any:
@@ -75,5 +75,5 @@ class ClusterLoader(SampledLoader, torch_geometric.loader.ClusterLoader):
         self._keep(locals())
         # PyG's batches have these only if the graph does.
         ids = [key for key in ("n_id", "e_id") if key not in _checked(cluster_data).data]
-        clusters = Clusters(cluster_data, Settings.of(exclude_keys=ids))
+        clusters = Clusters(cluster_data, replace(self._settings(), exclude=frozenset(ids)))
         self._set_up(NativeSampledSource(clusters), batch_size, kwargs)

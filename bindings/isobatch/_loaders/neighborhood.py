@@ -53,6 +53,12 @@ _OF_THE_SAMPLER = {
 }
 
 
+def _needs_sampled_matrix(data: Any) -> bool:
+    """Whether PyG would give each sample a matrix of its edges, which only its sampler can."""
+    stores = getattr(data, "edge_stores", ())
+    return has_adjacency_matrix(data) or any("adj_t" in store for store in stores)
+
+
 class NeighborhoodLoader(SampledLoader):
     """A loader of the neighbourhoods of nodes or links."""
 
@@ -112,7 +118,7 @@ class NeighborhoodLoader(SampledLoader):
     def _choose_source(self, rules: NeighborRules, settings: Settings) -> SampledSource:
         pads, graph = isinstance(self, FixedSizeSampledLoader), None
         needs_pyg = isinstance(self.data, tuple) or self.neighbor_sampler is not None
-        if not needs_pyg and (pads or not has_adjacency_matrix(self.data)):
+        if not needs_pyg and (pads or not _needs_sampled_matrix(self.data)):
             inputs = self._inputs(GraphSizes.of(self.data))
             graph = Neighborhoods(self.data, rules, inputs, settings)
             # This also finds the faults that PyG's sampler would pass over.
@@ -156,6 +162,15 @@ class SamplerView:
 class DropInLoader(NeighborhoodLoader):
     """A loader of unpadded neighbourhoods, with the attributes of PyG's."""
 
+    def _set_up(self, source: SampledSource, batch_size: int, kwargs: dict[str, Any]) -> None:
+        super()._set_up(source, batch_size, kwargs)
+        del vars(self)["collate_fn"]  # PyTorch's default would hide the method.
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "transform" and "_source" in vars(self):
+            self._use(self._choose_source(NeighborRules.of(self), self._source.settings))
+
     @cached_property
     def _pyg_loader(self) -> Any:
         return self._through_pyg(self._pyg_arguments())[0]
@@ -170,3 +185,11 @@ class DropInLoader(NeighborhoodLoader):
     def __call__(self, index: Any) -> Any:
         """Samples one batch around some inputs, which are given by position."""
         return self._source.sample(as_indices(index, self._source.count), draw_seed())
+
+    def collate_fn(self, index: Any) -> Any:
+        """The first half of a call, as PyG's `ZipLoader` makes it. It does all the work."""
+        return self(index)
+
+    def filter_fn(self, out: Any) -> Any:
+        """The second half, which has nothing left to do."""
+        return out

@@ -1,6 +1,7 @@
 """What the loaders of samples from one large graph share."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from torch.utils.data import DataLoader
@@ -47,12 +48,12 @@ class SampledLoader(PipelineLoader):
         check_collate_fn(arguments["kwargs"].pop("collate_fn", None), None)
 
     def _settings(self) -> Settings:
-        return Settings.of()
+        return replace(Settings.of(), takes_fields=False)
 
     def _sharding(self) -> Sharding:
         return Sharding(None, None, None, 1, shares_plan=False)
 
-    def _set_budget(self, source: SampledSource, order: SamplerOrder) -> None:
+    def _set_budget(self, source: SampledSource) -> None:
         source.set_budget(None)
 
     def _set_up(self, source: SampledSource, batch_size: int, kwargs: dict[str, Any]) -> None:
@@ -63,14 +64,17 @@ class SampledLoader(PipelineLoader):
         arguments = sharding.arguments(inputs, kwargs.pop("shuffle", False), kwargs)
         has_groups = kwargs.get("batch_sampler") is not None
         DataLoader.__init__(self, inputs, 1 if has_groups else size, **arguments)
-        order = SamplerOrder(self, sharding, made_sampler=makes_own_sampler(kwargs))
-        if not order.can_plan:
+        self._order = SamplerOrder(self, sharding, made_sampler=makes_own_sampler(kwargs))
+        if not self._order.can_plan:
             raise ValueError("this loader needs a sampler that has a len()")
         vars(self)["batch_size"] = size
         if self.worker_init_fn is not None and isinstance(source, NativeSampledSource):
             warn("worker_init_fn is not used: threads make these samples, and run no code of yours")
-        self._set_budget(source, order)
-        self._source, self._epochs = source, Pipeline(order, Packer(), source)
+        self._use(source)
+
+    def _use(self, source: SampledSource) -> None:
+        self._set_budget(source)
+        self._source, self._epochs = source, Pipeline(self._order, Packer(), source)
         self._graph_identity: dict[str, Any] | None = None
 
     def _identity(self) -> dict[str, Any]:
@@ -106,14 +110,16 @@ class FixedSizeSampledLoader(SampledLoader):
     def _sharding(self) -> Sharding:
         return Sharding(self.rank, self.world_size, self.seed, mini_batches_of(self.options))
 
-    def _set_budget(self, source: SampledSource, order: SamplerOrder) -> None:
+    def _set_budget(self, source: SampledSource) -> None:
         size = self.batch_size or 1
         # Lightning passes batch_size=1 beside a batch sampler.
         size = vars(self)["batch_size"] = largest_group(self.batch_sampler) if size == 1 else size
         source.prepare(size)
-        options = self.fixed_size_options
-        self._is_estimated = options is None
-        options = budget.estimate(source, order, size) if options is None else own_options(options)
+        given = self.fixed_size_options
+        self._is_estimated = given is None
+        options = (
+            budget.estimate(source, self._order, size) if given is None else own_options(given)
+        )
         options = self.fixed_size_options = budget.completed(options, source, size)
         masks = bool(self.add_pad_masks)
         source.set_budget(SampleBudget(options, size, self.over_size_strategy, masks))

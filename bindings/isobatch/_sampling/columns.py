@@ -128,6 +128,10 @@ def _fill_tensor(spec: SampleField, fill: Any) -> Tensor:
 def _gatherer(
     spec: SampleField, fill: Any, dimension: SampleDimension, options: FixedSizeOptions | None
 ) -> Callable[[Tensor], Any]:
+    is_sparse = getattr(spec.value, "layout", None) == torch.sparse_coo
+    if is_sparse and options is None and dimension.kind == DimensionKind.Nodes:
+        # Without a budget there is no padding, so every id is a node's.
+        return lambda ids: spec.value.index_select(spec.axis, ids.to(spec.value.device))
     blank = None
     if options is not None:
         fill = pad_value_of(options, dimension.kind) if fill is None else fill

@@ -147,18 +147,18 @@ class SchemaReader:
     def _infer(
         self, store: StoreKey, key: str, rows: int | None, levels: Mapping[str, SampleDimension]
     ) -> str | None:
-        if key in _FIXED_LEVELS and rows is not None:
+        if _FIXED_LEVELS.get(key) in levels and rows is not None:
             return _FIXED_LEVELS[key]
         fitting = [level for level, dimension in levels.items() if dimension.rows == rows]
         for likely in (self._expected.get(key), level_by_name(key, fitting, rows)):
             if likely in fitting:
                 return likely
-        if {"node", "edge"} <= set(fitting):
+        if {"node", "edge"} <= set(fitting) and self._settings.takes_fields:
             raise InvalidGraphError(
                 f"'{label(store, key)}' has {rows} rows, and there are as many nodes as edges. Say "
                 f'which it describes: fields={{"{key}": Field(level="node")}}, or "edge"'
             )
-        return fitting[0] if fitting else None
+        return fitting[0] if fitting else None  # As in PyG, nodes come before edges.
 
     def _level(
         self, store: StoreKey, key: str, rows: int | None, dimensions: Mapping[int, SampleDimension]
@@ -183,11 +183,16 @@ class SchemaReader:
         if level is None or level not in levels:
             return None
         if levels[level].rows != rows:
+            remedy = "Correct it, or delete it from the graph"
+            if self._settings.takes_fields:
+                remedy = (
+                    "If it has no row for each, give it another level, such as "
+                    f'fields={{"{key}": Field(level="graph")}}, or list "{key}" in exclude_keys'
+                )
             raise InvalidGraphError(
                 f"'{label(store, key)}' has {rows or 'no'} rows, but the "
                 f"{'sample' if self._of_samples else 'graph'} has {levels[level].rows} "
-                f"{levels[level].name}. If it has no row for each, give it another level, such as "
-                f'fields={{"{key}": Field(level="graph")}}, or list "{key}" in exclude_keys'
+                f"{levels[level].name}. {remedy}"
             )
         return indices[level]
 

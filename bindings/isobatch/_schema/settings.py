@@ -24,6 +24,8 @@ class Settings:
     exclude: frozenset[str]
     fields: Fields
     warnings: WarnOnce
+    takes_fields: bool = True
+    """False for a drop-in loader, which has no `fields` or `exclude_keys` to settle a doubt."""
 
     @classmethod
     def of(

@@ -31,6 +31,7 @@ from isobatch import (
     ClusterData,
     ClusterLoader,
     FixedSizeOptions,
+    InvalidGraphError,
     LinkNeighborLoader,
     NeighborLoader,
 )
@@ -289,3 +290,63 @@ def test_ranks_and_epochs_draw_their_own_negatives_without_set_epoch():
             batch = next(iter(loader))
             found.add(str(batch.n_id[batch.edge_label_index[:, 7:]]))
     assert len(found) == 4
+
+
+def test_a_samplers_epoch_alone_decides_the_samples():
+    data = web()
+
+    def last_epoch(first):
+        loader = MAKERS["nodes"](data, sampler=DistributedSampler(range(60), 2, 0))
+        for epoch in range(first, 3):
+            loader.sampler.set_epoch(epoch)
+            found = contents(loader)
+        return found
+
+    assert last_epoch(0) == last_epoch(2)
+
+
+@pytest.mark.parametrize("name", ["nodes", "clusters"])
+def test_with_as_many_nodes_as_edges_an_attribute_is_of_the_nodes(name):
+    for batch in MAKERS[name](web(60, 60, w=torch.arange(60) + 100)):
+        assert torch.equal(batch.w, batch.y)
+
+
+def test_an_error_names_no_argument_that_the_loader_lacks():
+    with pytest.raises(InvalidGraphError, match=r"240 edges\. Correct it, or delete it"):
+        NeighborLoader(web(edge_weight=torch.ones(7)), [2])
+
+
+def test_an_edge_types_x_and_pos_are_of_its_edges():
+    data = shop()
+    data[KNOWS].x = data[KNOWS].pos = data[KNOWS].edge_attr
+    edges = next(iter(NeighborLoader(data, [-1], "u", batch_size=9)))[KNOWS]
+    assert edges.x.tolist() == edges.pos.tolist() == edges.edge_attr.tolist()
+
+
+def test_sparse_node_features_are_gathered():
+    data = web()
+    dense, data.x = data.x, data.x.to_sparse()
+    for batch in MAKERS["nodes"](data):
+        assert torch.equal(batch.x.to_dense(), dense[batch.n_id])
+
+
+@pytest.mark.filterwarnings("ignore:Using 'NeighborSampler' without", "ignore:Sparse")
+def test_a_matrix_beside_edge_index_is_left_to_pyg(monkeypatch):
+    data = ToSparseTensor(remove_edge_index=False)(web())
+    monkeypatch.setattr(pyg.NeighborLoader, "__call__", lambda _, index: index)
+    assert next(iter(NeighborLoader(data, [2], batch_size=3))) == [0, 1, 2]
+
+
+def test_a_transform_can_be_set_and_removed_later():
+    loader = NeighborLoader(web(), [2], batch_size=25)
+    loader.transform = lambda sample: sample.batch_size
+    assert list(loader) == [25, 25, 10]
+    loader.transform = None
+    assert [batch.batch_size for batch in loader] == [25, 25, 10]
+
+
+@pytest.mark.parametrize("per_worker", [False, True])
+def test_pygs_zip_loader_takes_them(per_worker):
+    loaders = [MAKERS[name](web()) for name in ("nodes", "links")]
+    nodes, links = next(iter(pyg.ZipLoader(loaders, per_worker, batch_size=4)))
+    assert nodes.input_id.tolist() == links.input_id.tolist() == [0, 1, 2, 3]
