@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 from isobatch._base import checks, options_json
+from isobatch._base.field import Fields
 from isobatch._moved import keeps_stored_path
 
 NodeType: TypeAlias = str
@@ -92,7 +93,7 @@ class FixedSizeOptions:
         sample_limit: int | None = None,
         progress_bar: bool | None = None,
         *,
-        fields: Any = None,
+        fields: Fields | None = None,
         exclude_keys: Iterable[str] | None = None,
     ) -> "FixedSizeOptions":
         """Room for any `batch_size - 1` graphs: the largest graph times that, plus one, per type.
@@ -129,7 +130,7 @@ class FixedSizeOptions:
         *,
         multiple_of: int = 1,
         max_bytes: int | None = None,
-        fields: Any = None,
+        fields: Fields | None = None,
         exclude_keys: Iterable[str] | None = None,
     ) -> "FixedSizeOptions":
         """The budget that wastes least while `TightPack` averages `graphs_per_batch` real graphs.

@@ -30,7 +30,7 @@ class Split:
     mini_batches: int = 1
 
     def positions(self, num_batches: int, *, in_whole_steps: bool = True) -> range:
-        """All ranks get as many, so the last may lie beyond the plan's end."""
+        """This rank's batches. All ranks get as many, so the last may lie beyond the plan."""
         multiple = self.mini_batches if in_whole_steps else 1
         whole, rest = divmod(num_batches, self.world_size * multiple)
         count = (whole + (rest > 0 and not self.drops_last)) * multiple
@@ -41,7 +41,7 @@ class Split:
 
 
 def batches_at(plan: Plan, positions: range) -> Plan:
-    """Positions beyond the plan's end are left out."""
+    """A plan of the batches at these positions, without those that lie beyond the end."""
     positions = range(positions.start, min(positions.stop, len(plan)), positions.step)
     if positions == range(len(plan)):
         return plan

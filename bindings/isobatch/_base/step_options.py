@@ -13,7 +13,7 @@ class StepOptions(Protocol):
 
 
 def mini_batches_of(options: StepOptions | None) -> int:
-    """Freezes the options, since the loader's shapes now depend on them."""
+    """The mini-batches in a step. It freezes the options, on which the shapes now depend."""
     if options is None:
         return 1
     if not isinstance(options, StepOptions):

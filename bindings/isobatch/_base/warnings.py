@@ -49,7 +49,7 @@ class WarnOnce:
 
 
 def progress(total: int | None, label: str, show: bool | None = None, unit: str = "graphs") -> Any:
-    """By default the bar appears on a terminal, after one second."""
+    """A progress bar. By default it appears on a terminal, after one second."""
     from tqdm import tqdm
 
     class Bar(tqdm):  # type: ignore[type-arg]

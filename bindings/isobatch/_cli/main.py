@@ -108,18 +108,17 @@ def _plan(arguments: argparse.Namespace) -> int:
 def _run(arguments: argparse.Namespace) -> int:
     if arguments.command == "plan":
         return _plan(arguments)
+    if arguments.command == "doctor":
+        from isobatch._cli.doctor import examine
+
+        return examine()
+    from isobatch._cli.tables import convert, info, verify
+
     if arguments.command == "convert":
-        from isobatch._cli.convert import convert
-
         return convert(arguments.source, arguments.table, arguments.exclude, arguments.attributes)
-    if arguments.command in ("info", "verify"):
-        from isobatch._cli.inspection import info, verify
-
-        is_info = arguments.command == "info"
-        return info(arguments.table, arguments.json) if is_info else verify(arguments.table)
-    from isobatch._cli.doctor import examine
-
-    return examine()
+    if arguments.command == "info":
+        return info(arguments.table, arguments.json)
+    return verify(arguments.table)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

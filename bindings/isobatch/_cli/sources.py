@@ -1,6 +1,6 @@
 """The sizes behind the DATA argument."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,7 +12,7 @@ from isobatch import _native
 from isobatch._base.options import FixedSizeOptions
 from isobatch._cli.readers import graphs_of, kind_of
 from isobatch._cli.sizes_csv import read_sizes_csv
-from isobatch._cli.tu_folder import read_tu_folder
+from isobatch._cli.tu_folder import read_tu_sizes
 from isobatch._columns import conform
 from isobatch._native import DimensionKind
 from isobatch._schema.levels import padded_layout
@@ -44,7 +44,7 @@ class SizedData:
 def _homogeneous(
     name: str,
     sizes: NDArray[np.int64],
-    feature_bytes: tuple[int, int, int],
+    feature_bytes: Sequence[int],
     lines: NDArray[np.int64] | None = None,
 ) -> SizedData:
     """`feature_bytes` are those of a node, an edge and a graph."""
@@ -95,7 +95,6 @@ def read_source(data: str, exclude: list[str]) -> SizedData:
         sizes, lines = read_sizes_csv(path)
         return _homogeneous(path.name, sizes, (0, 0, 0), lines)
     if kind == "tu" and not exclude:  # Its one-hot labels may not fit in memory.
-        tu = read_tu_folder(path)
-        return _homogeneous(tu.name, tu.sizes, (tu.node_bytes, tu.edge_bytes, tu.graph_bytes))
+        return _homogeneous(*read_tu_sizes(path))
     name = "Generated molecules" if kind == "demo" else absolute(path).name
     return _read_graphs(data, name, exclude)

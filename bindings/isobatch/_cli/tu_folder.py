@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -20,19 +19,8 @@ _MAX_SKIPPED = 100_000
 """A graph number this far above the count of nodes is taken for a slip."""
 
 
-@dataclass(frozen=True)
-class TuSizes:
-    """The sizes of a TU folder's graphs, and the bytes of their features."""
-
-    name: str
-    sizes: NDArray[np.int64]
-    node_bytes: int
-    edge_bytes: int
-    graph_bytes: int
-
-
 class _File:
-    """The lines that are not blank."""
+    """Reads the rows of one text file, which are its lines that are not blank."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -203,9 +191,10 @@ class _Folder:
             self.files[level] = files if count else {}
 
 
-def read_tu_folder(folder: Path) -> TuSizes:
+def read_tu_sizes(folder: Path) -> tuple[str, NDArray[np.int64], list[int]]:
+    """The name, each graph's nodes and edges, and the feature bytes of a node, edge and graph."""
     tu = _Folder(folder)
-    return TuSizes(tu.name, tu.sizes, *map(_bytes_as_loaded, tu.files, tu.files.values()))
+    return tu.name, tu.sizes, [_bytes_as_loaded(*level) for level in tu.files.items()]
 
 
 def _bytes_as_loaded(level: str, files: dict[str, _File]) -> int:

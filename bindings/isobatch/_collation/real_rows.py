@@ -10,13 +10,13 @@ from isobatch._collation.sampled_batch import Repeats, SampledBatch, repeats_in
 from isobatch._columns.block import StoreKey, noun_of
 from isobatch._compat.batches import SLICES, marks_of, split_mark
 from isobatch._compat.stores import stores_of
-from isobatch._reading.chunk import container_of, join_parts, parts_of
+from isobatch._reading.chunk import container_of, join_parts, leaves_of, parts_of
 
 _SAMPLED = {"num_sampled_nodes": "nodes", "num_sampled_edges": "edges", None: "seeds or links"}
 
 
 class PaddedRows(NamedTuple):
-    """Budget of one kind in a batch."""
+    """The slots of one kind in a batch, such as its nodes, and how many of them are real."""
 
     name: str
     store: StoreKey
@@ -38,14 +38,6 @@ def _levels_of_sample(batch: Any) -> Iterator[PaddedRows]:
         yield PaddedRows("graphs", None, batch.num_graphs, marks[NUM_REAL])
 
 
-def _bounds_in(slices: Any) -> Iterator[Tensor]:
-    if isinstance(slices, Tensor):
-        yield slices
-    else:
-        for part in parts_of(slices).values():
-            yield from _bounds_in(part)
-
-
 def levels_of(batch: Any) -> Iterator[PaddedRows]:
     if isinstance(batch, SampledBatch):
         yield from _levels_of_sample(batch)
@@ -58,7 +50,7 @@ def levels_of(batch: Any) -> Iterator[PaddedRows]:
         for key in filter(slices.__contains__, store):
             named["edges" if key == "edge_index" else f"rows of {key}"] = slices[key]
         for name, parts in named.items():
-            for bounds in _bounds_in(parts):
+            for bounds in leaves_of(parts):
                 yield PaddedRows(noun_of(owner, name), owner, int(bounds[-1]), int(bounds[real]))
 
 

@@ -14,7 +14,7 @@ from isobatch._collation.marks import HOP_SIZES, LAYOUT, MINI_BATCHES, NUM_REAL,
 from isobatch._collation.widths import TOO_WIDE, WIDTHS
 from isobatch._compat.batches import INCREMENTS, SLICES, marks_of
 from isobatch._compat.graphs import NODE_COUNTS
-from isobatch._reading.chunk import container_of, holds_tensors, join_parts, parts_of
+from isobatch._reading.chunk import container_of, holds, join_parts, parts_of
 
 _OF_ONE_BATCH = (SLICES, INCREMENTS, NODE_COUNTS, LAYOUT, HOP_SIZES, REPEATS)
 
@@ -62,7 +62,7 @@ def join_batches(values: Sequence[Any], name: str = "the batch") -> Any:
     container = container_of(first)
     if container is None:
         return first
-    if container is list and not holds_tensors(first):
+    if container is list and not holds(first, Tensor | BaseData):
         return list(chain.from_iterable(values))
     parts = {key: join_batches([value[key] for value in values], name) for key in parts_of(first)}
     return join_parts(container, parts)

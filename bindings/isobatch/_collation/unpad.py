@@ -1,7 +1,7 @@
 """`unpad`: from a fixed-size batch back to its real graphs."""
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from torch import Tensor
@@ -15,7 +15,7 @@ from isobatch._collation.widths import TOO_WIDE, WIDTHS
 from isobatch._compat.batches import INCREMENTS, NUM_GRAPHS, SLICES, marks_of, split_mark
 from isobatch._compat.graphs import NODE_COUNTS
 from isobatch._compat.stores import stores_of
-from isobatch._reading.chunk import container_of, holds_tensors, join_parts, parts_of
+from isobatch._reading.chunk import container_of, holds, join_parts, leaves_of, parts_of
 
 
 def unpad(batch: Any, *tensors: Any) -> Any:
@@ -35,7 +35,7 @@ def unpad(batch: Any, *tensors: Any) -> Any:
             a field's own. Lists and dicts of them are fine, and a dict's keys may name node or
             edge types.
     """
-    padded = list(_padded_batches(batch))
+    padded = list(filter(is_padded, leaves_of(batch, Batch)))
     if not padded:
         if not isinstance(batch, BaseData) and container_of(batch) is None:
             raise TypeError(f"unpad takes a batch, not a {type(batch).__name__}")
@@ -52,22 +52,12 @@ def unpad(batch: Any, *tensors: Any) -> Any:
     return (plain, *(real_rows(tensor, levels) for tensor in tensors))
 
 
-def _padded_batches(value: Any) -> Iterator[Any]:
-    if isinstance(value, Batch) and is_padded(value):
-        yield value
-    elif container_of(value) is not None:
-        for part in parts_of(value).values():
-            yield from _padded_batches(part)
-
-
 def _unpad_part(value: Any, real: int, slots: int) -> Any:
     if isinstance(value, BaseData):
-        return (
-            _unpad_batch(value, real) if next(_padded_batches(value), None) is not None else value
-        )
+        return _unpad_batch(value, real) if isinstance(value, Batch) and is_padded(value) else value
     container = container_of(value)
     if container is None or (
-        container is list and len(value) == slots and not holds_tensors(value)
+        container is list and len(value) == slots and not holds(value, Tensor | BaseData)
     ):
         return value[:real]
     parts = {key: _unpad_part(part, real, slots) for key, part in parts_of(value).items()}

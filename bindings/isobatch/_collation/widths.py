@@ -11,7 +11,7 @@ WIDTHS, TOO_WIDE = "_max_graph_nodes", "_too_wide"
 
 
 def max_graph_nodes(batch: Any) -> dict[StoreKey, int]:
-    """By node type. Where it is missing, only the node budget is a safe width.
+    """A batch's width, by node type. Where it is missing, only the node budget is safe.
 
     A graph that is wider than its budget says is an error here, and not in the loader, because it
     harms no model without a dense batch.

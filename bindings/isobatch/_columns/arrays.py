@@ -133,19 +133,14 @@ class _DictReader:
             self.block, self.fields, store, rows, rows.get, excluded, may_guess=excluded() is None
         )
 
-    def _spread(self, sizes: Any, present: Sequence[int]) -> Offsets:
-        result = np.zeros(self.block.size, dtype=np.int64)
-        result[slice(None) if len(present) == len(result) else present] = sizes
-        return Offsets.from_sizes(result)
-
     def _read_field(
         self, store: StoreSpec, spec: FieldSpec, values: list[Any], present: Sequence[int]
     ) -> tuple[FieldSpec, Any]:
         given = values if len(present) == len(values) else [values[p] for p in present]
         name, model = spec.path[0], given[0]
         if name == "num_nodes":
-            sizes = [self._node_count(p, spec, values[p]) for p in present]
-            return spec._replace(form="count"), self._spread(sizes, present)
+            sizes = [rules.stated_count(values[p], spec, self.block.id(p)) for p in present]
+            return spec._replace(form="count"), self.block.spread(sizes, present)
         form: Form
         if _is_array(model):
             arrays = self._as_arrays(spec, given, present)
@@ -173,18 +168,9 @@ class _DictReader:
         # PyG takes such a key for group numbers, and offsets it by the number of groups.
         count = ("inc", store.key, spec.path, 0)
         groups = [max(int(array.max()) + 1, 0) if array.size else 0 for array in arrays]
-        self.block.counts[count] = self._spread(groups, present)
+        self.block.counts[count] = self.block.spread(groups, present)
         single = rules.is_single(column)
         return FieldSpec(store.key, spec.path, form, column.type, (count,), single=single), column
-
-    def _node_count(self, position: int, spec: FieldSpec, value: Any) -> int:
-        try:
-            count = operator.index(value)
-        except TypeError:
-            count = -1
-        if not 0 <= count <= rules.MAX_NODES:
-            self._fail(position, spec, f"is {value!r}, but it must be an integer from 0 to 2^40")
-        return count
 
     def _numbers(self, spec: FieldSpec, given: list[Any], present: Sequence[int]) -> Column:
         for position, value in zip(present, given, strict=True):
@@ -196,7 +182,7 @@ class _DictReader:
         dtype = {"b": "bool", "f": "float32"}.get(array.dtype.kind, "int64")
         if integers := [int(v) for v in given if dtype == "float32" and isinstance(v, int)]:
             dtypes.warn_if_rounded(np.array(integers), dtype, spec.label)
-        return dtypes.column_of(array, dtype, 0, self._spread(1, present))
+        return dtypes.column_of(array, dtype, 0, self.block.spread(1, present))
 
     def _as_arrays(
         self, spec: FieldSpec, given: list[Any], present: Sequence[int]
@@ -231,7 +217,7 @@ class _DictReader:
                 joined = np.concatenate(arrays, axis, dtype=target, casting="unsafe")
         except ValueError:
             self._fail_on_shapes(spec, arrays, axis, present)
-        sizes = self._spread([array.shape[axis] for array in arrays], present)
+        sizes = self.block.spread([array.shape[axis] for array in arrays], present)
         return dtypes.column_of(joined.view(dtypes.carrier(name)), name, axis, sizes)
 
     def _fail_on_shapes(
@@ -269,7 +255,6 @@ def graph_as_dict(block: Block, position: int) -> dict[Any, Any]:
         key = spec.path[0] if spec.store is None else (spec.store, spec.path[0])
         place(graph, (key, *spec.path[1:]), value)
     for store in rules.stores_without_counts(block.structure):
-        graph["num_nodes" if store is None else (store, "num_nodes")] = one.counts[
-            "nodes", store
-        ].total
+        key = "num_nodes" if store is None else (store, "num_nodes")
+        graph[key] = one.counts["nodes", store].total
     return graph

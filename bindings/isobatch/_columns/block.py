@@ -6,7 +6,7 @@ from itertools import chain
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from isobatch._columns.encoded import EncodedObjects
 from isobatch._native import Column, Offsets
@@ -196,6 +196,12 @@ class Block:
     def num_bytes(self) -> int:
         return sum(value.num_bytes for value in self.values if isinstance(value, Column))
 
+    def spread(self, sizes: ArrayLike, present: Sequence[int]) -> Offsets:
+        """Sizes for all graphs, from those of the graphs that have a store."""
+        result = np.zeros(self.size, dtype=np.int64)
+        result[slice(None) if len(present) == self.size else present] = sizes
+        return Offsets.from_sizes(result)
+
     def lengths(self, index: int) -> Offsets:
         value = self.values[index]
         return value if isinstance(value, Offsets) else value.offsets
@@ -246,12 +252,12 @@ class Block:
     def sizes_only(self) -> "Block":
         """The sizes alone, and one sample of each object."""
 
-        def empty(value: Any) -> Any:
+        def sizes_of(value: Any) -> Any:
             if isinstance(value, list):
                 return value[:1] * self.size
             return value.offsets if isinstance(value, Column) else value
 
-        return replace(self, values=[empty(value) for value in self.values], originals={})
+        return replace(self, values=[sizes_of(value) for value in self.values], originals={})
 
     def compact(self) -> "Block":
         """A copy whose tensors no longer depend on the users'."""

@@ -1,8 +1,10 @@
 """PyG's rules for counting nodes and offsetting indices. Importing them imports no PyG."""
 
+import operator
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import lru_cache
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +19,7 @@ from isobatch._columns.block import (
     Structure,
     ValueType,
 )
-from isobatch._native import Column, Offsets
+from isobatch._native import Column, InvalidGraphError, Offsets
 
 # `_compat.keys` checks these rules against what PyG does.
 N_KEYS = frozenset({"x", "feat", "pos", "batch", "node_type", "n_id", "tf"})
@@ -58,6 +60,19 @@ def node_count_key(array_keys: Iterable[str]) -> str | None:
         if fallback is None and "node" in key:
             fallback = key
     return fallback
+
+
+def stated_count(value: Any, spec: FieldSpec, graph: int) -> int:
+    """A graph's `num_nodes`, checked."""
+    try:
+        count = operator.index(value)
+    except TypeError:
+        count = -1
+    if not 0 <= count <= MAX_NODES:
+        raise InvalidGraphError(
+            f"graph {graph}: '{spec.label}' is {value!r}, but it must be an integer from 0 to 2^40"
+        )
+    return count
 
 
 def stores_without_counts(structure: Structure) -> list[StoreKey]:
@@ -114,9 +129,7 @@ def broadcast_lanes(
     """The count that each element of a row is offset by, given increments of `shape`."""
     _, before, after = value_type
     row = (*before, 1, *after)
-    if len(counts) == 1 and len(shape) <= len(row):
-        return tuple(counts)
-    if shape == row:
+    if shape == row or (len(counts) == 1 and len(shape) <= len(row)):
         return tuple(counts)
     try:
         lanes = np.broadcast_to(np.arange(len(counts)).reshape(shape), row)

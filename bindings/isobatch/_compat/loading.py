@@ -38,10 +38,11 @@ def hold_memory(storage: torch.UntypedStorage) -> object:
 def shared_bytes(count: int) -> Tensor:
     """Uninitialised shared memory. The public way to it copies."""
     allocate = getattr(torch.UntypedStorage, "_new_shared", None)
+    shared = torch.empty(count if allocate is None else 0, dtype=torch.uint8)
     if allocate is None:
-        return torch.empty(count, dtype=torch.uint8).share_memory_()
-    shared = torch.empty(0, dtype=torch.uint8)
-    shared.set_(allocate(count))
+        shared.share_memory_()
+    else:
+        shared.set_(allocate(count))
     return shared
 
 

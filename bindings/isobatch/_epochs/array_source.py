@@ -17,7 +17,7 @@ from isobatch._tables.table import GraphTable
 
 
 class ArraySource(Source[None]):
-    """A table never changes, so it is read once."""
+    """Makes padded dicts of arrays from a table, which never changes and so is measured once."""
 
     def __init__(self, table: GraphTable, setup: BudgetSetup, int32: bool) -> None:
         self._table, self._setup, self._int32 = table, setup, int32

@@ -22,7 +22,7 @@ _BATCHES_TO_PACK_TIGHTLY = 16
 
 
 class _FetchedBatches(Iterator[Any]):
-    """Collates a chunk's batches at once, because users' code runs between them."""
+    """Batches from fetched chunks. Each chunk is collated at once, before users' code runs."""
 
     def __init__(self, chunks: Iterator[Chunk], packer: Packer, recorder: StatsRecorder) -> None:
         self._chunks, self._packer, self._recorder = chunks, packer, recorder

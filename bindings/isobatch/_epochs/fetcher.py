@@ -134,23 +134,20 @@ class Fetcher:
         pin_memory: bool = False,
         base_seed: int | None = None,
     ) -> Iterator[Any]:
-        """For an iterable dataset, `batches` is the `BatchSampler` that says how to cut it.
+        """Runs the job in an inner loader of PyTorch's, which has the workers of `loader`.
 
-        Without a `base_seed` for the workers, PyTorch draws one.
+        For an iterable dataset, `batches` is the `BatchSampler` that says how to cut it. Without a
+        `base_seed` for the workers, PyTorch draws one.
         """
-        inner = (
-            self._inner
-            if self._inner is not None
-            else DataLoader(
+        if (inner := self._inner) is None:
+            seeded = loader.generator if base_seed is None else Generator().manual_seed(base_seed)
+            inner = DataLoader(
                 pin_memory=pin_memory,
-                generator=loader.generator
-                if base_seed is None
-                else Generator().manual_seed(base_seed),
+                generator=seeded,
                 worker_init_fn=StartWorker(loader.worker_init_fn),
                 **self._reading(loader.dataset, batches),
                 **{name: getattr(loader, name) for name in _WORKER_ARGUMENTS},
             )
-        )
         self._inner = inner if loader.persistent_workers else None
         self._requests.batches = batches
         warnings = self._warnings
@@ -179,7 +176,7 @@ class Fetcher:
 
 
 def needs_torch(loader: DataLoader[Any], *, in_place: bool) -> bool:
-    """Workers start only if there is user code for them to run."""
+    """Whether items go through PyTorch's loader: a stream does, and user code for workers."""
     if isinstance(loader.dataset, IterableDataset):
         return True
     if loader.num_workers == 0:

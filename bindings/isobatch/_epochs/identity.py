@@ -13,7 +13,7 @@ from isobatch._base.state import checksum
 from isobatch._columns.scan import is_indexed
 from isobatch._compat.stores import stores_of
 from isobatch._epochs.samplers import samplers_within
-from isobatch._reading.chunk import container_of, parts_of
+from isobatch._reading.chunk import leaves_of
 from isobatch._reading.datasets import holds_its_items, ids_of, read_in_place
 
 _PROBES = 16
@@ -34,21 +34,12 @@ def tensor_checksum(tensor: Tensor, start: int = 0) -> int:
     return checksum(values, start=start)
 
 
-def _leaves_of(value: Any) -> list[Any]:
-    if container_of(value) is None:
-        return [value]
-    return [leaf for part in parts_of(value).values() for leaf in _leaves_of(part)]
-
-
 def _tensors_in(item: Any) -> list[Tensor]:
     if isinstance(item, BaseData):
         stores = sorted(stores_of(item).items(), key=lambda named: str(named[0]))
         item = [store[key] for _, store in stores for key in sorted(store.keys())]
-    leaves = _leaves_of(item)
-    nested = [
-        tensor for leaf in leaves if isinstance(leaf, BaseData) for tensor in _tensors_in(leaf)
-    ]
-    return nested + [leaf for leaf in leaves if isinstance(leaf, Tensor)]
+    nested = [tensor for graph in leaves_of(item, BaseData) for tensor in _tensors_in(graph)]
+    return nested + list(leaves_of(item, Tensor))
 
 
 def keys_checksum(keys: Sequence[Any], start: int = 0) -> int:
@@ -73,7 +64,7 @@ def sampler_checksum(outermost: Any) -> int:
 
 
 def dataset_identity(dataset: Any) -> dict[str, Any]:
-    """Looks at a few graphs, if that runs none of the user's code."""
+    """What a state records of a dataset. It reads a few graphs, if that runs no user code."""
     if not is_indexed(dataset):
         return {"number of graphs": None, "stream": type(dataset).__name__}
     identity = {"number of graphs": len(dataset)}

@@ -62,7 +62,7 @@ class Packer:
 
 
 class _Length(NamedTuple):
-    """That of all epochs over one multiset of graphs."""
+    """The number of batches in every epoch that draws the same graphs."""
 
     graphs_hash: int
     batches: int
@@ -101,17 +101,16 @@ class EpochPlanner:
         return self._length
 
     def _remembered(self, groups: Plan, how: tuple[int, bool]) -> Plan | None:
-        if self._last is not None and self._last[1] == how:
-            last = self._last[0]
-            if np.array_equal(last.graphs, groups.graphs) and np.array_equal(
-                last.starts, groups.starts
-            ):
-                return self._last[2]
+        if self._last is not None:
+            last, made_with, plan = self._last
+            is_alike = made_with == how and np.array_equal(last.starts, groups.starts)
+            if is_alike and np.array_equal(last.graphs, groups.graphs):
+                return plan
         self._last = None  # Two plans of a huge table need not be held at once.
         return None
 
     def plan(self, sizes: Sizes, groups: Plan, seed: int, *, even: bool) -> Plan:
-        """With `even`, its length depends on which graphs there are, and not on their order."""
+        """Packs the groups. With `even`, the length does not depend on the graphs' order."""
         self._follow(sizes)
         if (plan := self._remembered(groups, (seed, even))) is not None:
             return plan

@@ -1,4 +1,4 @@
-"""Runs the epochs of every fixed-size loader. Nothing here needs PyTorch.
+"""Runs the epochs of the fixed-size and the sampling loaders. Nothing here needs PyTorch.
 
 order -> plan -> this rank's share -> skip what was delivered -> source -> join steps -> Epoch
 """
@@ -16,13 +16,7 @@ from isobatch._epochs.epoch import Epoch, Started
 from isobatch._epochs.order import Draw, Order
 from isobatch._epochs.packer import EpochPlanner, Packer
 from isobatch._epochs.source import Loader, Share, Sizes, Source, Task
-from isobatch._epochs.steps import (
-    FixedSteps,
-    JoinedSteps,
-    LengthWatch,
-    fast_forward,
-    too_few_steps,
-)
+from isobatch._epochs.steps import FixedSteps, JoinedSteps, LengthWatch, fast_forward, too_few_steps
 from isobatch._native import Plan
 
 _SNAPSHOT = "fix the sizes with GraphTable.from_dataset(dataset), which reads each graph once"
@@ -86,19 +80,21 @@ class Pipeline(Generic[Loader]):
         return self._length_watch.announce(self._split.num_steps(len(plan)))
 
     def check_first_epoch(self) -> None:
-        """Raises now if it cannot be planned."""
+        """Raises now if the first epoch cannot be planned."""
         self._count_steps(self._next_plan(), self._source.measure())
 
     def _is_empty(self) -> bool:
         groups = self._order.peek().groups
         return groups is not None and len(groups) == 0
 
-    def _trusted(self, sizes: Sizes | None, resumed: Position | None) -> Sizes | None:
+    def _measure(self, resumed: Position | None) -> Sizes | None:
+        """The sizes to plan by; None also once an epoch has shown that they do not hold."""
+        sizes = self._source.measure()
         return None if (resumed.sizes_change if resumed else self._sizes_change) else sizes
 
     def _next_plan(self) -> Plan | None:
         resumed = self._order.resumable()
-        sizes = self._trusted(self._source.measure(), resumed)
+        sizes = self._measure(resumed)
         return None if sizes is None else self._plan(sizes, self._order.peek(), resumed)
 
     def _plan(self, sizes: Sizes | None, draw: Draw, resumed: Position | None) -> Plan | None:
@@ -115,7 +111,7 @@ class Pipeline(Generic[Loader]):
         return plan(even=even) if self._split.num_steps(len(found)) > self._steps else found
 
     def iterate(self, loader: Loader, finishers: Sequence[Callable[[Any], Any]] = ()) -> Epoch:
-        """`finishers` are applied to each step."""
+        """The iterator of the next epoch. `finishers` are applied to each step."""
         self._order.progress.leave()
         epoch = Epoch(partial(self._start, loader), finishers, late=self._order.starts_late)
         self._running = ref(epoch)
@@ -124,7 +120,7 @@ class Pipeline(Generic[Loader]):
     def _start(self, loader: Loader) -> Started:
         self.recorder = None  # It holds the last plan.
         resumed = self._order.resumable()
-        sizes = self._trusted(self._source.measure(), resumed)
+        sizes = self._measure(resumed)
         draw, position = self._order.begin()
         if resumed is None:
             position.evens_length, position.sizes_change = True, self._sizes_change
@@ -144,7 +140,7 @@ class Pipeline(Generic[Loader]):
         return Started(steps, length if count is None else partial(int, count), position, joined)
 
     def _count_steps(self, plan: Plan | None, sizes: Sizes | None) -> int | None:
-        """None if it is known only once the graphs have been fetched."""
+        """This rank's steps; None if they are known only once the graphs have been fetched."""
         has_ranks = self._split.world_size > 1
         if plan is None:
             return self._steps

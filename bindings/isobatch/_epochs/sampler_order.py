@@ -82,7 +82,7 @@ class SamplerOrder:
         return self.progress.resumable(self._number.get())
 
     def _unprompted(self) -> int:
-        """A lone process moves on without `set_epoch`. Ranks do not: they could drift apart."""
+        """The epochs run since `set_epoch`. Ranks that share a plan count none: they may drift."""
         stamp, count = self._epochs_since_set
         return count if stamp == self._number.stamp() else 0
 
@@ -118,10 +118,8 @@ class SamplerOrder:
             # A sampler that counts epochs itself has another number after the draw.
             drawn_at = self._number.get()
             groups, order = self._draw()
-            draw, position = (
-                Draw(groups),
-                Position({**order, "epoch": drawn_at}, self._number.get()),
-            )
+            draw = Draw(groups)
+            position = Position({**order, "epoch": drawn_at}, self._number.get())
         self.progress.enter(position)
         return draw, position
 

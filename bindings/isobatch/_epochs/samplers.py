@@ -108,6 +108,7 @@ def variation_of(batch_sampler: Any) -> Variation:
 
 
 def can_plan(sampler: Any) -> bool:
+    """Whether a whole epoch can be drawn from it ahead: it has a length, and not a vast one."""
     if type(sampler) is BatchSampler:
         sampler = sampler.sampler
     try:

@@ -86,7 +86,7 @@ class Source(Generic[Loader]):
         raise NotImplementedError
 
     def batches(self, loader: Loader, task: Task) -> Iterator[Any]:
-        """The iterator must carry on after an exception, which costs one batch."""
+        """The task's batches. The iterator carries on after an exception, which costs one."""
         raise NotImplementedError
 
     def masked_batch(self, recorder: StatsRecorder) -> Any:

@@ -128,9 +128,8 @@ class FixedSizeDataLoader(PipelineLoader):
         source = DatasetSource(reader, setup, packer)
         sizes = source.measure()
         if sizes is not None and covers_all(self.batch_sampler):
-            sizes.problem().stream_pack(
-                np.arange(sizes.count)
-            )  # Raises for a graph that never fits.
+            # This raises for a graph that never fits.
+            sizes.problem().stream_pack(np.arange(sizes.count))
         self._epochs = ORIGINALS[self] = Pipeline(order, packer, source, self.steps_per_epoch)
         self.fixed_size_options = budgets.options
         self.collate_fn = FixedSizeCollater._sharing(setup)

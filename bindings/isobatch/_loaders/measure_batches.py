@@ -1,6 +1,6 @@
 """A budget measured on the batches of any PyG loader."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
@@ -14,24 +14,17 @@ from isobatch._base.warnings import progress
 from isobatch._compat.batches import NUM_GRAPHS, marks_of
 from isobatch._compat.graphs import edge_stores_of, node_stores_of
 from isobatch._loaders import dense
+from isobatch._reading.chunk import leaves_of
 
 
 def _repeated(loader: Iterable[Any]) -> Iterator[Any]:
-    """Ends when a pass is empty, as that of a used-up iterator is."""
+    """The batches of pass after pass, until one is empty, as that of a used-up iterator is."""
     found = True
     while found:
         found = False
         for batch in loader:
             found = True
             yield batch
-
-
-def _graphs_in(batch: Any) -> Iterator[Any]:
-    if isinstance(batch, BaseData):
-        yield batch
-    elif isinstance(batch, Mapping | list | tuple):
-        for part in batch.values() if isinstance(batch, Mapping) else batch:
-            yield from _graphs_in(part)
 
 
 def _count_graphs(batch: Any) -> int:
@@ -47,7 +40,7 @@ def _as_batches(loader: Any, item: Any) -> Iterator[Any]:
         return iter([Batch.from_data_list(item)])
     if isinstance(loader, DenseDataLoader | dense.DenseDataLoader):
         raise TypeError("a DenseDataLoader's batches have one shape already, and no edge_index")
-    return _graphs_in(item)
+    return leaves_of(item, BaseData)
 
 
 def measure_loader(loader: Iterable[Any], sample_limit: int) -> FixedSizeOptions:

@@ -1,7 +1,7 @@
 """What the neighbour and link loaders share: the choice between the native sampler and PyG's."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from torch_geometric.sampler.base import NumNeighbors
@@ -17,11 +17,11 @@ from isobatch._sampling.native_source import NativeSampledSource
 from isobatch._sampling.neighbors import NeighborRules
 from isobatch._sampling.padding_source import PaddingSource
 from isobatch._sampling.pyg_form import (
-    FreelyTransformedSamples,
     MakeSample,
     NativeSamples,
-    PygSamples,
     TransformedSamples,
+    sample_with_pyg,
+    transform_freely,
 )
 from isobatch._sampling.source import SampledSource
 from isobatch._sampling.unpadded_source import UnpaddedSource
@@ -55,8 +55,8 @@ _OF_THE_SAMPLER = {
 
 def _needs_sampled_matrix(data: Any) -> bool:
     """Whether PyG would give each sample a matrix of its edges, which only its sampler can."""
-    stores = getattr(data, "edge_stores", ())
-    return has_adjacency_matrix(data) or any("adj_t" in store for store in stores)
+    matrices = [store.get("adj_t") for store in getattr(data, "edge_stores", ())]
+    return has_adjacency_matrix(data) or any(hasattr(matrix, "csr") for matrix in matrices)
 
 
 class NeighborhoodLoader(SampledLoader):
@@ -86,30 +86,14 @@ class NeighborhoodLoader(SampledLoader):
 
     def _warn_of_unused(self, rules: NeighborRules, settings: Settings) -> None:
         given, own = vars(self), self.neighbor_sampler
-        for name, is_unused, reason in (
-            (
-                "filter_per_worker",
-                given["filter_per_worker"] is not None,
-                "features are gathered where the sample is made",
-            ),
-            (
-                "custom_cls",
-                given["custom_cls"] is not None and not isinstance(self.data, tuple),
-                "it is the class of a feature store's samples",
-            ),
-            (
-                "temporal_strategy",
-                rules.temporal_strategy != "uniform" and rules.time_attr is None,
-                "there is no time_attr",
-            ),
-            (
-                "neg_sampling",
-                given.get("neg_sampling") is not None and given.get("neg_sampling_ratio"),
-                "neg_sampling_ratio takes its place",
-            ),
-        ):
-            if is_unused:
-                settings.ignore(name, reason)
+        if given["filter_per_worker"] is not None:
+            settings.ignore("filter_per_worker", "features are gathered where the sample is made")
+        if given["custom_cls"] is not None and not isinstance(self.data, tuple):
+            settings.ignore("custom_cls", "it is the class of a feature store's samples")
+        if rules.temporal_strategy != "uniform" and rules.time_attr is None:
+            settings.ignore("temporal_strategy", "there is no time_attr")
+        if given.get("neg_sampling") is not None and given.get("neg_sampling_ratio"):
+            settings.ignore("neg_sampling", "neg_sampling_ratio takes its place")
         for name, default in _OF_THE_SAMPLER.items() if own is not None else ():
             value, theirs = given[name], getattr(own, name, None)
             if getattr(value, "value", value) not in (default, getattr(theirs, "value", theirs)):
@@ -126,17 +110,14 @@ class NeighborhoodLoader(SampledLoader):
         make: MakeSample
         if graph is None or self.transform_sampler_output is not None:
             loader, inputs = self._through_pyg(self._pyg_arguments())
-            graph, make = None, PygSamples(loader)
+            graph, make = None, partial(sample_with_pyg, loader)
         elif self.transform is None:
             return NativeSampledSource(graph)
         else:
             make = NativeSamples(graph, counts_links=pads)
         if not pads:
-            make = (
-                FreelyTransformedSamples(make, self.transform)
-                if self.transform is not None
-                else make
-            )
+            if self.transform is not None:
+                make = partial(transform_freely, make, self.transform)
             return UnpaddedSource(make, graph, inputs, settings)
         if self.transform is not None:
             make = TransformedSamples(make, self.transform, inputs)

@@ -19,12 +19,14 @@ from isobatch._epochs.upcoming import UpcomingOrder
 from isobatch._loaders.measure import measure_items
 from isobatch._native import DimensionKind
 from isobatch._reading.datasets import as_indices, holds_its_items, read_in_place, transforms_of
+from isobatch._schema.layout import Dimension
 from isobatch._schema.packing import MAX_CAPACITY
 from isobatch._schema.settings import Settings
 from isobatch._schema.slots import typed_budget
 
 _Capacity = int | Mapping[Any, int] | None
-_Sizes = list[tuple[Any, _native.Offsets]]
+_Sizes = list[tuple[int, Dimension, _native.Offsets]]
+"""Each dimension of each part of the items, with its sizes."""
 _STREAMED_INDICES = 4096
 
 
@@ -99,7 +101,7 @@ class StreamPackingSampler(Sampler[list[int]]):
             return self._lazy_sizes[1]
         measured, layouts = measure_items([dataset], self._settings)
         sizes = [
-            ((part, dimension), dimension.sizes(block))
+            (part, dimension, dimension.sizes(block))
             for part, (layout, block) in enumerate(zip(layouts, measured.blocks, strict=True))
             for dimension in layout.dimensions
         ]
@@ -124,7 +126,7 @@ class StreamPackingSampler(Sampler[list[int]]):
         self, measured: _Sizes, kind: DimensionKind, capacity: int | Mapping[Any, int]
     ) -> list[_native.Constraint]:
         noun = kind.name.lower()
-        typed = [(part, d, sizes) for (part, d), sizes in measured if d.kind == kind]
+        typed = [(part, d, sizes) for part, d, sizes in measured if d.kind == kind]
         if isinstance(capacity, Mapping):
             limits = [
                 (d.name, s, typed_budget(capacity, f"max_num_{noun}", d.store)) for _, d, s in typed
@@ -157,10 +159,8 @@ class StreamPackingSampler(Sampler[list[int]]):
             yield waiting.tolist()
 
     def __iter__(self) -> Iterator[list[int]]:
-        problem, recorder = (
-            self._problem(),
-            StatsRecorder(self._settings.warnings, listed_in="sampler.skipped"),
-        )
+        problem = self._problem()
+        recorder = StatsRecorder(self._settings.warnings, listed_in="sampler.skipped")
         if self._upcoming is None:
             return Epoch(lambda: Started(self._pack_stream(problem, recorder), self.__len__))
         upcoming, size = self._upcoming, len(self.data_source)

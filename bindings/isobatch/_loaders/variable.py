@@ -125,7 +125,7 @@ class DataLoader(ResumableLoader):
         return Started(batches, self.__len__, position, count)
 
     def _is_plain(self) -> bool:
-        """Whether nothing is left for isobatch to do."""
+        """Whether PyTorch's own iterator serves: nothing is batched, or `collate_fn` was set."""
         return self.batch_sampler is None or self.collate_fn is not self._collater
 
     def _in_place_collator(self) -> InPlaceCollator | None:
@@ -146,11 +146,8 @@ class DataLoader(ResumableLoader):
             order.has_workers = self.persistent_workers
             streamed = isinstance(self.dataset, IterableDataset)
             return self._fetch(collator, sampler if streamed else order.batch_sampler(self), seed)
-        if (
-            collator is not None
-            and type(sampler) is BatchSampler
-            and draws_at_once(sampler.sampler)
-        ):
+        is_stock = type(sampler) is BatchSampler and draws_at_once(sampler.sampler)
+        if collator is not None and is_stock:
             order.draw_base_seed(self)
             return self._pinned(StockSamplerBatches(collator, sampler, depth))
         return self._fetch(collator, order.requests(self), None)

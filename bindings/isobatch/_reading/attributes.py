@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.typing import SparseTensor, TensorFrame
@@ -120,7 +119,7 @@ class AttributeReader:
                 f"graph {self.block.id(position)}: '{self._label(path)}' is {values[position]}, "
                 "which overflows int64. Store it as a string"
             ) from None
-        sizes = Offsets.uniform(len(values), 1) if whole else self._spread([1] * len(tensor))
+        sizes = Offsets.uniform(len(values), 1) if whole else self.block.spread(1, self.present)
         column = BRIDGE.read_flat(tensor, 0, sizes, tensor)
         assert column is not None
         self._add_column(path, key, "number", column, lambda position: values[position], None)
@@ -183,7 +182,7 @@ class AttributeReader:
             return spec._replace(lanes=None)
         counts = [("inc", spec.store, spec.path, i) for i in range(increments[0].size)]
         for count, sizes in zip(counts, increments.reshape(len(answers), -1).T, strict=True):
-            self.block.counts[count] = self._spread(sizes)
+            self.block.counts[count] = self.block.spread(sizes, self.present)
         return spec._replace(
             lanes=rules.broadcast_lanes(counts, increments.shape[1:], spec.type),
             checked="edge_index" in key or key in ("face", "edge_label_index"),
@@ -193,9 +192,3 @@ class AttributeReader:
         if not self.custom_offsets and value.numel() == 0:
             return 0  # PyG's rule for a "batch" key takes a maximum, which fails on no values.
         return self.items[position].__inc__(key, value, self.stores[position])
-
-    def _spread(self, sizes: Any) -> Offsets:
-        """Sizes for all graphs, from those of the graphs that have the store."""
-        result = np.zeros(self.block.size, dtype=np.int64)
-        result[self.present] = sizes
-        return Offsets.from_sizes(result)

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.data.data import BaseData
 
@@ -43,10 +42,17 @@ def parts_of(value: Any) -> dict[Any, Any]:
     return dict(value.items() if isinstance(value, Mapping) else enumerate(value))
 
 
-def holds_tensors(value: Any) -> bool:
-    return isinstance(value, Tensor | BaseData) or (
-        container_of(value) is not None and any(map(holds_tensors, parts_of(value).values()))
-    )
+def leaves_of(value: Any, kind: Any = object) -> Iterator[Any]:
+    """The values of that kind within nested lists, tuples and dicts. A graph is one value."""
+    if container_of(value) is not None:
+        for part in parts_of(value).values():
+            yield from leaves_of(part, kind)
+    elif isinstance(value, kind):
+        yield value
+
+
+def holds(value: Any, kind: Any) -> bool:
+    return any(True for _ in leaves_of(value, kind))
 
 
 def split_parts(items: Sequence[Any], ids: Sequence[int]) -> dict[Any, list[Any]]:
@@ -75,12 +81,6 @@ def join_parts(container: type, parts: dict[Any, Any]) -> Any:
     return list(parts.values()) if container is list else container(*parts.values())
 
 
-def _holds_graphs(value: Any) -> bool:
-    return isinstance(value, BaseData) or (
-        container_of(value) is not None and any(map(_holds_graphs, parts_of(value).values()))
-    )
-
-
 def collate_parts(
     items: Sequence[Any], ids: Sequence[int], collate: Callable[[list[Any]], Any]
 ) -> dict[Any, Any]:
@@ -88,18 +88,15 @@ def collate_parts(
     results = {}
     for key, part in split_parts(items, ids).items():
         try:
-            if (
-                key in _GRAPH_KEYS
-                and isinstance(part[0], np.ndarray)
-                and not _holds_graphs(items[0])
-            ):
+            is_array = key in _GRAPH_KEYS and isinstance(part[0], np.ndarray)
+            if is_array and not holds(items[0], BaseData):
                 raise TypeError("it is a NumPy array")
             results[key] = collate(part)
         except (InvalidGraphError, RuntimeError, TypeError) as error:
             if container_of(part[0]) is not None or isinstance(part[0], BaseData):
                 raise
             remedy = ""
-            if isinstance(items[0], Mapping) and not _holds_graphs(items[0]):
+            if isinstance(items[0], Mapping) and not holds(items[0], BaseData):
                 remedy = ". If these dicts are graphs, read them with GraphTable.from_dataset"
             raise type(error)(
                 f"the items' part {key!r} cannot be stacked: {error}{remedy}"

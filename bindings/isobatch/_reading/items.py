@@ -1,6 +1,5 @@
 """Reads a list of `Data` or `HeteroData` objects into a block, without copying their tensors."""
 
-import operator
 from collections.abc import Sequence
 from itertools import chain
 from typing import Any
@@ -31,7 +30,7 @@ def read_items(
     *,
     copy_from_devices: bool = True,
 ) -> Block:
-    """Without `copy_from_devices`, tensors that are not on the CPU are left to PyG."""
+    """The graphs by column. Without `copy_from_devices`, tensors off the CPU are left to PyG."""
     return _ItemReader(items, ids, exclude, copy_from_devices).read()
 
 
@@ -192,18 +191,8 @@ class _ItemReader:
         """Takes `num_nodes` where a graph has it, and asks PyG elsewhere."""
         if set(map(type, stated)) == {int} and 0 <= min(stated) <= max(stated) <= rules.MAX_NODES:
             return Offsets.from_sizes(np.array(stated, dtype=np.int64))
-        sizes = np.zeros(self.block.size, dtype=np.int64)
+        spec, sizes = FieldSpec(reader.spec.key, ("num_nodes",), "count"), []
         for position in reader.present:
-            value = reader.stores[position].num_nodes
-            try:
-                size = 0 if value is None else operator.index(value)
-            except TypeError:
-                size = -1
-            if not 0 <= size <= rules.MAX_NODES:
-                label = FieldSpec(reader.spec.key, ("num_nodes",), "count").label
-                raise InvalidGraphError(
-                    f"graph {self.block.id(position)}: '{label}' is {value!r}, but it must be an "
-                    "integer from 0 to 2^40"
-                )
-            sizes[position] = size
-        return Offsets.from_sizes(sizes)
+            value, graph = reader.stores[position].num_nodes, self.block.id(position)
+            sizes.append(0 if value is None else rules.stated_count(value, spec, graph))
+        return self.block.spread(sizes, reader.present)

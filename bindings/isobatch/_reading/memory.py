@@ -29,7 +29,7 @@ def _is_plain_memory(tensor: Tensor) -> bool:
 
 
 class EditWatch:
-    """WarnOnce that one of some values has been replaced, or that PyTorch has written or moved it.
+    """Notices that one of some values has been replaced, or that PyTorch has written or moved it.
 
     `read` gives the values. A tensor that records gradients is never read in place, so only with
     `of_parameters` do writes to it count.

@@ -76,7 +76,7 @@ def isolated_randomness(seeds: Seeds | None = None) -> Iterator[None]:
 
 
 class ReseedWatch:
-    """WarnOnce `manual_seed` on a generator: a new seed, or the old one with no draw since."""
+    """Notices `manual_seed` on a generator: a new seed, or the old one with no draw since."""
 
     def __init__(self, generator: torch.Generator | None) -> None:
         self._generator = generator

@@ -51,7 +51,7 @@ class SizeReader:
         return SizeReader, (self.dataset, self.settings, *needs)
 
     def read(self) -> Measurement | None:
-        """None if there are no graphs. A lazy dataset gives the same object until it changes."""
+        """Measures anew; None without graphs. An unchanged lazy dataset gives the same object."""
         dataset, exclude = self.dataset, self.settings.exclude
         if is_indexed(dataset) and len(dataset) == 0:
             return None

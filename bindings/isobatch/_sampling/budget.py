@@ -79,7 +79,7 @@ def estimate(source: SampledSource, order: SamplerOrder, batch_size: int) -> Fix
 def completed(
     options: FixedSizeOptions, source: SampledSource, batch_size: int
 ) -> FixedSizeOptions:
-    """With the number of graphs that the samples have."""
+    """The options with the samples' number of graphs, checked to have room for the seeds."""
     num_graphs = batch_size + 1 if source.disjoint else 2
     for name, is_stated in (
         ("num_graphs", options.num_graphs not in (2, num_graphs)),

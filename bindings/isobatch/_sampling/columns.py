@@ -9,7 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from isobatch._base.checks import Fill
 from isobatch._base.options import FixedSizeOptions
+from isobatch._columns.block import ValueType
 from isobatch._native import Column, DimensionKind, Offsets
 from isobatch._reading.tensors import flat_column, is_dense
 from isobatch._sampling.graph import label
@@ -76,11 +78,11 @@ class SampleColumns:
     def __init__(self, schema: SampleSchema, options: FixedSizeOptions | None) -> None:
         self.schema = schema
         self.native: list[Column | None] = []
-        self.types: list[Any] = []
+        self.types: list[ValueType] = []
         self.finishers: list[tuple[int, Callable[[Tensor], Any]]] = []
-        self.fills: list[Any] = []
+        self.fills: list[Fill | None] = []
         self.blanks: list[tuple[int, SampleField, Tensor]] = []
-        """The specs of lists that have a fill, which their repeated rows take."""
+        """The fields of seeds or links that have a fill, which their repeated rows take."""
         for index, spec in enumerate(schema.specs):
             dimension, column = schema.dimensions[spec.dimension], None
             if not isinstance(spec.value, Supplied):
@@ -136,10 +138,5 @@ def _gatherer(
     if options is not None:
         fill = pad_value_of(options, dimension.kind) if fill is None else fill
         blank = options.pad_graph_defaults.get(spec.key)
-    return _gather_by(
-        label(spec.store, spec.key),
-        spec.value,
-        spec.axis,
-        _fill_tensor(spec, fill or 0),
-        blank,
-    )
+    name = label(spec.store, spec.key)
+    return _gather_by(name, spec.value, spec.axis, _fill_tensor(spec, fill or 0), blank)

@@ -65,10 +65,8 @@ class IndexedGraph:
         watch = self._watch
         if self._built is None or watch is None or not watch.sees_writes or watch.has_changed():
             self._built = None
-            self._built, self._watch = (
-                self._build(),
-                EditWatch(self._structure(), of_parameters=True),
-            )
+            self._built = self._build()
+            self._watch = EditWatch(self._structure(), of_parameters=True)
 
     def index(self) -> GraphIndex:
         if self._built is None:
@@ -80,7 +78,7 @@ class IndexedGraph:
         return self._read(SchemaReader(self.settings, of_samples=False), self.index().sizes)
 
     def values(self) -> list[Any]:
-        """Those that `schema` refers to."""
+        """The graph's values, to which its schema refers."""
         return [v for held in values_of([*stores_of(self.data).values()]) for v in held.values()]
 
 

@@ -43,10 +43,10 @@ class Inputs(Protocol):
     def lists(self, sizes: GraphSizes) -> list[SampleDimension]: ...
 
     def specs(self, first: int) -> Iterator[SampleField]:
-        """`first` is the dimension of the first list."""
+        """The fields that a batch has for its inputs. `first` is the first list's dimension."""
 
     def replaced_keys(self) -> list[tuple[StoreKey, str]]:
-        """Those of the graph that a batch does not take over, even if it has no such spec."""
+        """The graph's keys that a batch never takes over, even if `specs` gives none such."""
 
     def source(
         self, sampler: _native.NeighborSampler, sizes: GraphSizes, times: Times

@@ -3,14 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-from torch.utils.data import DataLoader
-
-from isobatch._base.stats import StatsRecorder
 from isobatch._columns.block import Indices, StoreKey
 from isobatch._compat.dlpack import BRIDGE
 from isobatch._epochs.in_place import prefetch_depth
 from isobatch._epochs.prefetched import PrefetchedSteps
-from isobatch._epochs.source import Share
 from isobatch._native import CollatedSample, Filling, Plan, SamplePrefetcher
 from isobatch._reading.memory import EditWatch
 from isobatch._sampling.collator import SampleBudget, SampleCollator
@@ -18,7 +14,7 @@ from isobatch._sampling.columns import SampleColumns
 from isobatch._sampling.graph import GraphSizes
 from isobatch._sampling.indexed import IndexedGraph
 from isobatch._sampling.schema import SchemaReader
-from isobatch._sampling.source import SampledSource
+from isobatch._sampling.source import SampledSource, SampleTask
 
 _LARGE_BATCH_BYTES = 32 << 20
 
@@ -54,10 +50,6 @@ class InPlaceSampler:
         self.refresh()
         return self.collator.run(self.native.sample(inputs, seed), self.columns, filling)
 
-    def sample(self, inputs: Indices, seed: int) -> Any:
-        collated = self.collate(inputs, seed)
-        return self.collator.build(collated, self.columns)
-
 
 def _default_depth(batch_bytes: int) -> int:
     """Two threads keep each other busy only if each can run ahead of the other."""
@@ -68,16 +60,9 @@ def _default_depth(batch_bytes: int) -> int:
 class _PrefetchedSamples(PrefetchedSteps[SamplePrefetcher]):
     """The batches of a share. After an edit to the graph, each is made on demand."""
 
-    def __init__(
-        self,
-        sampler: InPlaceSampler,
-        loader: DataLoader[Any],
-        share: Share,
-        fillings: list[Filling],
-        recorder: StatsRecorder,
-    ) -> None:
+    def __init__(self, sampler: InPlaceSampler, task: SampleTask) -> None:
+        loader, share, self._fillings, self._recorder = task
         self._sampler, self._share = sampler, share
-        self._fillings, self._recorder = fillings, recorder
         self._columns, steps = sampler.columns, len(share.plan)
         depth = prefetch_depth(loader) or _default_depth(sampler.collator.batch_bytes)
         ahead = SamplePrefetcher(
@@ -87,7 +72,7 @@ class _PrefetchedSamples(PrefetchedSteps[SamplePrefetcher]):
             BRIDGE,
             share.plan,
             [share.seed_of(step) for step in range(steps)],
-            fillings,
+            task.fillings,
             depth if steps > 1 and sampler.watch.allows_prefetch else 0,
             max(loader.num_workers, 1),
         )
@@ -107,7 +92,7 @@ class _PrefetchedSamples(PrefetchedSteps[SamplePrefetcher]):
 
 
 class NativeSampledSource(SampledSource):
-    """Samples an indexed graph."""
+    """The source of a loader that runs none of the user's code: it samples an indexed graph."""
 
     def __init__(self, graph: IndexedGraph) -> None:
         self.graph, self.settings = graph, graph.settings
@@ -137,19 +122,14 @@ class NativeSampledSource(SampledSource):
 
     def sample(self, inputs: Indices, seed: int) -> Any:
         self._sampler = self._sampler or InPlaceSampler(self.graph, self.budget)
-        return self._sampler.sample(inputs, seed)
+        collated = self._sampler.collate(inputs, seed)
+        return self._sampler.collator.build(collated, self._sampler.columns)
 
     def identity(self) -> dict[str, Any]:
         return self.graph.identity()
 
-    def _batches(
-        self,
-        loader: DataLoader[Any],
-        share: Share,
-        fillings: list[Filling],
-        recorder: StatsRecorder,
-    ) -> Iterator[Any]:
+    def _batches(self, task: SampleTask) -> Iterator[Any]:
         self.graph.refresh()
         sampler = self._sampler = self._sampler or InPlaceSampler(self.graph, self.budget)
         sampler.refresh()
-        return _PrefetchedSamples(sampler, loader, share, fillings, recorder)
+        return _PrefetchedSamples(sampler, task)

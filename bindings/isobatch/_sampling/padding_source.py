@@ -2,17 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
-from torch.utils.data import DataLoader
 
 from isobatch import _native
 from isobatch._base.stats import StatsRecorder
 from isobatch._columns.block import Indices, StoreKey
 from isobatch._compat.stores import stores_of
-from isobatch._epochs.source import Share
 from isobatch._native import DimensionKind, Filling, InvalidGraphError, Plan
 from isobatch._sampling.collator import SampleBudget, SampleCollator
 from isobatch._sampling.columns import SampleColumns
@@ -27,7 +26,8 @@ from isobatch._sampling.schema import (
     SchemaReader,
     Supplied,
 )
-from isobatch._sampling.unpadded_source import UnpaddedSource
+from isobatch._sampling.source import SampleTask
+from isobatch._sampling.unpadded_source import Made, UnpaddedSource
 from isobatch._schema.settings import Settings
 
 _TRIES_FOR_DISTINCT_SIZES = 8
@@ -128,9 +128,8 @@ class PaddingSource(UnpaddedSource):
             inputs, own_seed = plan[step], _native.step_seed(seed, step)
             sample = self.sample(inputs, own_seed)
             if 0 < len(inputs) < batch_size:
-                return self._native_sample(sample, len(inputs), own_seed)[0].sizes(
-                    batch_size, copies
-                )
+                native, _ = self._native_sample(sample, len(inputs), own_seed)
+                return native.sizes(batch_size, copies)
             found = self._sizes_of(sample)
             return [*found.num_nodes.values(), *found.num_edges.values()]
 
@@ -145,11 +144,8 @@ class PaddingSource(UnpaddedSource):
         self.budget = budget
         self._reader.report(self._first, budget.options)
         columns = SampleColumns(self._first, budget.options)
-        self._writing = (
-            SampleCollator(columns, budget, disjoint=self.disjoint),
-            columns,
-            columns.signature(),
-        )
+        collator = SampleCollator(columns, budget, disjoint=self.disjoint)
+        self._writing = collator, columns, columns.signature()
 
     def _native_sample(
         self, sample: Any, count: int, seed: int
@@ -205,41 +201,28 @@ class PaddingSource(UnpaddedSource):
         kinds = DimensionKind.Nodes, DimensionKind.Edges, DimensionKind.Own
         return _native.Sample(by_kind[kinds[0]], by_kind[kinds[1]], by_kind[kinds[2]], 0, 0)
 
-    def _pad(
-        self,
-        made: tuple[Any, int, int],
-        stand_ins: set[int],
-        budget: SampleBudget,
-        recorder: StatsRecorder,
-    ) -> Any:
+    def _pad(self, stand_ins: set[int], recorder: StatsRecorder, made: Made) -> Any:
         assert self._writing is not None
+        assert self.budget is not None
         collator, columns, expected = self._writing
-        if made[0] is None:
+        if made.sample is None:
             sample = self._empty_sample()
         else:
             sample, schema = self._native_sample(*made)
-            columns = SampleColumns(_in_order_of(schema, columns.schema), budget.options)
+            columns = SampleColumns(_in_order_of(schema, columns.schema), self.budget.options)
             _require_same(columns.signature(), expected)
-        stands_in = made[0] is not None and made[2] in stand_ins
+        stands_in = made.sample is not None and made.seed in stand_ins
         collated = collator.run(sample, columns, Filling.StandIn if stands_in else Filling.Repeats)
         collator.record(collated, recorder)
         return collator.build(collated, columns)
 
-    def _batches(
-        self,
-        loader: DataLoader[Any],
-        share: Share,
-        fillings: list[Filling],
-        recorder: StatsRecorder,
-    ) -> Iterator[Any]:
-        budget = self.budget
-        assert budget is not None
+    def _batches(self, task: SampleTask) -> Iterator[Any]:
         if self._writing is None:
-            self.set_budget(budget)
+            self.set_budget(self.budget)
         # Workers may deliver out of order, so a sample is known by its seed.
-        stand_ins = {share.seed_of(i) for i, x in enumerate(fillings) if x is Filling.StandIn}
-        made = self._samples(loader, share, recorder)
-        return map(lambda one: self._pad(one, stand_ins, budget, recorder), made)  # noqa: C417
+        seed_of = task.share.seed_of
+        stand_ins = {seed_of(i) for i, x in enumerate(task.fillings) if x is Filling.StandIn}
+        return map(partial(self._pad, stand_ins, task.recorder), self._samples(task))
 
 
 def _in_order_of(schema: SampleSchema, first: SampleSchema) -> SampleSchema:

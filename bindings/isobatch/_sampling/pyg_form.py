@@ -1,7 +1,6 @@
 """Makes samples as PyG's loaders give them, without padding, and runs a transform on them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -20,7 +19,7 @@ MakeSample = Callable[[Indices, int], Any]
 
 
 class NativeSamples:
-    """Draws natively."""
+    """Makes samples in PyG's form with the native sampler, for a transform to work on."""
 
     def __init__(self, graph: Neighborhoods, *, counts_links: bool) -> None:
         """With `counts_links`, a sample of links has a `batch_size`, as a fixed-size batch does."""
@@ -34,25 +33,16 @@ class NativeSamples:
         return sample
 
 
-class PygSamples:
-    """Draws with a loader of PyG's."""
-
-    def __init__(self, loader: Any) -> None:
-        self._loader = loader
-
-    def __call__(self, inputs: Indices, seed: int) -> Any:
-        return self._loader(inputs.tolist())
+def sample_with_pyg(loader: Callable[[list[int]], Any], inputs: Indices, seed: int) -> Any:
+    """PyG's loader draws from the global generators, which the caller has seeded."""
+    return loader(inputs.tolist())
 
 
-@dataclass(frozen=True, slots=True)
-class FreelyTransformedSamples:
+def transform_freely(
+    make: MakeSample, transform: Callable[[Any], Any], inputs: Indices, seed: int
+) -> Any:
     """Runs a transform whose result is not padded, and so may be anything."""
-
-    make: MakeSample
-    transform: Callable[[Any], Any]
-
-    def __call__(self, inputs: Indices, seed: int) -> Any:
-        return self.transform(self.make(inputs, seed))
+    return transform(make(inputs, seed))
 
 
 def _carry_ids(old_edges: Tensor, ids: Tensor, new_edges: Tensor) -> Tensor:

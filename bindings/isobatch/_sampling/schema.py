@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,7 @@ class Supplied(Enum):
 
 @dataclass(frozen=True, slots=True)
 class SampleDimension:
-    """A node type, an edge type, or a list of a sample."""
+    """Rows of a sample that are padded together: a type, or a list such as that of the seeds."""
 
     name: str
     kind: DimensionKind
@@ -81,24 +82,13 @@ class SampleSchema:
 
 
 def graph_dimensions(sizes: GraphSizes) -> list[SampleDimension]:
-    return [
-        *(
-            SampleDimension(
-                noun_of(key, "nodes"), DimensionKind.Nodes, key, count, None, ("nodes_mask",)
-            )
-            for key, count in sizes.num_nodes.items()
-        ),
-        *(
-            SampleDimension(
-                noun_of(key, "edges"),
-                DimensionKind.Edges,
-                key,
-                count,
-                sizes.end_numbers(key),
-                ("edges_mask",),
-            )
-            for key, count in sizes.num_edges.items()
-        ),
+    """One for each node type, and then one for each edge type."""
+    nodes = partial(SampleDimension, kind=DimensionKind.Nodes, masks=("nodes_mask",))
+    edges = partial(SampleDimension, kind=DimensionKind.Edges, masks=("edges_mask",))
+    found = [nodes(noun_of(key, "nodes"), store=key, rows=n) for key, n in sizes.num_nodes.items()]
+    return found + [
+        edges(noun_of(key, "edges"), store=key, rows=n, ends=sizes.end_numbers(key))
+        for key, n in sizes.num_edges.items()
     ]
 
 
@@ -132,7 +122,7 @@ class SchemaReader:
         self._expected: dict[str, str] = {}
 
     def expect(self, key: str, level: str) -> None:
-        """For when a key has as many rows as several levels."""
+        """Says which level a key has, should it have as many rows as several."""
         self._expected[key] = level
 
     def learn_from(self, schema: SampleSchema) -> None:
@@ -204,7 +194,7 @@ class SchemaReader:
         given: Iterable[SampleField],
         taken: Iterable[tuple[StoreKey, str]] = (),
     ) -> SampleSchema:
-        """`given` are specs of the loader's own. They, and `taken`, replace the graph's keys."""
+        """The schema of `data`. The loader's `given` fields, and `taken`, replace its keys."""
         schema = SampleSchema(sizes, [*graph_dimensions(sizes), *lists], list(given))
         replaced = {*taken, *((spec.store, spec.key) for spec in schema.specs)}
         stores, exclude = stores_of(data), self._settings.exclude
@@ -228,8 +218,8 @@ class SchemaReader:
                     fill = -1 if key in _ID_KEYS.values() else None
                     schema.specs.append(SampleField(name, key, index, value, axis, fill))
         self._add_structure(schema)
-        schema.left_out |= exclude & {*HOP_KEYS.values(), *(e.key for e in schema.specs)}
-        schema.specs = [self._filled(e) for e in schema.specs if e.key not in exclude]
+        schema.left_out |= exclude & {*HOP_KEYS.values(), *(spec.key for spec in schema.specs)}
+        schema.specs = [self._filled(spec) for spec in schema.specs if spec.key not in exclude]
         return schema
 
     def _filled(self, spec: SampleField) -> SampleField:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch.utils.data import DataLoader
@@ -15,6 +15,15 @@ from isobatch._native import Filling, OverSizeError, Plan
 from isobatch._sampling.collator import SampleBudget
 from isobatch._sampling.graph import GraphSizes
 from isobatch._schema.settings import Settings
+
+
+class SampleTask(NamedTuple):
+    """One epoch's samples, with the way in which each fills its spare slots for seeds."""
+
+    loader: DataLoader[Any]
+    share: Share
+    fillings: list[Filling]
+    recorder: StatsRecorder
 
 
 class SampledSource(Source[DataLoader[Any]]):
@@ -31,7 +40,7 @@ class SampledSource(Source[DataLoader[Any]]):
         raise NotImplementedError
 
     def graph_sizes(self) -> GraphSizes:
-        """Only its types matter."""
+        """The node and edge types that samples have. The numbers beside them may be any."""
         raise NotImplementedError
 
     def sample_sizes(self, plan: Plan, seed: int, batch_size: int, copies: bool) -> list[list[int]]:
@@ -47,7 +56,7 @@ class SampledSource(Source[DataLoader[Any]]):
 
     def set_budget(self, budget: SampleBudget | None) -> None:
         """Raises now for what would make every batch fail. Without a budget nothing is padded."""
-        raise NotImplementedError
+        self.budget = budget
 
     def sample(self, inputs: Indices, seed: int) -> Any:
         """One sample, without padding."""
@@ -56,13 +65,7 @@ class SampledSource(Source[DataLoader[Any]]):
     def identity(self) -> dict[str, Any]:
         raise NotImplementedError
 
-    def _batches(
-        self,
-        loader: DataLoader[Any],
-        share: Share,
-        fillings: list[Filling],
-        recorder: StatsRecorder,
-    ) -> Iterator[Any]:
+    def _batches(self, task: SampleTask) -> Iterator[Any]:
         raise NotImplementedError
 
     def new_recorder(self) -> StatsRecorder:
@@ -77,7 +80,8 @@ class SampledSource(Source[DataLoader[Any]]):
             raise TypeError("the sampler must give integers: positions among the loader's inputs")
         task.recorder.plan = share.plan
         if budget is None:
-            return self._batches(loader, share, [Filling.Repeats] * len(share.plan), task.recorder)
+            fillings = [Filling.Repeats] * len(share.plan)
+            return self._batches(SampleTask(loader, share, fillings, task.recorder))
         largest = int(np.diff(share.whole.starts).max(initial=0))
         if largest > budget.batch_size:
             raise OverSizeError(
@@ -88,7 +92,7 @@ class SampledSource(Source[DataLoader[Any]]):
         fillings = [Filling.Repeats] * len(plan)
         if self.most_seeds(budget.batch_size):
             plan, fillings = _with_stand_ins(plan, share.whole)
-        return self._batches(loader, replace(share, plan=plan), fillings, task.recorder)
+        return self._batches(SampleTask(loader, replace(share, plan=plan), fillings, task.recorder))
 
 
 def _with_stand_ins(plan: Plan, epoch: Plan) -> tuple[Plan, list[Filling]]:

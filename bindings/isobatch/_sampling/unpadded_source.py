@@ -1,35 +1,35 @@
 """The source of unpadded samples that pass through Python code."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 import numpy as np
-from torch.utils.data import DataLoader
 
-from isobatch._base.stats import StatsRecorder
 from isobatch._columns.block import Indices
 from isobatch._epochs.fetcher import Fetcher
-from isobatch._epochs.source import Request, Share
-from isobatch._native import Filling
+from isobatch._epochs.source import Request
 from isobatch._reading.randomness import Seeds, isolated_randomness
-from isobatch._sampling.collator import SampleBudget
 from isobatch._sampling.indexed import Neighborhoods
 from isobatch._sampling.inputs import Inputs
 from isobatch._sampling.pyg_form import MakeSample
-from isobatch._sampling.source import SampledSource
+from isobatch._sampling.source import SampledSource, SampleTask
 from isobatch._schema.settings import Settings
 
 
-@dataclass(frozen=True, slots=True)
-class _SampleJob:
-    """Makes a sample in a worker, and says which."""
+class Made(NamedTuple):
+    """A sample in PyG's form, and what it was asked for with."""
 
-    make: MakeSample
+    sample: Any
+    """None if there were no inputs."""
+    num_inputs: int
+    seed: int
 
-    def __call__(self, _: Any, request: Request) -> tuple[Any, int, int]:
-        inputs, seed = np.array(request.indices, dtype=np.int64), request.seed or 0
-        return self.make(inputs, seed) if len(inputs) else None, len(inputs), seed
+
+def _make_sample(make: MakeSample, _dataset: object, request: Request) -> Made:
+    inputs, seed = np.array(request.indices, dtype=np.int64), request.seed or 0
+    return Made(make(inputs, seed) if len(inputs) else None, len(inputs), seed)
 
 
 class UnpaddedSource(SampledSource):
@@ -43,10 +43,7 @@ class UnpaddedSource(SampledSource):
         """`graph` is what `make` samples natively, if it does."""
         self.count, self.disjoint = inputs.count, graph is not None and graph.disjoint
         self._make, self._graph, self._inputs, self.settings = make, graph, inputs, settings
-        self._fetcher = Fetcher(_SampleJob(make), settings.warnings)
-
-    def set_budget(self, budget: SampleBudget | None) -> None:
-        self.budget = budget
+        self._fetcher = Fetcher(partial(_make_sample, make), settings.warnings)
 
     def identity(self) -> dict[str, Any]:
         if self._graph is not None:
@@ -57,27 +54,19 @@ class UnpaddedSource(SampledSource):
         with isolated_randomness(Seeds.of(seed)):
             return self._make(inputs, seed)
 
-    def _samples(
-        self, loader: DataLoader[Any], share: Share, recorder: StatsRecorder
-    ) -> Iterator[tuple[Any, int, int]]:
-        """Each with its number of inputs and its random seed. No inputs give None."""
+    def _samples(self, task: SampleTask) -> Iterator[Made]:
+        loader, share, _, recorder = task
         if self._graph is not None:
             self._graph.refresh()
         if loader.num_workers > 0:
             recorder.plan = recorder.plan if loader.in_order else None
             return self._fetcher.through_torch(loader, share, base_seed=share.seed)
 
-        def here(step: int) -> tuple[Any, int, int]:
+        def here(step: int) -> Made:
             inputs, seed = share.plan[step], share.seed_of(step)
-            return self.sample(inputs, seed) if len(inputs) else None, len(inputs), seed
+            return Made(self.sample(inputs, seed) if len(inputs) else None, len(inputs), seed)
 
         return map(here, range(len(share.plan)))
 
-    def _batches(
-        self,
-        loader: DataLoader[Any],
-        share: Share,
-        fillings: list[Filling],
-        recorder: StatsRecorder,
-    ) -> Iterator[Any]:
-        return map(lambda made: made[0], self._samples(loader, share, recorder))  # noqa: C417
+    def _batches(self, task: SampleTask) -> Iterator[Any]:
+        return map(attrgetter("sample"), self._samples(task))

@@ -95,10 +95,8 @@ class Budget:
         self.parts.append(Part(layout, schema, padding))
 
     def _fill(self, layout: Layout, index: int, spec: FieldSpec) -> Fill | None:
-        fill, placement = (
-            fill_of(layout, index, spec, self.options, self._warnings),
-            layout.placements[index],
-        )
+        fill = fill_of(layout, index, spec, self.options, self._warnings)
+        placement = layout.placements[index]
         if spec.special is None or placement.offset_by or self.rules.encode_fill is None:
             return fill
         default = pad_value_of(self.options, layout.dimensions[placement.level].kind)

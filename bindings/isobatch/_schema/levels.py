@@ -14,7 +14,7 @@ from isobatch._schema.level_names import OWN_KEYS, level_by_name
 
 
 def padded_layout(block: Block, overrides: Fields, *, sizes_only: bool = False) -> Layout:
-    """With `sizes_only`, only the dimensions count, and fields that cannot be padded are let be."""
+    """Infers each field's level. With `sizes_only`, a field that cannot be padded is no error."""
     return _Inference(block, overrides, sizes_only).run()
 
 

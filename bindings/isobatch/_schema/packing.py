@@ -20,7 +20,7 @@ def make_plan(
     strategy: FixedSizeStrategy,
     seed: int = 0,
 ) -> _native.Plan:
-    """Only `PadToMax` keeps the groups; the others take their graphs in order."""
+    """Packs by a strategy. Only `PadToMax` keeps the groups; the others take their graphs."""
     if strategy is FixedSizeStrategy.TightPack:
         return problem.tight_pack(groups.graphs, seed)
     if strategy is FixedSizeStrategy.StreamPack:

@@ -15,7 +15,7 @@ from isobatch._schema.slots import checked_sizes, options_from, padded_to_max, s
 
 _INDEX_BYTES = 8
 WELL_MORE = 1.5
-"""Whole numbers of batches alone can raise the graphs in each by a third."""
+"""The excess of graphs in a batch that is warned of. Whole batches alone can cause a third more."""
 
 
 def _bytes_per_row(layout: Layout) -> list[int]:

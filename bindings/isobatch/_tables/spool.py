@@ -23,7 +23,7 @@ def _header(dtype: str, shape: tuple[int, ...]) -> bytes:
 
 
 class _Spool:
-    """It holds no descriptor between calls, so an abandoned one needs no closing."""
+    """A file that grows. It is not open between calls, so an abandoned one needs no closing."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -59,8 +59,11 @@ class OffsetsSpool(_Spool):
 
 
 class ValuesSpool(_Spool):
-    """Parts are appended as they come. That is the final order, unless the rows are not the first
-    axis, as in `edge_index`, or a later part widened the dtype."""
+    """Collects one field's values in a file, part after part.
+
+    That is the final order, unless the rows are not the first axis, as in `edge_index`, or a later
+    part widened the dtype.
+    """
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)

@@ -42,8 +42,7 @@ def write_table(
 
 
 def _remedy(spec: FieldSpec) -> str:
-    """`exclude_keys` takes a bare name, without the type and the nesting of a label."""
-    return f"Make it a plain dense tensor, or list {spec.path[0]!r} in exclude_keys"
+    return f"Make it a plain dense tensor, or {spec.exclusion}"
 
 
 def _require_storable(spec: FieldSpec) -> None:

@@ -4,7 +4,7 @@ from typing import Any
 
 from torch.nn import Module
 
-from isobatch._base.warnings import warn
+from isobatch._base.warnings import WarnOnce
 from isobatch.ipu._errors import Error
 
 _REMEDY = "Call destroy(), so that the model is compiled again"
@@ -24,7 +24,7 @@ class ModelSnapshot:
             for key, value in vars(module).items()
             if _is_setting(value) and key != "training" and not key.startswith("_")
         ]
-        self._warned: set[str] = set()
+        self._warnings = WarnOnce()
 
     def check(self) -> None:
         modules = dict(self._model.named_modules(remove_duplicate=False))
@@ -34,7 +34,7 @@ class ModelSnapshot:
         for name, module, key, value in self._settings:
             now = vars(module).get(key)
             if not (_is_setting(now) and now == value):
-                self._warn(
+                self._warnings.warn(
                     name,
                     f"{name} is now {now!r}, but the program keeps {value!r}. {_REMEDY}, or hold "
                     "the value in a buffer",
@@ -45,16 +45,11 @@ class ModelSnapshot:
 
     def check_mode(self, mode: bool) -> None:
         if mode != self._mode:
-            self._warn(
+            self._warnings.warn(
                 "training",
                 f"the model was compiled with training={self._mode}, and this executor goes on "
                 "running it so. Use one executor for each mode",
             )
-
-    def _warn(self, topic: str, text: str) -> None:
-        if topic not in self._warned:
-            self._warned.add(topic)
-            warn(text)
 
 
 def _is_setting(value: Any) -> bool:

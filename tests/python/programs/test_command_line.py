@@ -229,7 +229,7 @@ def test_a_name_stays_text_in_a_plot(tmp_path, name, shown):
         with rc_context({"svg.fonttype": fonts, "text.usetex": True}):
             assert main(["plan", str(tmp_path / name), "--plot", str(tmp_path / "a.svg")]) == 0
         texts = list(ElementTree.parse(tmp_path / "a.svg").getroot().itertext())
-    assert f"{shown}: 3 graphs" in texts
+    assert {f"{shown}: 3 graphs", "Slots of a batch that hold real data"} <= set(texts)
 
 
 @pytest.mark.parametrize(("name", "shown"), NAMES.items(), ids=range(len(NAMES)))

@@ -3,6 +3,7 @@
 import json
 import pickle
 from itertools import islice
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -330,9 +331,12 @@ def test_sparse_node_features_are_gathered():
         assert torch.equal(batch.x.to_dense(), dense[batch.n_id])
 
 
-@pytest.mark.filterwarnings("ignore:Using 'NeighborSampler' without", "ignore:Sparse")
+@pytest.mark.filterwarnings("ignore:Using 'NeighborSampler' without")
 def test_a_matrix_beside_edge_index_is_left_to_pyg(monkeypatch):
-    data = ToSparseTensor(remove_edge_index=False)(web())
+    data = web().sort(sort_by_row=False)
+    sources, targets = data.edge_index
+    starts = torch.searchsorted(targets, torch.arange(61))
+    data.adj_t = SimpleNamespace(csr=lambda: (starts, sources, None))  # As torch-sparse's has.
     monkeypatch.setattr(pyg.NeighborLoader, "__call__", lambda _, index: index)
     assert next(iter(NeighborLoader(data, [2], batch_size=3))) == [0, 1, 2]
 

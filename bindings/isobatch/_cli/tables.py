@@ -1,15 +1,24 @@
-"""`isobatch info` and `isobatch verify`."""
+"""The commands for tables: `isobatch convert`, `info` and `verify`."""
 
 import json
 from typing import Any
 
 from isobatch._base.text import printable
 from isobatch._base.warnings import progress
+from isobatch._cli.readers import graphs_of
 from isobatch._cli.report import as_bytes, as_columns
 from isobatch._cli.terminal import complain
 from isobatch._columns.block import describe_type
 from isobatch._tables.format import MANIFEST, file_checksum
 from isobatch._tables.reader import StoredTable, absolute, open_stored
+from isobatch._tables.table import GraphTable
+
+
+def convert(source: str, target: str, exclude: list[str], attributes: bool) -> int:
+    with graphs_of(source, exclude, attributes) as graphs:
+        table = GraphTable.write(target, graphs, exclude_keys=exclude)
+    print(f"Wrote {len(table):,} graphs, {as_bytes(table.nbytes)}")
+    return 0
 
 
 def _files(stored: StoredTable) -> dict[str, int]:
