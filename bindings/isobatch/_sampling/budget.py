@@ -85,6 +85,7 @@ def completed(
         ("num_graphs", options.num_graphs not in (2, num_graphs)),
         ("graph_pad_value", options.graph_pad_value != 0),
         ("field_budgets", bool(options.field_budgets)),
+        ("max_graph_nodes", options.max_graph_nodes is not None),
     ):
         if is_stated:
             warn(f"the budget's {name} is not used: a sample has slots only for nodes and edges")

@@ -26,11 +26,11 @@ def widths_of(layouts: Sequence[Layout], blocks: Sequence[Block]) -> dict[StoreK
 
 
 def stated_widths(options: FixedSizeOptions, layouts: Sequence[Layout]) -> dict[StoreKey, int]:
-    stated: Any = options.max_graph_nodes
+    stated = options.max_graph_nodes
     types = [key for layout in layouts for key in layout.node_types]
-    if isinstance(stated, Mapping):
-        return {key: stated[key] for key in types if key in stated}
-    return {} if stated is None else dict.fromkeys(types, stated)
+    if stated is None:
+        return {}
+    return {key: typed_budget(stated, "max_graph_nodes", key) for key in types}
 
 
 def native_options(options: FixedSizeOptions, slots: dict[str, int]) -> Options:

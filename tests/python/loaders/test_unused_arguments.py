@@ -76,6 +76,7 @@ UNUSED = {
     "num_graphs is not used": lambda: sampled(budget={"num_graphs": 9}),
     "graph_pad_value is not used": lambda: sampled(budget={"graph_pad_value": 1}),
     "field_budgets is not used": lambda: sampled(budget={"field_budgets": {"x": 1}}),
+    "max_graph_nodes is not used": lambda: sampled(budget={"max_graph_nodes": 9}),
     "pads only lists": lambda: sampled(budget={"pad_graph_defaults": {"x": 1}}),
     "filter_per_worker": lambda: sampled(filter_per_worker=False),
     "custom_cls": lambda: sampled(custom_cls=Data),

@@ -33,6 +33,9 @@ def test_it_is_by_type():
     graphs = [hetero(2, 5), hetero(4, 3)]
     options = FixedSizeOptions.from_json(FixedSizeOptions.from_dataset(graphs, 3).to_json())
     assert [options.max_graph_nodes] == widths(graphs, options) == [{"u": 4, "i": 5}]
+    options.max_graph_nodes = {"u": 4, "item": 5}
+    with pytest.raises(ValueError, match="max_graph_nodes has no budget for the type 'i'"):
+        widths(graphs, options)
 
 
 def test_a_loader_measures_it_if_it_can():
