@@ -1,7 +1,7 @@
 """What the neighbour and link loaders share: the choice between the native sampler and PyG's."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from torch_geometric.sampler.base import NumNeighbors
@@ -17,11 +17,11 @@ from isobatch._sampling.native_source import NativeSampledSource
 from isobatch._sampling.neighbors import NeighborRules
 from isobatch._sampling.padding_source import PaddingSource
 from isobatch._sampling.pyg_form import (
-    FreelyTransformedSamples,
     MakeSample,
     NativeSamples,
-    PygSamples,
     TransformedSamples,
+    sample_with_pyg,
+    transform_freely,
 )
 from isobatch._sampling.source import SampledSource
 from isobatch._sampling.unpadded_source import UnpaddedSource
@@ -53,6 +53,12 @@ _OF_THE_SAMPLER = {
 }
 
 
+def _needs_sampled_matrix(data: Any) -> bool:
+    """Whether PyG would give each sample a matrix of its edges, which only its sampler can."""
+    matrices = [store.get("adj_t") for store in getattr(data, "edge_stores", ())]
+    return has_adjacency_matrix(data) or any(hasattr(matrix, "csr") for matrix in matrices)
+
+
 class NeighborhoodLoader(SampledLoader):
     """A loader of the neighbourhoods of nodes or links."""
 
@@ -80,30 +86,14 @@ class NeighborhoodLoader(SampledLoader):
 
     def _warn_of_unused(self, rules: NeighborRules, settings: Settings) -> None:
         given, own = vars(self), self.neighbor_sampler
-        for name, is_unused, reason in (
-            (
-                "filter_per_worker",
-                given["filter_per_worker"] is not None,
-                "features are gathered where the sample is made",
-            ),
-            (
-                "custom_cls",
-                given["custom_cls"] is not None and not isinstance(self.data, tuple),
-                "it is the class of a feature store's samples",
-            ),
-            (
-                "temporal_strategy",
-                rules.temporal_strategy != "uniform" and rules.time_attr is None,
-                "there is no time_attr",
-            ),
-            (
-                "neg_sampling",
-                given.get("neg_sampling") is not None and given.get("neg_sampling_ratio"),
-                "neg_sampling_ratio takes its place",
-            ),
-        ):
-            if is_unused:
-                settings.ignore(name, reason)
+        if given["filter_per_worker"] is not None:
+            settings.ignore("filter_per_worker", "features are gathered where the sample is made")
+        if given["custom_cls"] is not None and not isinstance(self.data, tuple):
+            settings.ignore("custom_cls", "it is the class of a feature store's samples")
+        if rules.temporal_strategy != "uniform" and rules.time_attr is None:
+            settings.ignore("temporal_strategy", "there is no time_attr")
+        if given.get("neg_sampling") is not None and given.get("neg_sampling_ratio"):
+            settings.ignore("neg_sampling", "neg_sampling_ratio takes its place")
         for name, default in _OF_THE_SAMPLER.items() if own is not None else ():
             value, theirs = given[name], getattr(own, name, None)
             if getattr(value, "value", value) not in (default, getattr(theirs, "value", theirs)):
@@ -112,7 +102,7 @@ class NeighborhoodLoader(SampledLoader):
     def _choose_source(self, rules: NeighborRules, settings: Settings) -> SampledSource:
         pads, graph = isinstance(self, FixedSizeSampledLoader), None
         needs_pyg = isinstance(self.data, tuple) or self.neighbor_sampler is not None
-        if not needs_pyg and (pads or not has_adjacency_matrix(self.data)):
+        if not needs_pyg and (pads or not _needs_sampled_matrix(self.data)):
             inputs = self._inputs(GraphSizes.of(self.data))
             graph = Neighborhoods(self.data, rules, inputs, settings)
             # This also finds the faults that PyG's sampler would pass over.
@@ -120,17 +110,14 @@ class NeighborhoodLoader(SampledLoader):
         make: MakeSample
         if graph is None or self.transform_sampler_output is not None:
             loader, inputs = self._through_pyg(self._pyg_arguments())
-            graph, make = None, PygSamples(loader)
+            graph, make = None, partial(sample_with_pyg, loader)
         elif self.transform is None:
             return NativeSampledSource(graph)
         else:
             make = NativeSamples(graph, counts_links=pads)
         if not pads:
-            make = (
-                FreelyTransformedSamples(make, self.transform)
-                if self.transform is not None
-                else make
-            )
+            if self.transform is not None:
+                make = partial(transform_freely, make, self.transform)
             return UnpaddedSource(make, graph, inputs, settings)
         if self.transform is not None:
             make = TransformedSamples(make, self.transform, inputs)
@@ -156,6 +143,15 @@ class SamplerView:
 class DropInLoader(NeighborhoodLoader):
     """A loader of unpadded neighbourhoods, with the attributes of PyG's."""
 
+    def _set_up(self, source: SampledSource, batch_size: int, kwargs: dict[str, Any]) -> None:
+        super()._set_up(source, batch_size, kwargs)
+        del vars(self)["collate_fn"]  # PyTorch's default would hide the method.
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "transform" and "_source" in vars(self):
+            self._use(self._choose_source(NeighborRules.of(self), self._source.settings))
+
     @cached_property
     def _pyg_loader(self) -> Any:
         return self._through_pyg(self._pyg_arguments())[0]
@@ -170,3 +166,11 @@ class DropInLoader(NeighborhoodLoader):
     def __call__(self, index: Any) -> Any:
         """Samples one batch around some inputs, which are given by position."""
         return self._source.sample(as_indices(index, self._source.count), draw_seed())
+
+    def collate_fn(self, index: Any) -> Any:
+        """The first half of a call, as PyG's `ZipLoader` makes it. It does all the work."""
+        return self(index)
+
+    def filter_fn(self, out: Any) -> Any:
+        """The second half, which has nothing left to do."""
+        return out

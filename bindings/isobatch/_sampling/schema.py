@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,7 @@ class Supplied(Enum):
 
 @dataclass(frozen=True, slots=True)
 class SampleDimension:
-    """A node type, an edge type, or a list of a sample."""
+    """Rows of a sample that are padded together: a type, or a list such as that of the seeds."""
 
     name: str
     kind: DimensionKind
@@ -81,24 +82,13 @@ class SampleSchema:
 
 
 def graph_dimensions(sizes: GraphSizes) -> list[SampleDimension]:
-    return [
-        *(
-            SampleDimension(
-                noun_of(key, "nodes"), DimensionKind.Nodes, key, count, None, ("nodes_mask",)
-            )
-            for key, count in sizes.num_nodes.items()
-        ),
-        *(
-            SampleDimension(
-                noun_of(key, "edges"),
-                DimensionKind.Edges,
-                key,
-                count,
-                sizes.end_numbers(key),
-                ("edges_mask",),
-            )
-            for key, count in sizes.num_edges.items()
-        ),
+    """One for each node type, and then one for each edge type."""
+    nodes = partial(SampleDimension, kind=DimensionKind.Nodes, masks=("nodes_mask",))
+    edges = partial(SampleDimension, kind=DimensionKind.Edges, masks=("edges_mask",))
+    found = [nodes(noun_of(key, "nodes"), store=key, rows=n) for key, n in sizes.num_nodes.items()]
+    return found + [
+        edges(noun_of(key, "edges"), store=key, rows=n, ends=sizes.end_numbers(key))
+        for key, n in sizes.num_edges.items()
     ]
 
 
@@ -132,7 +122,7 @@ class SchemaReader:
         self._expected: dict[str, str] = {}
 
     def expect(self, key: str, level: str) -> None:
-        """For when a key has as many rows as several levels."""
+        """Says which level a key has, should it have as many rows as several."""
         self._expected[key] = level
 
     def learn_from(self, schema: SampleSchema) -> None:
@@ -147,18 +137,18 @@ class SchemaReader:
     def _infer(
         self, store: StoreKey, key: str, rows: int | None, levels: Mapping[str, SampleDimension]
     ) -> str | None:
-        if key in _FIXED_LEVELS and rows is not None:
+        if _FIXED_LEVELS.get(key) in levels and rows is not None:
             return _FIXED_LEVELS[key]
         fitting = [level for level, dimension in levels.items() if dimension.rows == rows]
         for likely in (self._expected.get(key), level_by_name(key, fitting, rows)):
             if likely in fitting:
                 return likely
-        if {"node", "edge"} <= set(fitting):
+        if {"node", "edge"} <= set(fitting) and self._settings.takes_fields:
             raise InvalidGraphError(
                 f"'{label(store, key)}' has {rows} rows, and there are as many nodes as edges. Say "
                 f'which it describes: fields={{"{key}": Field(level="node")}}, or "edge"'
             )
-        return fitting[0] if fitting else None
+        return fitting[0] if fitting else None  # As in PyG, nodes come before edges.
 
     def _level(
         self, store: StoreKey, key: str, rows: int | None, dimensions: Mapping[int, SampleDimension]
@@ -183,11 +173,16 @@ class SchemaReader:
         if level is None or level not in levels:
             return None
         if levels[level].rows != rows:
+            remedy = "Correct it, or delete it from the graph"
+            if self._settings.takes_fields:
+                remedy = (
+                    "If it has no row for each, give it another level, such as "
+                    f'fields={{"{key}": Field(level="graph")}}, or list "{key}" in exclude_keys'
+                )
             raise InvalidGraphError(
                 f"'{label(store, key)}' has {rows or 'no'} rows, but the "
                 f"{'sample' if self._of_samples else 'graph'} has {levels[level].rows} "
-                f"{levels[level].name}. If it has no row for each, give it another level, such as "
-                f'fields={{"{key}": Field(level="graph")}}, or list "{key}" in exclude_keys'
+                f"{levels[level].name}. {remedy}"
             )
         return indices[level]
 
@@ -199,7 +194,7 @@ class SchemaReader:
         given: Iterable[SampleField],
         taken: Iterable[tuple[StoreKey, str]] = (),
     ) -> SampleSchema:
-        """`given` are specs of the loader's own. They, and `taken`, replace the graph's keys."""
+        """The schema of `data`. The loader's `given` fields, and `taken`, replace its keys."""
         schema = SampleSchema(sizes, [*graph_dimensions(sizes), *lists], list(given))
         replaced = {*taken, *((spec.store, spec.key) for spec in schema.specs)}
         stores, exclude = stores_of(data), self._settings.exclude
@@ -223,8 +218,8 @@ class SchemaReader:
                     fill = -1 if key in _ID_KEYS.values() else None
                     schema.specs.append(SampleField(name, key, index, value, axis, fill))
         self._add_structure(schema)
-        schema.left_out |= exclude & {*HOP_KEYS.values(), *(e.key for e in schema.specs)}
-        schema.specs = [self._filled(e) for e in schema.specs if e.key not in exclude]
+        schema.left_out |= exclude & {*HOP_KEYS.values(), *(spec.key for spec in schema.specs)}
+        schema.specs = [self._filled(spec) for spec in schema.specs if spec.key not in exclude]
         return schema
 
     def _filled(self, spec: SampleField) -> SampleField:
