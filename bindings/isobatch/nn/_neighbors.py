@@ -41,7 +41,8 @@ def real_points(
     """Two clouds to search between, with any padding masked out, and their graphs if known."""
     padding = current()
     if padding is not None:
-        is_graph = x is y
+        # PyTorch 2.7 cannot compile `x is y` for tuples.
+        is_graph = x.coordinates is y.coordinates and x.batch is y.batch and x.mask is y.mask
         x = without_padding(x, padding, op)
         y = x if is_graph else without_padding(y, padding, op)
         batch_size = batch_size or padding.num_graphs

@@ -117,6 +117,8 @@ def assert_as_without_padding(model, run, call=lambda model, batch: model(batch)
 @pytest.mark.parametrize("call", [sampled, coarsened, by_segment, paths])
 @pytest.mark.parametrize("is_compiled", [False, True])
 def test_what_a_function_drops_becomes_padding(call, is_compiled):
+    if is_compiled and call is coarsened and torch.__version__ < "2.8":
+        pytest.skip("Dynamo fails on a batch that a model makes")
     graphs = []
 
     def count(graph, _):
