@@ -83,7 +83,7 @@ TEST(Schema, RefusesFieldsThatCannotWork) {
   EXPECT_TRUE(refuses({"a", {}, 1}, "dimension 1"));
   EXPECT_TRUE(refuses({"a", {DType::Bool}, 0, {0}}, "cannot take offsets"));
   EXPECT_TRUE(refuses({"a", {DType::Int64, {3}}, 0, {0, 0}}, "1 or 3 dimensions"));
-  EXPECT_TRUE(refuses({"a", {DType::Int64}, 0, {0}, true, 1.0}, "drop its fill"));
+  EXPECT_TRUE(refuses({"a", {DType::Int64}, 0, {0}, true, 1.0}, "Drop its fill"));
 }
 
 }  // namespace

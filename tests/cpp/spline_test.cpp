@@ -33,7 +33,7 @@ struct Grid {
       const double given = pseudo(e, d);
       const double unit = open[d] != 0 ? std::clamp(given, 0.0, 1.0) : given - std::floor(given);
       const auto intervals = static_cast<double>(sizes[d] - (open[d] * degree));
-      const double start = std::floor(unit * intervals);
+      const double start = std::min(std::floor(unit * intervals), intervals - 1);
       const std::int64_t step = s % (degree + 1);
       const double t = (unit * intervals) - start + static_cast<double>(degree - step);
       const double scale = open[d] != 0 && unit != given ? 0 : intervals;
