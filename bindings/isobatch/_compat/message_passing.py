@@ -33,6 +33,11 @@ def aggregate_pre_hooks(layer: MessagePassing) -> list[Any]:
     return [] if _HOOKS[0] is None else list(getattr(layer, _HOOKS[0]).values())
 
 
+def copy_attention_weights(source: Any, layer: MessagePassing) -> None:
+    """Those that `RGATConv.message` leaves for `forward` to return."""
+    layer._alpha = source._alpha
+
+
 def is_pygs_propagate(propagate: Callable[..., Any]) -> bool:
     """PyG generates a module for each class's `propagate`, unless the class has its own."""
     module = propagate.__module__

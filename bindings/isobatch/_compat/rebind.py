@@ -96,17 +96,17 @@ class _GlobalsModule(ModuleType):
         return self.__dict__[name]
 
 
-class _Namespace(ModuleType):
+def _namespace(original: Any, replaced: dict[str, Any]) -> ModuleType:
     """Stands for a module or a class of which some attributes are replaced."""
 
-    def __init__(self, original: Any, replaced: dict[str, Any]) -> None:
-        super().__init__("namespace")
-        vars(self).update(replaced, _isobatch_original=original)
-
-    def __getattr__(self, name: str) -> Any:
+    def read_through(name: str) -> Any:
         if name in ("__file__", "__path__"):
             raise AttributeError(name)
-        return getattr(self._isobatch_original, name)
+        return getattr(original, name)
+
+    module = ModuleType("namespace")
+    vars(module).update(replaced, __getattr__=read_through)
+    return module
 
 
 def _register(module: ModuleType) -> str:
@@ -329,7 +329,7 @@ class Rebinder:
             name: self._replaced(f"{spelling}.{name}", getattr(value, name, None), rest)
             for name, rest in below.items()
         }
-        return _Namespace(value, attributes)
+        return _namespace(value, attributes)
 
     def _copy(self, function: FunctionType) -> FunctionType:
         paths = self._replaced_paths(function)
@@ -340,7 +340,7 @@ class Rebinder:
                 known[name] = value, self._replaced(name, value, paths["global"][name])
             return known[name][1]
 
-        imports = {name: _Namespace(sys.modules.get(name), {}) for name in paths["import"]}
+        imports = {name: _namespace(sys.modules.get(name), {}) for name in paths["import"]}
         code = _renamed(function.__code__, {k: _register(v) for k, v in imports.items()})
         old_cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
         new_cells = {

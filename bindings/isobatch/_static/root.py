@@ -13,6 +13,7 @@ from isobatch._static.additions import check_additions
 from isobatch._static.batches import batches_in, padding_of
 from isobatch._static.convert import convert, convert_new_sync_norms, unconvert
 from isobatch._static.pytree import register_batch_classes
+from isobatch._static.spherical_basis import prepare_for_pickle
 
 
 class StaticModel:
@@ -50,11 +51,15 @@ class StaticModel:
         convert_new_sync_norms(self, self._static_levels, self._static_skipped)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return static_model, (stock_of(self), self._static_levels, self._static_skipped)
+        stock = prepare_for_pickle(stock_of(self))
+        return static_model, (stock, self._static_levels, self._static_skipped)
+
+    def __copy__(self) -> Any:
+        return static_model(stock_of(self), self._static_levels, self._static_skipped)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
-        restore, arguments = self.__reduce_ex__(None)
-        return restore(*copy.deepcopy(arguments, memo))
+        stock, levels = copy.deepcopy((stock_of(self), self._static_levels), memo)
+        return static_model(stock, levels, self._static_skipped)
 
 
 def static_model(stock: Module, levels: Levels, skipped: tuple[str, ...]) -> Any:

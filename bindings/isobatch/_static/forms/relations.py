@@ -11,6 +11,7 @@ from torch import Tensor
 from torch_geometric import nn as pyg
 from torch_geometric import utils
 
+from isobatch._compat.message_passing import copy_attention_weights
 from isobatch._compat.rebind import Rebinder
 from isobatch._masks.padding import current, mask_for
 from isobatch._ops.segments import positions, with_extra_row
@@ -133,9 +134,7 @@ class RGATConv(pyg.RGATConv):
             return super().message(x_i, x_j, edge_type, edge_attr, index, ptr, size_i)
         stand_in, by_relation = _AcrossRelations(self), (edge_type, self.num_relations)
         out = _rgat_message(stand_in, x_i, x_j, edge_type, edge_attr, index, by_relation, size_i)
-        for name, value in stand_in.__dict__.items():
-            if name != "layer":
-                setattr(self, name, value)  # The weights that `forward` returns.
+        copy_attention_weights(stand_in, self)
         return out
 
 
