@@ -12,9 +12,6 @@
 namespace isobatch::ops {
 namespace {
 
-// Longer segments are reduced in pieces, which threads share and which keep sums accurate.
-constexpr std::int64_t kPieceRows = 1024;
-
 // `Bytes` is the size of a row, or 0 if only `row_bytes` tells.
 template <std::int64_t Bytes>
 void take(const std::byte* rows, std::int64_t row_bytes, const std::int64_t* index,
@@ -86,8 +83,8 @@ void reduce_rows(const Messages<T>& messages, Partition& segments, Reduction red
     scatter_narrow(messages, segments, reduction, out);
     return;
   }
-  if (const auto longest = sum_in_windows(messages, segments, reduction, out)) {
-    // Both ways add in the order of the rows, so which one ran does not show in the result.
+  if (const auto longest = reduce_in_windows(messages, segments, reduction, out)) {
+    // Both ways take the rows in order, so which one ran does not show in the result.
     if (*longest > kPieceRows) reduce_long_runs(messages, segments.runs(), reduction, out);
     return;
   }

@@ -5,10 +5,13 @@ from torch import Tensor
 from torch_geometric import nn as pyg
 from torch_geometric.experimental import disable_dynamic_shapes
 
-from isobatch._masks.padding import Level, StaticError, current
+from isobatch._compat.dispatch import assert_async
+from isobatch._masks.padding import Level, Padding, current
+from isobatch._native import OverSizeError
 from isobatch._ops.dense import dense_batch
 from isobatch._ops.reduce import segment_reduce
 from isobatch.nn import _rows
+from isobatch.nn._clusters import clusters_of
 from isobatch.nn._reduce import reduce_along
 
 
@@ -57,21 +60,47 @@ def to_dense_batch(
 
     `batch` need not be sorted. As in PyG, nodes beyond `max_num_nodes` are left out. The shapes
     are static if both `max_num_nodes` and `batch_size` are given. In a static model they default
-    to the node and graph slots, and padding nodes get no slot.
+    to the budget's `max_graph_nodes` and graph slots, and padding nodes get no slot.
     """
     padding = current()
     if padding is None:
         return _to_dense(x, batch, fill_value, max_num_nodes, batch_size)
-    if batch is None:
-        real = padding.mask_of(padding.site("to_dense_batch"), x.shape[0], prefer_nodes=True)
-        batch, size = x.new_zeros(x.shape[0], dtype=torch.int64), batch_size or 1
-    else:
-        real = padding.rows_of(padding.site("to_dense_batch"), batch)
-        size = batch_size or padding.num_graphs
-    slots = x.shape[0] if max_num_nodes is None else max_num_nodes
-    index = batch if real is None else torch.where(real, batch, size)
-    values, mask = _to_dense(x, index, fill_value, slots, size + 1)
+    index, size, width = dense_layout(
+        padding, "to_dense_batch", x, batch, batch_size, max_num_nodes
+    )
+    values, mask = _to_dense(x, index, fill_value, width, size + 1)
+    if max_num_nodes is None and width < x.shape[0]:
+        assert_async(mask[:size].sum() == (index < size).sum(), too_wide("to_dense_batch", width))
     return values[:size], mask[:size]
+
+
+def dense_layout(
+    padding: Padding,
+    op: str,
+    x: Tensor,
+    batch: Tensor | None,
+    batch_size: int | None,
+    given_width: int | None = None,
+) -> tuple[Tensor, int, int]:
+    """Each row's graph, with padding in an extra one, then the graphs and the most rows of one."""
+    if batch is None:
+        real = padding.mask_of(padding.site(op), x.shape[0], prefer_nodes=True)
+        batch, size, width = x.new_zeros(x.shape[0], dtype=torch.int64), batch_size or 1, x.shape[0]
+    else:
+        real = padding.rows_of(padding.site(op), batch)
+        size, width = batch_size or padding.num_graphs, padding.width_of(batch)
+        for level in padding.levels if given_width is None else ():
+            if level.too_wide is not None:
+                raise OverSizeError(level.too_wide)
+    index = batch if real is None else torch.where(real, batch, size)
+    return index.long(), size, width if given_width is None else given_width
+
+
+def too_wide(op: str, width: int) -> str:
+    return (
+        f"{op}: a segment has more than {width} rows, the most that the budget's max_graph_nodes "
+        "allows. Raise that, or pass max_num_nodes or max_num_elements"
+    )
 
 
 @disable_dynamic_shapes(required_args=["batch_size", "max_num_nodes"])  # type: ignore[untyped-decorator]
@@ -107,10 +136,11 @@ def _pool_x(
     batch_size: int | None,
     size: int | None,
 ) -> tuple[Tensor, Tensor | None]:
+    if size is None:
+        pooled = clusters_of(op, cluster, batch)
+        return pooled.pool(op, x, reduce), pooled.batch
     padding = current()
     if padding is not None:
-        if size is None:
-            raise StaticError(f"{op} needs size=, the clusters of a graph, in a static model")
         total = size * (batch_size or padding.num_graphs)
         # A padding node's cluster could be any, so it gets an extra one.
         real, owner = padding.rows_of(padding.site(op), batch), padding.owner_of(batch)
@@ -126,18 +156,8 @@ def _pool_x(
                 Level("cluster", None, clusters, signature=("cluster", padding.position_of(owner)))
             )
         return reduce_along(op, x, index, None, total + 1, 0, reduce)[:total], None
-    if size is not None:
-        graphs = _rows.count_of(batch) if batch_size is None else batch_size
-        return reduce_along(op, x, cluster, None, graphs * size, 0, reduce), None
-    if batch.shape != cluster.shape:
-        raise ValueError(
-            f"{op}: batch is {list(batch.shape)}, but cluster is {list(cluster.shape)}"
-        )
-    names, index = cluster.unique(return_inverse=True)
-    pooled = reduce_along(op, x, index, None, names.shape[0], 0, reduce)
-    nodes = torch.arange(index.shape[0], device=index.device)
-    last_nodes = nodes.new_zeros(names.shape[0]).scatter_reduce(0, index, nodes, "amax")
-    return pooled, batch[last_nodes]
+    graphs = _rows.count_of(batch) if batch_size is None else batch_size
+    return reduce_along(op, x, cluster, None, graphs * size, 0, reduce), None
 
 
 def avg_pool_x(
@@ -150,7 +170,8 @@ def avg_pool_x(
     """The mean of `x` in each cluster, and the clusters' graphs.
 
     With `size`, the clusters that a graph can have, the result has `batch_size * size` rows and
-    no graphs. It is static if `batch_size` is given too.
+    no graphs. It is static if `batch_size` is given too. Without `size`, a static model gives the
+    clusters the slots that `avg_pool` does.
     """
     return _pool_x("avg_pool_x", "mean", cluster, x, batch, batch_size, size)
 
