@@ -21,6 +21,7 @@ include(cmake/Targets.cmake)
 add_subdirectory(core)
 add_subdirectory(loaders)
 add_subdirectory(ops)
+add_subdirectory(transforms)
 add_subdirectory(device)
 
 if(ISOBATCH_BUILD_PYTHON)

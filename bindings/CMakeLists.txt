@@ -13,6 +13,7 @@ pybind11_add_module(
   src/bind_sampling.cpp
   src/bind_storage.cpp
   src/bind_tables.cpp
+  src/bind_transforms.cpp
   src/column_reader.cpp
   src/module.cpp
   src/numpy_bridge.cpp
@@ -21,7 +22,8 @@ pybind11_add_module(
   src/storage_pin.cpp
   src/tensor_bridge.cpp)
 isobatch_configure(_native)
-target_link_libraries(_native PRIVATE isobatch::device isobatch::loaders isobatch::ops ${CMAKE_DL_LIBS})
+target_link_libraries(_native PRIVATE isobatch::device isobatch::loaders isobatch::ops isobatch::transforms
+                                      ${CMAKE_DL_LIBS})
 target_compile_definitions(_native PRIVATE ISOBATCH_VERSION="${PROJECT_VERSION}")
 if(NOT APPLE)
   # A RUNPATH would hide the interpreter's own search path. In a conda environment the module would

@@ -1,5 +1,6 @@
 #include <pybind11/native_enum.h>
 
+#include <algorithm>
 #include <memory>
 #include <optional>
 #include <utility>
@@ -7,6 +8,7 @@
 #include <vector>
 
 #include "guarded_prefetcher.hpp"
+#include "isobatch/transforms/chain.hpp"
 #include "named_tuple.hpp"
 #include "numpy_bridge.hpp"
 #include "python_support.hpp"
@@ -16,6 +18,7 @@ namespace isobatch::python {
 namespace {
 
 using namespace py::literals;
+using transforms::TransformedTable;
 
 const NamedTuple<5>& collated() {
   static const NamedTuple<5> type(
@@ -43,6 +46,34 @@ py::object collate_step(const Collator& collator, const TensorBridge& bridge,
                    without_gil([&] { return collator.collate_step(table, plan, step, joined); }));
 }
 
+py::object collate_transformed(const Collator& collator, const TensorBridge& bridge,
+                               const TransformedTable& table, const IndexArray& graphs) {
+  const auto chosen = as_span(graphs);
+  return to_python(bridge, without_gil([&] { return table.collate(collator, chosen); }));
+}
+
+py::object collate_transformed_step(const Collator& collator, const TensorBridge& bridge,
+                                    const TransformedTable& table, const Plan& plan,
+                                    std::int64_t step, std::int64_t joined) {
+  return to_python(bridge,
+                   without_gil([&] { return table.collate_step(collator, plan, step, joined); }));
+}
+
+GuardedPrefetcher prefetch(const Collator& collator, const py::object& source, const Plan& plan,
+                           std::optional<std::int64_t> depth, std::int64_t joined) {
+  if (!py::isinstance<TransformedTable>(source)) {
+    return GuardedPrefetcher(collator, source.cast<const GraphTable&>(), plan, depth, joined);
+  }
+  const auto& table = source.cast<const TransformedTable&>();
+  const Prefetcher::MakeBatch make = [&, joined](std::int64_t step) {
+    return table.collate_step(collator, plan, step, joined);
+  };
+  // Unlike collation alone, transforms are bound by arithmetic, and gain from more threads.
+  return GuardedPrefetcher(make, plan.num_steps(joined),
+                           depth ? *depth : table.default_depth(plan, joined),
+                           std::max(num_threads() / 2, 1));
+}
+
 class PythonPrefetcher {
  public:
   using Bridge = std::variant<TensorBridge, NumpyBridge>;
@@ -51,8 +82,8 @@ class PythonPrefetcher {
                    const py::object& plan, std::optional<std::int64_t> depth, std::int64_t joined)
       : borrowed_(py::make_tuple(collator, table, plan)),
         bridge_(std::move(bridge)),
-        prefetcher_(collator.cast<const Collator&>(), table.cast<const GraphTable&>(),
-                    plan.cast<const Plan&>(), depth, joined) {}
+        prefetcher_(prefetch(collator.cast<const Collator&>(), table, plan.cast<const Plan&>(),
+                             depth, joined)) {}
 
   py::object next() {
     return std::visit([&](const auto& bridge) { return to_python(bridge, prefetcher_.next()); },
@@ -91,7 +122,9 @@ void bind_collation(py::module_& module) {
       .def("fits", [](const Collator& self, const GraphTable& table,
                       const IndexArray& graphs) { return self.fits(table, as_span(graphs)); })
       .def("collate", collate)
-      .def("collate_step", collate_step);
+      .def("collate", collate_transformed)
+      .def("collate_step", collate_step)
+      .def("collate_step", collate_transformed_step);
 
   py::class_<NumpyBridge>(module, "NumpyBridge")
       .def(py::init<std::vector<std::string>, bool>(), "names"_a, "narrow_to_int32"_a);

@@ -42,6 +42,7 @@ PYBIND11_MODULE(_native, module) {
   bind_tables(module);
   bind_storage(module);
   bind_packing(module);
+  bind_transforms(module);
   bind_collation(module);
   bind_sampling(module);
   bind_ops(module);
