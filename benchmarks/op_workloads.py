@@ -39,8 +39,12 @@ def _mesh(folder: Path | None, name: str, rings: int, sides: int) -> Data:
     return Data(pos=torch.tensor(arrays["pos"]).float(), face=torch.tensor(arrays["face"]).long())
 
 
+def koala(folder: Path | None) -> Data:
+    return _mesh(folder, "koala", 89, 40)
+
+
 def spline_mesh(folder: Path | None) -> Data:
-    return Cartesian()(FaceToEdge()(_mesh(folder, "koala", 89, 40)))
+    return Cartesian()(FaceToEdge()(koala(folder)))
 
 
 def clouds(folder: Path | None, count: int = 32, size: int = 1024) -> Tensor:

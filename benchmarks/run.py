@@ -22,6 +22,7 @@ import tables
 import torch
 import torch_geometric
 import training
+import transforming
 from timing import reporting_contention
 from torch_geometric.data import InMemoryDataset
 from workloads import MOLHIV_GRAPHS, molecules, sizes_of
@@ -31,6 +32,7 @@ import isobatch
 SUITES = (
     "native",
     "loading",
+    "transforms",
     "tables",
     "huge-table",
     "packing",
@@ -68,7 +70,7 @@ def main() -> None:
     parser.add_argument(
         "--matching",
         default="",
-        help="only the operators, models and samples with this in their names",
+        help="only the operators, models, samples and transforms with this in their names",
     )
     parser.add_argument("--graphs", type=int, default=MOLHIV_GRAPHS, help="how many to generate")
     parser.add_argument("--rounds", type=int, default=5)
@@ -94,6 +96,7 @@ def main() -> None:
     parts = {
         "native": lambda: run_native(native / "isobatch_benchmarks", stored),
         "loading": lambda: loading.run(stored, rounds),
+        "transforms": lambda: transforming.run(stored, data, rounds, matching),
         "tables": lambda: tables.run(stored, rounds),
         "huge-table": lambda: huge_table.run(huge),
         "packing": lambda: packing.run(stored, data, rounds),

@@ -10,6 +10,7 @@ import torch
 from torch_geometric.data import Data, Dataset, InMemoryDataset
 
 from isobatch import FixedSizeOptions
+from isobatch._reading import stored_items
 from isobatch.datasets import GeneratedMolecules
 
 MOLHIV_GRAPHS = 41_127
@@ -71,21 +72,32 @@ def to_float(graph: Data) -> Data:
 
 
 class Stopwatch:
-    """Adds up the time that this process spends inside `dataset[i]` of PyG datasets."""
+    """Adds up the time that this process spends in `dataset[i]`, or in what takes its place."""
+
+    _PLACES = (
+        (Dataset, "__getitem__"),
+        (stored_items._Storage, "graphs"),
+        (stored_items.ItemReader, "_transformed"),
+    )
 
     def __init__(self) -> None:
         self.seconds = 0.0
-        self._original = Dataset.__getitem__
+        self._originals = {place: getattr(*place) for place in self._PLACES}
+
+    def _timed(self, original: Any) -> Any:
+        def timed(*arguments: Any) -> Any:
+            start = time.perf_counter()
+            result = original(*arguments)
+            self.seconds += time.perf_counter() - start
+            return result
+
+        return timed
 
     def __enter__(self) -> "Stopwatch":
-        def timed(dataset: Dataset, index: Any) -> Any:
-            start = time.perf_counter()
-            item = self._original(dataset, index)
-            self.seconds += time.perf_counter() - start
-            return item
-
-        Dataset.__getitem__ = timed
+        for place, original in self._originals.items():
+            setattr(*place, self._timed(original))
         return self
 
     def __exit__(self, *error: object) -> None:
-        Dataset.__getitem__ = self._original
+        for place, original in self._originals.items():
+            setattr(*place, original)

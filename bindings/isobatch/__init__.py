@@ -110,7 +110,7 @@ _install_aliases()
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("datasets", "ipu", "nn"):
+    if name in ("datasets", "ipu", "nn", "transforms"):
         return import_module(f"isobatch.{name}")
     if name not in _MODULES:
         raise AttributeError(f"module 'isobatch' has no attribute {name!r}")

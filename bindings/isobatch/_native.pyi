@@ -1,7 +1,7 @@
 from collections.abc import Callable, Sequence
 from enum import Enum
 from os import PathLike
-from typing import Any, TypeAlias, final
+from typing import Any, ClassVar, TypeAlias, final
 
 import numpy as np
 from numpy.typing import NDArray
@@ -256,6 +256,101 @@ class BudgetRequest:
     def plan_within(self, graph_slots: int, packing: Packing, /) -> Options: ...
     def batch_bytes(self, options: Options, /) -> float: ...
 
+class UnsupportedError(ValueError): ...
+
+@final
+class Transform:
+    @staticmethod
+    def normalize_features(keys: Sequence[str], /) -> Transform: ...
+    @staticmethod
+    def constant(value: float, cat: bool, /) -> Transform: ...
+    @staticmethod
+    def one_hot_degree(max_degree: int, in_degree: bool, cat: bool, /) -> Transform: ...
+    @staticmethod
+    def target_indegree(norm: bool, max_value: float | None, cat: bool, /) -> Transform: ...
+    @staticmethod
+    def add_random_walk_pe(walk_length: int, key: str | None, /) -> Transform: ...
+    @staticmethod
+    def center() -> Transform: ...
+    @staticmethod
+    def normalize_scale() -> Transform: ...
+    @staticmethod
+    def linear_transformation(matrix: Sequence[Sequence[float]], /) -> Transform: ...
+    @staticmethod
+    def cartesian(
+        norm: bool, max_value: float | None, cat: bool, interval: tuple[float, float], /
+    ) -> Transform: ...
+    @staticmethod
+    def local_cartesian(norm: bool, cat: bool, interval: tuple[float, float], /) -> Transform: ...
+    @staticmethod
+    def distance(
+        norm: bool, max_value: float | None, cat: bool, interval: tuple[float, float], /
+    ) -> Transform: ...
+    @staticmethod
+    def polar(norm: bool, max_value: float | None, cat: bool, /) -> Transform: ...
+    @staticmethod
+    def spherical(norm: bool, max_value: float | None, cat: bool, /) -> Transform: ...
+    @staticmethod
+    def random_rotate(degrees: tuple[float, float], axis: int, /) -> Transform: ...
+    @staticmethod
+    def random_jitter(translate: float | Sequence[float], /) -> Transform: ...
+    @staticmethod
+    def random_scale(scales: tuple[float, float], /) -> Transform: ...
+    @staticmethod
+    def random_flip(axis: int, p: float, /) -> Transform: ...
+    @staticmethod
+    def random_shear(shear: float, /) -> Transform: ...
+    @staticmethod
+    def sample_points(num: int, remove_faces: bool, include_normals: bool, /) -> Transform: ...
+    @staticmethod
+    def fixed_points(num: int, replace: bool, allow_duplicates: bool, /) -> Transform: ...
+    @staticmethod
+    def add_self_loops(key: str, fill: Sequence[float] | str, /) -> Transform: ...
+    @staticmethod
+    def to_undirected(reduce: str, /) -> Transform: ...
+    @staticmethod
+    def face_to_edge(remove_faces: bool, /) -> Transform: ...
+    @staticmethod
+    def knn_graph(
+        k: int, loop: bool, force_undirected: bool, source_to_target: bool, cosine: bool, /
+    ) -> Transform: ...
+    @staticmethod
+    def radius_graph(
+        r: float, loop: bool, max_num_neighbors: int, source_to_target: bool, /
+    ) -> Transform: ...
+    @staticmethod
+    def virtual_node() -> Transform: ...
+
+@final
+class Graphs:
+    def __init__(
+        self, nodes: Offsets, attributes: Sequence[tuple[str, Column, bool]], counted_by: str, /
+    ) -> None: ...
+
+@final
+class Chain:
+    def __init__(self, steps: Sequence[Transform], /) -> None: ...
+    @property
+    def is_random(self) -> bool: ...
+    def measure(
+        self, graphs: Graphs, exact: bool, /
+    ) -> tuple[Offsets, list[tuple[str, _ValueType, Offsets]]]: ...
+
+@final
+class TransformedTable:
+    NODES: ClassVar[int]
+    ONE_ROW: ClassVar[int]
+    def __init__(
+        self,
+        stored: Graphs,
+        chain: Chain,
+        seed: int,
+        schema: Schema,
+        fields: Sequence[int],
+        dimensions: Sequence[int],
+        /,
+    ) -> None: ...
+
 @final
 class Padding:
     def __init__(self, options: Options, over_size: OverSize, allow_exact_fit: bool) -> None: ...
@@ -266,9 +361,17 @@ class Collator:
         self, schema: Schema, padding: Padding | None, outputs: Sequence[tuple[OutputKind, int]], /
     ) -> None: ...
     def fits(self, table: Table, graphs: _Indices, /) -> bool: ...
-    def collate(self, bridge: TensorBridge, table: Table, graphs: _Indices, /) -> Collated: ...
+    def collate(
+        self, bridge: TensorBridge, table: Table | TransformedTable, graphs: _Indices, /
+    ) -> Collated: ...
     def collate_step(
-        self, bridge: TensorBridge, table: Table, plan: Plan, step: int, joined: int, /
+        self,
+        bridge: TensorBridge,
+        table: Table | TransformedTable,
+        plan: Plan,
+        step: int,
+        joined: int,
+        /,
     ) -> Collated: ...
 
 @final
@@ -277,7 +380,7 @@ class Prefetcher:
         self,
         collator: Collator,
         bridge: TensorBridge | NumpyBridge,
-        table: Table,
+        table: Table | TransformedTable,
         plan: Plan,
         depth: int | None,
         joined: int,

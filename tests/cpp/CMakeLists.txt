@@ -42,9 +42,11 @@ add_executable(
   spline_test.cpp
   stored_table_test.cpp
   tight_pack_test.cpp
+  transforms_test.cpp
   trim_test.cpp)
 isobatch_configure(isobatch_tests)
-target_link_libraries(isobatch_tests PRIVATE isobatch::loaders isobatch::ops GTest::gtest_main)
+target_link_libraries(isobatch_tests PRIVATE isobatch::loaders isobatch::ops isobatch::transforms
+                                             GTest::gtest_main)
 set_source_files_properties(
   stored_table_test.cpp
   PROPERTIES COMPILE_DEFINITIONS ISOBATCH_TABLES="${PROJECT_SOURCE_DIR}/tests/tables/version-1")

@@ -11,6 +11,7 @@ from isobatch._native import OutputKind
 from isobatch._schema.budget import Budget
 from isobatch._schema.outputs import Output, outputs_of
 from isobatch._schema.settings import Settings
+from isobatch._transforms.transformed import Transformed
 
 ArrayBatch = dict[str, NDArray[Any]]
 
@@ -25,7 +26,10 @@ def _key_of(output: Output) -> str:
 class ArrayCollator:
     """Collates one block under a budget. Fields that are not arrays are left out."""
 
-    def __init__(self, block: Block, budget: Budget, settings: Settings, int32: bool) -> None:
+    def __init__(
+        self, graphs: Block | Transformed, budget: Budget, settings: Settings, int32: bool
+    ) -> None:
+        block = graphs if isinstance(graphs, Block) else graphs.block
         self.budget, self.sizes = budget, budget.sizes([block])
         layout, schema, padding = budget.parts[0]
         numbers = {index: number for number, index in enumerate(layout.placements)}
@@ -52,10 +56,13 @@ class ArrayCollator:
             self._outputs[key] = output.kind, position
         self._native = _native.Collator(schema, padding, list(self._outputs.values()))
         self._bridge = _native.NumpyBridge(list(self._outputs), int32)
-        self._table = layout.native_table(schema, block)
+        self._graphs = layout.native_table(schema, block) if isinstance(graphs, Block) else graphs
 
-    def start(self, plan: _native.Plan) -> _native.Prefetcher:
-        return _native.Prefetcher(self._native, self._bridge, self._table, plan, None, 1)
+    def start(self, plan: _native.Plan, seed: int) -> _native.Prefetcher:
+        """`seed` decides the draws of a transform."""
+        graphs, (layout, schema, _) = self._graphs, self.budget.parts[0]
+        table = graphs.table(layout, schema, seed) if isinstance(graphs, Transformed) else graphs
+        return _native.Prefetcher(self._native, self._bridge, table, plan, None, 1)
 
     def build(self, arrays: list[NDArray[Any]]) -> ArrayBatch:
         batch = dict(zip(self._outputs, arrays, strict=True))

@@ -13,6 +13,7 @@ from isobatch._schema.budget import Part
 from isobatch._schema.layout import Layout, native_schema
 from isobatch._schema.lengths import check_features, features_of
 from isobatch._schema.settings import Settings
+from isobatch._transforms.transformed import Transformed
 
 
 class BlockCollator:
@@ -39,6 +40,14 @@ class BlockCollator:
 
     def table(self, block: Block) -> _native.Table:
         """Checks the block, and readies it for native code."""
+        self._check(block)
+        return self.layout.native_table(self._schema, block)
+
+    def transformed_table(self, transformed: Transformed, seed: int) -> _native.TransformedTable:
+        self._check(transformed.block)
+        return transformed.table(self.layout, self._schema, seed)
+
+    def _check(self, block: Block) -> None:
         layout = self.layout
         self._warnings.warn_all(check_features(layout, block, self._features))
         for count, level in layout.matched_counts.items():
@@ -56,9 +65,8 @@ class BlockCollator:
             self.build = lambda values, num_real, selection: mark_if_wider(
                 build(values, num_real, selection)
             )
-        return layout.native_table(self._schema, block)
 
-    def run(self, table: _native.Table, graphs: Indices) -> Collated:
+    def run(self, table: _native.Table | _native.TransformedTable, graphs: Indices) -> Collated:
         return self.native.collate(BRIDGE, table, graphs)
 
     def finish(self, collated: Collated, block: Block, graphs: Indices) -> Any:

@@ -19,6 +19,7 @@ from isobatch._epochs.source import Share, Sizes, Source, Task
 from isobatch._reading.chunk import Chunk, read_chunk
 from isobatch._reading.randomness import isolated_randomness
 from isobatch._reading.sizes import Measurement, SizeReader
+from isobatch._reading.stored_items import ItemReader
 
 
 class _Numbering:
@@ -44,7 +45,8 @@ class DatasetSource(Source[DataLoader[Any]]):
     def __init__(self, reader: SizeReader, setup: CollatorSetup, packer: Packer) -> None:
         self._reader, self._setup, self._packer = reader, setup, packer
         self._settings = setup.budgets.settings
-        job = ItemJob(partial(read_chunk, exclude=self._settings.exclude))
+        items = ItemReader(self._settings.warnings)
+        job = ItemJob(partial(read_chunk, exclude=self._settings.exclude), items)
         self._fetcher = Fetcher(job, self._settings.warnings)
         self._lazy: tuple[Measurement, Sizes | None] | None = None
 
@@ -96,7 +98,9 @@ class DatasetSource(Source[DataLoader[Any]]):
         if _fetches_through_torch(loader, task):
             return None
         exclude, plan = self._settings.exclude, task.share.plan
-        collator = InPlaceCollator(loader.dataset, exclude, sizes.columns, padded.parts[0])
+        collator = InPlaceCollator(
+            loader.dataset, exclude, sizes.columns, padded.parts[0], task.seed
+        )
         if count > 1 and not collator.blocks.can_join:
             return None
         sizes.budget.record_masked(task.recorder, -len(plan) % count)

@@ -4,7 +4,8 @@ import multiprocessing
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from time import thread_time
 from typing import Any
 
 from torch import Generator
@@ -13,8 +14,9 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset, get_worker_in
 from isobatch._base.warnings import WarnOnce
 from isobatch._epochs.source import Request
 from isobatch._epochs.transfer import Transfer
-from isobatch._reading.datasets import get_items, holds_its_items, ids_of
+from isobatch._reading.datasets import holds_its_items, ids_of
 from isobatch._reading.randomness import Seeds
+from isobatch._reading.stored_items import ItemReader
 
 _WORKER_ARGUMENTS = (
     "num_workers",
@@ -30,16 +32,26 @@ Job = Callable[[Any, Request], Any]
 """Makes a result from a dataset and a request."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class ItemJob:
     """Gets a request's items, and hands them to `process` with the numbers that name them."""
 
     process: Callable[[list[Any], Sequence[int]], Any]
+    reader: ItemReader = field(default_factory=lambda: ItemReader(WarnOnce()))
+
+    def __reduce__(self) -> Any:
+        return ItemJob, (self.process, self.reader)
+
+    def __setstate__(self, state: list[Any]) -> None:
+        ItemJob.__init__(self, *state)  # Older pickles hold no reader.
 
     def __call__(self, dataset: Any, request: Request) -> Any:
-        items = get_items(dataset, request.indices)
+        start = thread_time()
+        items = self.reader.read(dataset, request.indices)
         is_aligned = len(items) == len(request.indices)
-        return self.process(items, ids_of(request.indices) if is_aligned else ())
+        result = self.process(items, ids_of(request.indices) if is_aligned else ())
+        self.reader.account(dataset, thread_time() - start)
+        return result
 
 
 class _JobDataset(Dataset[Transfer]):

@@ -11,28 +11,44 @@ from isobatch._collation.steps import mark_joined
 from isobatch._columns.block import Indices
 from isobatch._compat.dlpack import BRIDGE
 from isobatch._epochs.prefetched import PrefetchedSteps
-from isobatch._native import Collated, Plan, Prefetcher
-from isobatch._reading.datasets import InPlaceColumns, read_in_place
+from isobatch._native import Collated, Plan, Prefetcher, Table, TransformedTable
+from isobatch._reading.datasets import InPlaceColumns
+from isobatch._reading.transformed import read_columns
+
+
+def _form_of(columns: InPlaceColumns) -> Any:
+    return columns.block.structure, columns.transformed and columns.transformed.steps
 
 
 class InPlaceCollator:
     """Collates from a dataset's own memory, and reads that anew if PyTorch changes it."""
 
     def __init__(
-        self, dataset: Any, exclude: frozenset[str], columns: InPlaceColumns, blocks: BlockCollator
+        self,
+        dataset: Any,
+        exclude: frozenset[str],
+        columns: InPlaceColumns,
+        blocks: BlockCollator,
+        seed: int,
     ) -> None:
-        self._dataset, self._exclude, self.blocks = dataset, exclude, blocks
-        self.columns, self.table = columns, blocks.table(columns.block)
+        """`seed` decides the draws of a native transform."""
+        self._dataset, self._exclude, self.blocks, self._seed = dataset, exclude, blocks, seed
+        self.columns, self.table = columns, self._table_of(columns)
+
+    def _table_of(self, columns: InPlaceColumns) -> Table | TransformedTable:
+        if columns.transformed is None:
+            return self.blocks.table(columns.block)
+        return self.blocks.transformed_table(columns.transformed, self._seed)
 
     def refresh(self, graphs: Callable[[], Indices]) -> None:
         if self.columns.has_changed(graphs):
-            columns = read_in_place(self._dataset, self._exclude)
-            if columns is None or columns.block.structure != self.columns.block.structure:
+            columns = read_columns(self._dataset, self._exclude)
+            if columns is None or _form_of(columns) != _form_of(self.columns):
                 raise RuntimeError(
                     "the dataset's keys, shapes or transform changed during an epoch. Change them "
                     "between epochs"
                 )
-            self.columns, self.table = columns, self.blocks.table(columns.block)
+            self.columns, self.table = columns, self._table_of(columns)
 
     def collate(self, graphs: Indices) -> Any:
         self.refresh(lambda: graphs)

@@ -135,7 +135,7 @@ class SeededOrder:
 
     def confirm(self, position: Position, plan: Plan | None) -> int:
         position.verify(plan_checksum(plan))
-        return 0
+        return position.epoch or 0
 
     def replaying(self, position: Position) -> AbstractContextManager[None]:
         return nullcontext()

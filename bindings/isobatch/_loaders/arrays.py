@@ -1,6 +1,8 @@
 """`ArrayLoader`: fixed-size batches for any framework. Nothing here needs PyTorch."""
 
+import sys
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -19,10 +21,11 @@ from isobatch._epochs.array_source import ArraySource
 from isobatch._epochs.order import SeededOrder
 from isobatch._epochs.packer import Packer
 from isobatch._epochs.pipeline import Pipeline
-from isobatch._native import Column
+from isobatch._native import Column, UnsupportedError
 from isobatch._schema.budget import BudgetSetup, PaddingRules
 from isobatch._schema.settings import Settings
 from isobatch._tables.table import GraphTable
+from isobatch._transforms.steps import Step, steps_of
 
 _PROBES = 16
 
@@ -51,7 +54,8 @@ class ArrayLoader:
             value that does not fit raises `OverflowError`.
         rank: With `world_size`: this process takes its share of one plan that all ranks derive.
         world_size: The number of ranks.
-        seed: With the number of the epoch, it decides the order.
+        seed: With the number of the epoch, it decides the order and a transform's draws.
+        transform: Native transforms of `isobatch.transforms`, which run after the dataset's own.
     """
 
     def __init__(
@@ -73,6 +77,7 @@ class ArrayLoader:
         rank: int | None = None,
         world_size: int | None = None,
         seed: int = 0,
+        transform: Any = None,
     ) -> None:
         checks.member("fixed_size_strategy", fixed_size_strategy, FixedSizeStrategy)
         checks.member("over_size_strategy", over_size_strategy, OverSizeStrategy)
@@ -83,19 +88,20 @@ class ArrayLoader:
         settings = Settings.of(follow_batch, exclude_keys, fields)
         is_sharded = rank is not None or world_size is not None
         place = checked_rank(rank, world_size) if is_sharded else (0, 1)
-        if type(dataset) is not GraphTable:
-            dataset = GraphTable.from_dataset(dataset, exclude_keys=settings.exclude)
-        self.dataset: GraphTable = dataset
+        with _explaining():
+            table, steps = _table_and_steps(dataset, transform, settings.exclude)
+        self.dataset = dataset = table
         strategy, split = fixed_size_strategy, Split(*place, is_sharded, bool(drop_last))
         rules = PaddingRules(over_size_strategy, add_pad_masks)
         budgets = BudgetSetup(fixed_size_options, rules, settings, self.batch_size, strategy)
-        self._source = ArraySource(dataset, budgets, int32)
+        self._source = ArraySource(dataset, budgets, int32, steps, seed)
         order = SeededOrder(
             len(dataset), self.batch_size - 1, strategy, seed if shuffle else None, split
         )
         packer = Packer(strategy, split.drops_last, over_size_strategy is OverSizeStrategy.Skip)
         self._epochs = Pipeline(order, packer, self._source, steps_per_epoch)
-        self._epochs.check_first_epoch()
+        with _explaining():
+            self._epochs.check_first_epoch()
         self.fixed_size_options = budgets.options
         self._arguments = {
             "fixed_size_strategy": strategy.name,
@@ -147,6 +153,33 @@ class ArrayLoader:
 
     def __iter__(self) -> Iterator[ArrayBatch]:
         return self._epochs.iterate(None)
+
+
+@contextmanager
+def _explaining() -> Iterator[None]:
+    try:
+        yield
+    except UnsupportedError as error:
+        raise TypeError(
+            f"an ArrayLoader runs only native transforms, but {error}. Use FixedSizeDataLoader, or "
+            "apply the transform once with GraphTable.from_dataset"
+        ) from None
+
+
+def _table_and_steps(
+    dataset: Any, transform: Any, exclude: frozenset[str]
+) -> tuple[GraphTable, list[Step]]:
+    """A dataset's native transform stays out of the snapshot, so that it draws in every epoch."""
+    steps = steps_of(transform)
+    if type(dataset) is GraphTable:
+        return dataset, steps_of(dataset.transform) + steps
+    if "torch_geometric" in sys.modules:
+        from isobatch._reading.datasets import without_transforms
+        from isobatch._reading.transformed import native_steps
+
+        if own := native_steps(dataset):
+            dataset, steps = without_transforms(dataset), own + steps
+    return GraphTable.from_dataset(dataset, exclude_keys=() if steps else exclude), steps
 
 
 def _graphs_checksum(block: Block) -> int:

@@ -21,6 +21,7 @@ class DenseDataLoader(DataLoader):
     """
 
     _collater_class = DenseCollater
+    _takes_bounds = False
 
     def __init__(
         self, dataset: Any, batch_size: int = 1, shuffle: bool = False, **kwargs: Any

@@ -9,12 +9,15 @@ from isobatch._base.options import FixedSizeOptions
 from isobatch._base.warnings import warn
 from isobatch._columns import conform
 from isobatch._columns.block import Block
+from isobatch._native import UnsupportedError
 from isobatch._schema.layout import Layout
 from isobatch._schema.levels import padded_layout
 from isobatch._schema.planner import BudgetPlanner, Forcing
 from isobatch._schema.settings import Settings, keys_of
 from isobatch._schema.slots import padded_to_max
 from isobatch._tables.table import GraphTable
+from isobatch._transforms.steps import steps_of
+from isobatch._transforms.transformed import Transformed
 
 if TYPE_CHECKING:
     from isobatch._reading.chunk import Chunk
@@ -25,11 +28,11 @@ def measure_items(
 ) -> tuple["Chunk", list[Layout]]:
     """The sizes of all graphs, and layouts that are good for nothing but naming them."""
     from isobatch._reading.chunk import Chunk
-    from isobatch._reading.datasets import read_sizes
     from isobatch._reading.randomness import isolated_randomness
+    from isobatch._reading.transformed import planned_sizes
 
     with isolated_randomness():
-        found = [read_sizes(dataset, settings.exclude, limit, show) for dataset in datasets]
+        found = [planned_sizes(dataset, settings.exclude, limit, show) for dataset in datasets]
     parts = [measured for measured in found if measured is not None]
     if not parts:
         raise ValueError("the dataset is empty, so it has no sizes to go by")
@@ -38,11 +41,28 @@ def measure_items(
     return measured, layouts
 
 
+def _table_sizes(
+    datasets: Sequence[Any], exclude: frozenset[str], limit: int | None
+) -> list[Block]:
+    """Empty unless all are tables that can be measured without PyTorch."""
+
+    def measure(table: GraphTable) -> Block:
+        if table.transform is None:
+            return table._block.without(exclude)
+        return Transformed(table._block, steps_of(table.transform), exclude, exact=True).block
+
+    if not all(type(dataset) is GraphTable and len(dataset) for dataset in datasets):
+        return []
+    try:
+        return [measure(table[:limit]).sizes_only() for table in datasets]
+    except UnsupportedError:
+        return []
+
+
 def _measure(
     datasets: Sequence[Any], settings: Settings, limit: int | None = None, show: bool | None = None
 ) -> tuple[list[Block], list[Layout]]:
-    if all(type(dataset) is GraphTable and len(dataset) for dataset in datasets):
-        parts = [table[:limit]._block.without(settings.exclude).sizes_only() for table in datasets]
+    if parts := _table_sizes(datasets, settings.exclude, limit):
         blocks = [conform.join(parts, sizes_only=True)]
         layouts = [padded_layout(blocks[0], settings.fields, sizes_only=True)]
     else:

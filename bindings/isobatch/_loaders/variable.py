@@ -1,7 +1,6 @@
 """`DataLoader`: PyG's batches, of varying shape, made faster."""
 
 from collections.abc import Iterator, Sized
-from functools import partial
 from typing import Any, NoReturn
 
 from torch.utils.data import BatchSampler, IterableDataset
@@ -11,6 +10,7 @@ from isobatch._base.step_options import StepOptions, mini_batches_of
 from isobatch._base.warnings import warn
 from isobatch._collation.steps import join_batches
 from isobatch._collation.unpadded import Collater
+from isobatch._compat.samplers import draw_seed
 from isobatch._epochs.epoch import Epoch, Started
 from isobatch._epochs.fetcher import Fetcher, ItemJob, StartWorker, needs_torch
 from isobatch._epochs.identity import dataset_identity
@@ -27,8 +27,11 @@ from isobatch._loaders.base import (
 )
 from isobatch._loaders.samplers import StreamPackingSampler
 from isobatch._native import step_seed
-from isobatch._reading.datasets import as_indices, read_in_place
+from isobatch._reading.datasets import as_indices
+from isobatch._reading.stored_items import ItemReader
+from isobatch._reading.transformed import read_columns
 from isobatch._schema.settings import Settings
+from isobatch._transforms.steps import has_bounds
 
 
 class DataLoader(ResumableLoader):
@@ -47,6 +50,8 @@ class DataLoader(ResumableLoader):
 
     _epochs: PygOrder
     _collater_class = Collater
+    _takes_bounds = True
+    """Whether its collator can do with upper bounds of a transform's sizes."""
 
     def __init__(
         self,
@@ -66,7 +71,8 @@ class DataLoader(ResumableLoader):
         self.options = options
         self.fields = fields
         self._collater = self._collater_class(Settings.of(follow_batch, exclude_keys, fields))
-        self._fetcher = Fetcher(ItemJob(self._collater), self._collater.settings.warnings)
+        warnings = self._collater.settings.warnings
+        self._fetcher = Fetcher(ItemJob(self._collater, ItemReader(warnings)), warnings)
         super().__init__(dataset, batch_size, shuffle, collate_fn=self._collater, **kwargs)
         self._epochs = PygOrder(self, made_sampler=makes_own_sampler(kwargs))
         self._mini_batches = mini_batches_of(options)
@@ -114,10 +120,16 @@ class DataLoader(ResumableLoader):
         elif self._is_plain() or isinstance(self.dataset, IterableDataset):
             batches = order.catch_up(position, self._batches)
         else:
-            requests = order.catch_up(position, partial(order.requests, self))
+            collators = []
+
+            def start() -> Iterator[Any]:
+                collators.append(self._in_place_collator())  # It may draw, as the epoch did.
+                return order.requests(self)
+
+            requests = order.catch_up(position, start)
             # New workers must not repeat the random draws that the epoch began with.
             seed = step_seed(order.base_seed, position.delivered)
-            batches = self._fetch(self._in_place_collator(), requests, seed)
+            batches = self._fetch(collators[0], requests, seed)
         count = self._mini_batches
         if count > 1:
             fill = None if self._drops_last() else _refuse_short_step
@@ -130,11 +142,17 @@ class DataLoader(ResumableLoader):
 
     def _in_place_collator(self) -> InPlaceCollator | None:
         exclude = self._collater.settings.exclude
-        columns = read_in_place(self.dataset, exclude)
+        columns = read_columns(self.dataset, exclude)
         blocks = None if columns is None else self._collater.native_collator(columns.block)
         if columns is None or blocks is None:
             return None
-        return InPlaceCollator(self.dataset, exclude, columns, blocks)
+        seed, transformed = 0, columns.transformed
+        if transformed is not None:
+            runs_in_workers = needs_torch(self, in_place=True)
+            if runs_in_workers or (has_bounds(transformed.steps) and not self._takes_bounds):
+                return None
+            seed = draw_seed(self.generator) if transformed.is_random else 0
+        return InPlaceCollator(self.dataset, exclude, columns, blocks, seed)
 
     def _batches(self) -> Iterator[Any]:
         if self._is_plain():

@@ -20,6 +20,7 @@ from isobatch._reading.chunk import GRAPH, Chunk, read_chunk
 from isobatch._reading.memory import EditWatch
 from isobatch._reading.storage import Place, read_storage, serves_its_storage
 from isobatch._tables.table import GraphTable
+from isobatch._transforms.transformed import Transformed
 
 _FEW_WATCHES = 4
 
@@ -35,6 +36,8 @@ class InPlaceColumns:
     """One for each `InMemoryDataset` under the block."""
     origins: Indices | None = None
     """If there are several of those: the one that each graph is from."""
+    transformed: Transformed | None = None
+    """If a native transform makes the graphs. The blocks then have sizes in place of tensors."""
 
     @property
     def allows_prefetch(self) -> bool:
@@ -94,8 +97,8 @@ def _concat(parts: Sequence[InPlaceColumns]) -> InPlaceColumns:
 class _InPlaceReading:
     """Reads each dataset and each storage once, however many slices of it there are."""
 
-    def __init__(self, exclude: frozenset[str]) -> None:
-        self._exclude = exclude
+    def __init__(self, exclude: frozenset[str], untransformed: bool) -> None:
+        self._exclude, self._untransformed = exclude, untransformed
         self._datasets: dict[int, InPlaceColumns | None] = {}
         self._storages: dict[tuple[int, int], tuple[Block, list[Place]] | None] = {}
 
@@ -105,11 +108,12 @@ class _InPlaceReading:
         return self._datasets[id(dataset)]
 
     def _read(self, dataset: Any) -> InPlaceColumns | None:
-        if type(dataset) is GraphTable:
+        if type(dataset) is GraphTable and (self._untransformed or dataset.transform is None):
             block, whole = dataset._blocks_without(self._exclude)
             needs_items = any(spec.form == "foreign" for spec in block.structure.fields)
             return None if needs_items else InPlaceColumns(block, whole, [])
-        if serves_its_storage(dataset) and (stored := storage_of(dataset)):
+        is_plain = serves_its_storage(dataset, untransformed=self._untransformed)
+        if is_plain and (stored := storage_of(dataset)):
             return _select(self._read_storage(dataset, stored[0]), stored[1])
         if type(dataset) is Subset:
             return _select(self.read(dataset.dataset), dataset.indices)
@@ -129,15 +133,27 @@ class _InPlaceReading:
         if (storage := self._storages[key]) is None:
             return None
         block, places = storage
-        own = [(vars(dataset), name) for name in DATASET_ATTRIBUTES if name in vars(dataset)]
-        holders, keys = zip(*places, *own, strict=True)
-        watch = EditWatch(lambda: list(map(operator.getitem, holders, keys)))
-        return InPlaceColumns(block, block, [watch])
+        return InPlaceColumns(block, block, [_watch(dataset, places)])
 
 
-def read_in_place(dataset: Any, exclude: frozenset[str]) -> InPlaceColumns | None:
-    """None if the dataset has to be read item by item."""
-    return _InPlaceReading(exclude).read(dataset)
+def _watch(dataset: Any, places: list[Place]) -> EditWatch:
+    own = [(vars(dataset), name) for name in DATASET_ATTRIBUTES if name in vars(dataset)]
+    holders, keys = zip(*places, *own, strict=True)
+    return EditWatch(lambda: list(map(operator.getitem, holders, keys)))
+
+
+def read_in_place(
+    dataset: Any, exclude: frozenset[str], *, untransformed: bool = False
+) -> InPlaceColumns | None:
+    """None if the dataset has to be read item by item. `untransformed` skips its transform."""
+    return _InPlaceReading(exclude, untransformed).read(dataset)
+
+
+def read_storage_of(dataset: Any) -> tuple[Block | None, EditWatch]:
+    """All graphs under an `InMemoryDataset`, if they can be read in place, and a watch on that."""
+    stored = storage_of(dataset)
+    block, places = (stored and read_storage(dataset, stored[0], frozenset())) or (None, [])
+    return block, _watch(dataset, places)
 
 
 def holds_its_items(dataset: Any) -> bool:
@@ -177,7 +193,10 @@ def without_transforms(dataset: Any) -> Any:
     if type(dataset) is ConcatDataset:
         parts = [without_transforms(part) for part in dataset.datasets]
         return dataset if all(map(operator.is_, parts, dataset.datasets)) else ConcatDataset(parts)
-    if isinstance(dataset, Dataset) and getattr(dataset, "transform", None) is not None:
+    if (
+        isinstance(dataset, Dataset | GraphTable)
+        and getattr(dataset, "transform", None) is not None
+    ):
         dataset = copy.copy(dataset)
         dataset.transform = None
     return dataset

@@ -1,6 +1,6 @@
 """Reads the sizes of a dataset's graphs, as far as they can be known before an epoch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from isobatch._columns.scan import is_indexed
@@ -8,12 +8,12 @@ from isobatch._reading.chunk import GRAPH, Chunk
 from isobatch._reading.datasets import (
     InPlaceColumns,
     holds_its_items,
-    read_in_place,
     read_sizes,
     transforms_of,
 )
 from isobatch._reading.lazy_sizes import stable_sizes
 from isobatch._reading.randomness import isolated_randomness
+from isobatch._reading.transformed import ColumnReader
 from isobatch._schema.lengths import schema_basis
 from isobatch._schema.settings import Settings
 
@@ -45,6 +45,7 @@ class SizeReader:
     transforms_all: bool = False
     """Whether a transform must run on every graph, and not on a sample."""
     _lazy: tuple[object, Measurement] | None = None
+    _columns: ColumnReader = field(default_factory=lambda: ColumnReader(exact=True))
 
     def __reduce__(self) -> Any:
         needs = self.for_plans, self.for_budget, self.transforms_all
@@ -55,7 +56,7 @@ class SizeReader:
         dataset, exclude = self.dataset, self.settings.exclude
         if is_indexed(dataset) and len(dataset) == 0:
             return None
-        if (columns := read_in_place(dataset, exclude)) is not None:
+        if (columns := self._columns.read(dataset, exclude)) is not None:
             basis = schema_basis(columns.block, columns.whole, self.settings.fields)
             return Measurement(Chunk(GRAPH, [columns.block]), Chunk(GRAPH, [basis]), columns)
         if holds_its_items(dataset):

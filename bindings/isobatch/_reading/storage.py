@@ -28,11 +28,14 @@ def _read_items_instead() -> NoReturn:
     raise _NotColumnar
 
 
-def serves_its_storage(dataset: Any) -> bool:
-    """Whether `dataset[i]` is a slice of the storage, with no user code in between."""
+def serves_its_storage(dataset: Any, *, untransformed: bool = False) -> bool:
+    """Whether `dataset[i]` is a slice of the storage, with no user code in between.
+
+    With `untransformed`, that is asked of what its transform receives.
+    """
     return (
         isinstance(dataset, InMemoryDataset)
-        and dataset.transform is None
+        and (untransformed or dataset.transform is None)
         and not hasattr(type(dataset), "__getitems__")
         and all(
             getattr(type(dataset), name) is getattr(InMemoryDataset, name)

@@ -13,10 +13,10 @@ from torch.nn.parameter import is_lazy
 from torch.overrides import TorchFunctionMode
 from torch_geometric.data import Data, HeteroData
 
-from isobatch._static.forms.attention import BYPASSED
 from isobatch._compat.graph_parts import fields_of
 from isobatch._compat.stores import stores_of
 from isobatch._compat.tracing import OpOverload, TorchDispatchMode, mutates, tree_leaves
+from isobatch._static.forms.attention import BYPASSED
 from isobatch.nn._propagation import is_plain_reduction
 
 _DROPOUTS = {getattr(functional, name) for name in dir(functional) if "dropout" in name}

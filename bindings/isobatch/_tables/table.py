@@ -3,7 +3,7 @@
 import copy
 import operator
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from isobatch._base.warnings import warn
 from isobatch._columns import rules
 from isobatch._columns.arrays import graph_as_dict
 from isobatch._columns.block import Block, Indices, Structure
-from isobatch._native import InvalidTableError
+from isobatch._native import InvalidGraphError, InvalidTableError
 from isobatch._tables.reader import StoredTable, absolute, open_stored
 from isobatch._tables.snapshot import snapshot
 from isobatch._tables.stream import stream_blocks
@@ -42,6 +42,8 @@ class GraphTable:
     Only what returns PyG's objects needs PyTorch.
     """
 
+    transform: Callable[[Any], Any] | None = None
+    """Applied to each graph as it is read, as in PyG's datasets. It is not stored on disk."""
     _block: Block
     _whole: Block
     _stored: StoredTable | None = None
@@ -72,17 +74,20 @@ class GraphTable:
         *,
         exclude_keys: Iterable[str] | None = None,
         progress_bar: bool | None = None,
+        transform: Callable[[Any], Any] | None = None,
     ) -> "GraphTable":
-        """Reads every graph once, into memory. A transform runs now, and not again.
+        """Reads every graph once, into memory. The dataset's transform runs now, and not again.
 
         Args:
             dataset: Any dataset or iterable of `Data`, of `HeteroData` or of dicts of arrays.
             exclude_keys: Keys to leave out.
             progress_bar: By default a bar appears on a terminal, if the pass is long.
+            transform: Applied to each graph as it is read from the table.
         """
         exclude = checks.keys("exclude_keys", exclude_keys)
         block = snapshot(blocks_of(dataset, exclude, "Reading graphs", progress_bar, cut=False))
-        return cls._of(block, block, dataset._data_class if type(dataset) is cls else None)
+        data_class = dataset._data_class if type(dataset) is cls else None
+        return cls._of(block, block, data_class)._given(transform)
 
     @classmethod
     def write(
@@ -92,6 +97,7 @@ class GraphTable:
         *,
         exclude_keys: Iterable[str] | None = None,
         progress_bar: bool | None = None,
+        transform: Callable[[Any], Any] | None = None,
     ) -> "GraphTable":
         """Streams graphs into a folder, a few megabytes at a time, and opens the result.
 
@@ -103,6 +109,7 @@ class GraphTable:
             graphs: Any dataset or iterable of `Data`, of `HeteroData` or of dicts of arrays.
             exclude_keys: Keys to leave out.
             progress_bar: By default a bar appears on a terminal, if the pass is long.
+            transform: Applied to each graph as it is read from the table.
 
         Raises:
             FileExistsError: Something other than a table is at `path`.
@@ -113,20 +120,27 @@ class GraphTable:
         stored, data_class = write_table(absolute(path), blocks, progress_bar)
         if data_class is None and type(graphs) is cls:
             data_class = graphs._data_class
-        return cls._mapped(stored, data_class)
+        return cls._mapped(stored, data_class)._given(transform)
 
     def save(self, path: str | os.PathLike[str], *, progress_bar: bool | None = None) -> None:
         """Writes these graphs to a folder, as `write` does."""
         self.write(path, self, progress_bar=progress_bar)
 
     @classmethod
-    def open(cls, path: str | os.PathLike[str], *, data_class: type | None = None) -> "GraphTable":
+    def open(
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        data_class: type | None = None,
+        transform: Callable[[Any], Any] | None = None,
+    ) -> "GraphTable":
         """Maps a table on disk into memory. Values are read when they are used.
 
         Args:
             path: The table's folder.
             data_class: The subclass of `Data` or `HeteroData` that the graphs had. A table holds
                 no code, so by default they come back as the plain class.
+            transform: Applied to each graph as it is read from the table.
 
         Raises:
             InvalidTableError: The table is damaged, or newer than this isobatch.
@@ -135,7 +149,11 @@ class GraphTable:
         if data_class is not None:
             table._for_pyg(table._block)
             _compare_rules(table._block.structure, data_class)
-        return table
+        return table._given(transform)
+
+    def _given(self, transform: Callable[[Any], Any] | None) -> "GraphTable":
+        self.transform = transform
+        return self
 
     @classmethod
     def _reopen(
@@ -149,10 +167,12 @@ class GraphTable:
         return table if whole else table._subset(selection)
 
     def __reduce__(self) -> Any:
+        state = None if self.transform is None else {"transform": self.transform}
         if self._stored is None:
-            return self._of, (self._block, self._whole, self._data_class)
+            return self._of, (self._block, self._whole, self._data_class), state
         stored = self._stored
-        return self._reopen, (stored.folder, stored.checksum, self._data_class, self._selection)
+        arguments = stored.folder, stored.checksum, self._data_class, self._selection
+        return self._reopen, arguments, state
 
     def __copy__(self) -> "GraphTable":
         """Shares the mapping, which outlives the folder that a pickle would open again."""
@@ -162,8 +182,10 @@ class GraphTable:
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "GraphTable":
         if self._stored is not None:
-            return copy.copy(self)  # Nothing can write to a mapped table.
-        return self._of(*copy.deepcopy((self._block, self._whole, self._data_class), memo))
+            table = copy.copy(self)  # Nothing can write to a mapped table.
+        else:
+            table = self._of(*copy.deepcopy((self._block, self._whole, self._data_class), memo))
+        return table._given(copy.deepcopy(self.transform, memo))
 
     @property
     def path(self) -> Path | None:
@@ -186,10 +208,14 @@ class GraphTable:
         position = self._position(index)
         from isobatch._reading.restore import restore_graph
 
-        return restore_graph(self._for_pyg(self._block), position)
+        graph = restore_graph(self._for_pyg(self._block), position)
+        try:
+            return graph if self.transform is None else self.transform(graph)
+        except InvalidGraphError as error:
+            raise InvalidGraphError(f"graph {position}: {error}") from error
 
     def arrays(self, index: int) -> dict[Any, Any]:
-        """A copy of one graph as a dict of NumPy arrays, with the keys that `write` takes."""
+        """One graph, untransformed, as a dict of new NumPy arrays under the keys of `write`."""
         return graph_as_dict(self._block, self._position(index))
 
     def _position(self, index: Any) -> int:
@@ -215,7 +241,7 @@ class GraphTable:
                 selection = None if known is None else known[graphs]
         table = self._of(block, self._whole, self._data_class)
         table._stored, table._selection = self._stored, selection
-        return table
+        return table._given(self.transform)
 
     def shuffle(self) -> "GraphTable":
         """The same graphs in the order that PyG's `Dataset.shuffle` would give."""
@@ -281,5 +307,5 @@ def blocks_of(
     A block may borrow the source's memory, so copy what must outlast the request for the next.
     Without `cut`, a source that is in columns already is one block.
     """
-    whole = source._block if type(source) is GraphTable else None
+    whole = source._block if type(source) is GraphTable and source.transform is None else None
     return stream_blocks(source, whole, exclude, label, show, cut=cut)

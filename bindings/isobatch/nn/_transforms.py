@@ -26,6 +26,8 @@ def _apply(transform: Callable[[Any], Any], graph: Any) -> Any:
         for step in transform.transforms:  # type: ignore[attr-defined]
             graph = _apply(step, graph)
         return graph
+    if cls.__module__ == "isobatch.transforms" and cls.__name__ not in ("KNNGraph", "RadiusGraph"):
+        cls = getattr(transforms, cls.__name__)  # Ours adds only checks, some on the host.
     if cls in _SCALING:
         return _SCALING[cls](transform, graph)
     # The graph is new, so it needs no copy, which torch.compile could not trace.

@@ -9,6 +9,7 @@ from types import ModuleType
 import figures
 import operators
 import pytest
+import transforming
 from conftest import ROOT
 from workloads import molecules
 
@@ -52,6 +53,12 @@ def test_the_benchmarks_run():
 def test_the_operator_benchmarks_run(name, capsys):
     operators.run(molecules(None, 300), None, 1, name)
     assert " ms" in capsys.readouterr().out
+
+
+@pytest.mark.filterwarnings("ignore::isobatch.IsobatchWarning")
+def test_the_transform_benchmarks_run(capsys):
+    transforming.run(molecules(None, 64), None, 1, "Cartesian")
+    assert "| `Cartesian` | 64 molecules |" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
