@@ -34,7 +34,7 @@ struct Groups {
   std::vector<std::int64_t> rows;
 };
 
-/// Integers wrap around, and their mean is rounded down, as in PyG. `ops::` reduces only floats.
+/// Integers wrap around, as in PyG. `ops::` reduces only floats.
 template <typename T>
 T reduce_group(Reduce reduce, const View<T>& in, std::span<const std::int64_t> rows,
                std::int64_t channel) {
@@ -52,11 +52,13 @@ T reduce_group(Reduce reduce, const View<T>& in, std::span<const std::int64_t> r
       result = static_cast<T>(reduce == Reduce::Product ? a * b : a + b);
     }
   }
-  if (reduce != Reduce::Mean) return result;
-  if constexpr (std::is_integral_v<T>) {
-    return static_cast<T>((result / std::ssize(rows)) - (result % std::ssize(rows) < 0 ? 1 : 0));
-  } else {
-    return result / static_cast<T>(rows.size());
+  return reduce == Reduce::Mean ? static_cast<T>(result / static_cast<T>(rows.size())) : result;
+}
+
+/// As in PyG, a mean of integers is float32.
+void prepare_for(Reduce reduce, const Editor& editor, Attribute& attribute) {
+  if (reduce == Reduce::Mean && is_integer(attribute.column.type().dtype)) {
+    attribute.column = editor.convert(attribute.key, attribute.column, DType::Float32);
   }
 }
 
@@ -213,7 +215,8 @@ Transform add_self_loops(std::string key, LoopFill fill) {
     const Column edges = editor.indices("edge_index");
     const Offsets& nodes = editor.graphs.nodes;
     editor.outdate(Level::Edge);
-    if (const Attribute* attribute = editor.find(key)) {
+    if (Attribute* attribute = editor.find(key)) {
+      prepare_for(reduce, editor, *attribute);
       const Column& known = attribute->column;
       if (!known.type().before.empty()) editor.unsupported(key);
       editor.check_rows(key, edges.offsets(), "edges");
@@ -241,6 +244,7 @@ Transform to_undirected(const std::string& reduce) {
       if (attribute.key == "edge_index") {
         attribute.column = editor.convert(attribute.key, edges, attribute.column.type().dtype);
       } else if (attribute.level == Level::Edge) {
+        prepare_for(how, editor, attribute);
         attribute.column = reduced(editor, attribute, groups, edges.offsets(), how);
       }
     }

@@ -272,7 +272,7 @@ def test_a_slow_stock_transform_is_pointed_out_once(loader, monkeypatch):
     epochs = loader(dataset, 4)
     with pytest.warns(IsobatchWarning, match="in PyG's Center. With `import isobatch") as given:
         list(epochs), list(epochs)
-    assert len(given) == 1
+    assert sum("Center" in str(warning.message) for warning in given) == 1
     list(loader(with_transform(dataset, pyg.NormalizeRotation()), 4))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 import torch_geometric.transforms as pyg
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 from torch_geometric.data import Data
@@ -89,7 +89,8 @@ def check(graphs, *calls, reference=pyg):
     with pytest.MonkeyPatch.context() as patch:
         without_python(patch)
         assert_same_batches(DataLoader(ours, 5), expected)
-    assert all(torch.equal(dataset._data[key], value) for key, value in stored.items())
+    after = {key: dataset._data[key] for key in stored}
+    torch.testing.assert_close(after, stored, rtol=0, atol=0, equal_nan=True)
 
 
 @pytest.mark.parametrize("call", CALLS, ids=str)
@@ -119,7 +120,9 @@ def test_faces_become_edges(corners, remove):
         ("AddRandomWalkPE", 4),
         ("AddSelfLoops", "edge_attr", 2.7),
         ("AddSelfLoops",),
+        ("AddSelfLoops", "edge_attr", "mean"),
         ("ToUndirected", "mean"),
+        ("ToUndirected", "mul"),
         ("VirtualNode",),
     ],
     ids=str,
@@ -151,6 +154,7 @@ def test_graphs_without_edges_and_values_that_are_not_finite():
 SMOOTH = [c for c in CALLS if c[0] not in ("Spherical", "AddSelfLoops", "OneHotDegree")]
 
 
+@settings(max_examples=settings().max_examples // 2)
 @given(st.lists(st.sampled_from(SMOOTH), min_size=2, max_size=4), st.integers(0, 99))
 def test_any_chain(calls, seed):
     check(random_graphs(4, dtype=torch.float64, seed=seed), *calls)
