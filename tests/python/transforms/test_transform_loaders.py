@@ -229,7 +229,8 @@ def test_what_has_no_native_form_runs_in_python(transform, change):
 def test_heterogeneous_graphs_reach_a_transform_whole():
     graphs = [HeteroData(name=str(n)) for n in range(2, 8)]
     for n, graph in enumerate(graphs, 2):
-        graph["a"].x, graph["b"].num_nodes = torch.randn(n, 2), n + 1
+        graph["a"].x, graph["b"].z = torch.randn(n, 2), torch.ones(n + 1)
+        graph["b"].num_nodes = n + 1
         graph["a", "to", "b"].edge_index = torch.randint(n, (2, n + 3))
     dataset = in_memory(graphs, T.Compose([T.ToUndirected(), T.Constant()]))
     for ours, theirs in zip(DataLoader(dataset, 4), pyg_batches(dataset, 4), strict=True):
