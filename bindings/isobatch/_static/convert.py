@@ -10,6 +10,7 @@ from torch.nn import Module
 from torch_geometric import nn as pyg
 
 from isobatch import nn
+from isobatch._compat.hgt import hgt_form_agrees
 from isobatch._compat.message_passing import plain_message
 from isobatch._compat.rebind import Rebinder, subclass
 from isobatch._masks.padding import (
@@ -46,11 +47,11 @@ def new_static_module(stock_class: type, holds_norm: bool) -> Any:
 
 
 @functools.cache
-def _static_class(cls: type, holds_norm: bool) -> type:
+def _static_class(cls: Any, holds_norm: bool) -> type:
     base = with_forms(cls)
     if base.__module__ == nn.aggr.__name__:
         return base  # Layers know these by their exact classes, and fuse them.
-    result = REBINDER.derived(base, _NEVER_IN_FORWARD)
+    result: type = REBINDER.derived(base, _NEVER_IN_FORWARD)
     mixins: list[type] = []
     members: dict[str, Any] = {}
     if issubclass(cls, pyg.Aggregation) and not issubclass(base, InfersDimSize):
@@ -79,7 +80,7 @@ def _static_class(cls: type, holds_norm: bool) -> type:
 @functools.cache
 def with_forms(cls: type) -> type:
     """The class, with the static form of its nearest base that has one."""
-    if issubclass(cls, _FORMS):
+    if issubclass(cls, _FORMS) or (issubclass(cls, pyg.HGTConv) and not hgt_form_agrees()):
         return cls
     if cls in CLASSES:
         return CLASSES[cls]
@@ -93,13 +94,13 @@ def with_forms(cls: type) -> type:
 class StaticFunction(FunctionWrapper):
     """A function that a static module holds as an attribute. It is pickled as the original."""
 
-    def __init__(self, stock: FunctionType, form: Callable[..., Any] | None = None) -> None:
+    def __init__(self, stock: Any, form: Callable[..., Any] | None = None) -> None:
         self.stock, self.form = stock, form or Rebinder(FUNCTIONS)(stock)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.form(*args, **kwargs)
 
-    def __reduce__(self) -> tuple[type, tuple[FunctionType]]:
+    def __reduce__(self) -> tuple[Any, ...]:
         return StaticFunction, (self.stock,)
 
 
@@ -143,8 +144,10 @@ def _is_converted(site: Site, skipped: Collection[str]) -> bool:
 
 
 def converted_modules(model: Module, levels: Levels, skipped: Collection[str]) -> list[Module]:
-    sites = _sites(model, levels)
-    return [module for module in model.modules() if _is_converted(sites[id(module)], skipped)]
+    sites, names = _sites(model, levels), set(skipped)
+    for prefix, inner in model.named_modules():
+        names |= {f"{prefix}.{name}".strip(".") for name in getattr(inner, "_static_skipped", ())}
+    return [module for module in model.modules() if _is_converted(sites[id(module)], names)]
 
 
 def convert(model: Module, levels: Levels, skipped: Collection[str]) -> Any:
