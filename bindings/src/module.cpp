@@ -4,10 +4,6 @@
 #include "isobatch/core/parallel.hpp"
 #include "python_support.hpp"
 
-namespace isobatch::python {
-void bind_transforms(py::module_& module);
-}
-
 PYBIND11_MODULE(_native, module) {
   using namespace isobatch;
   using namespace isobatch::python;

@@ -60,6 +60,7 @@ void bind_columns(py::module_& module);
 void bind_tables(py::module_& module);
 void bind_storage(py::module_& module);
 void bind_packing(py::module_& module);
+void bind_transforms(py::module_& module);
 void bind_collation(py::module_& module);
 void bind_sampling(py::module_& module);
 void bind_ops(py::module_& module);
