@@ -260,10 +260,10 @@ Transform random_jitter(std::variant<double, std::vector<double>> translate) {
     editor.require_dimensions(std::ssize(limits));
     move_points(editor, [&]<typename T>(std::int64_t graph, Out<T> out) {
       Random random = editor.random(graph);
-      T* next = out.data;
       for (std::int64_t row = 0; row < out.rows; ++row) {
-        for (const double limit : limits)
-          *next++ += static_cast<T>(uniform(random, {-limit, limit}));
+        for (std::size_t i = 0; i < limits.size(); ++i) {
+          out[row][i] += static_cast<T>(uniform(random, {-limits[i], limits[i]}));
+        }
       }
     });
   };
