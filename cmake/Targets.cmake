@@ -22,6 +22,11 @@ function(isobatch_configure target)
                                              -fno-sanitize-recover=all -fno-omit-frame-pointer)
     target_compile_definitions(${target} PRIVATE _GLIBCXX_ASSERTIONS)
     target_link_options(${target} PUBLIC -fsanitize=${ISOBATCH_SANITIZE})
+    # Optimising the instrumented templates of googletest and pybind11 costs more than it saves.
+    get_target_property(type ${target} TYPE)
+    if(type MATCHES "EXECUTABLE|MODULE_LIBRARY")
+      target_compile_options(${target} PRIVATE -O0)
+    endif()
   endif()
 endfunction()
 

@@ -17,6 +17,7 @@ add_executable(
   column_test.cpp
   dense_test.cpp
   dtype_test.cpp
+  epoch_length_test.cpp
   farthest_points_test.cpp
   neighbors_test.cpp
   normalize_test.cpp
@@ -29,8 +30,6 @@ add_executable(
   prefetcher_test.cpp
   quantile_test.cpp
   reduce_test.cpp
-  epoch_length_test.cpp
-  epoch_length_test.cpp
   packing_test.cpp
   sampling_adjacency_test.cpp
   sampling_neighbors_test.cpp

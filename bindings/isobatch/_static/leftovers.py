@@ -87,7 +87,8 @@ def _is_mask(index: ast.AST) -> bool:
 
 
 def _problem(node: ast.AST) -> str | None:
-    if _method_called(node) in _READS:
+    # With arguments it is something else, such as the layer for a node type named "item".
+    if _method_called(node) in _READS and not getattr(node, "args", None):
         return _ON_HOST
     if isinstance(node, ast.Call) and getattr(node.func, "id", "") in ("bool", "float", "int"):
         methods = {_method_called(part) for part in ast.walk(node)}

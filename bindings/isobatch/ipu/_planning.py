@@ -16,7 +16,6 @@ from isobatch._base.strategies import FixedSizeStrategy
 from isobatch._base.warnings import IsobatchWarning
 from isobatch._loaders.fixed_size import FixedSizeDataLoader
 from isobatch._loaders.measure import measure_items
-from isobatch._loaders.variable import DataLoader
 from isobatch._reading.randomness import isolated_randomness
 from isobatch._schema.planner import default_options
 from isobatch._schema.settings import Settings
@@ -132,7 +131,7 @@ def plan(
     measured, layouts = measure_items([dataset], Settings.of(**keys))
     with isolated_randomness():
         # The search silences its loaders, so this one warns of arguments that name no key.
-        next(iter(DataLoader(dataset, 1, **keys)))
+        FixedSizeDataLoader(dataset, 2, **keys)
     profiles: dict[str, Profile] = {}
 
     def estimate(strategy: FixedSizeStrategy, graphs: int) -> StrategyEstimate:
