@@ -77,19 +77,15 @@ def in_memory_rows(stored: InMemoryDataset, rounds: int) -> Iterator[list[object
 
 def lazy_rows(stored: InMemoryDataset, rounds: int) -> Iterator[list[object]]:
     """The time outside `dataset[i]` is defined without workers only; with them, all time counts."""
-    cases = {
-        "Lazy": Lazy([graph.clone() for graph in fresh(stored)]),
-        "Transform": fresh(stored, to_float),
-    }
-    for name, dataset in cases.items():
-        for size, workers in [(size, 0) for size in BATCH_SIZES] + [(BATCH_SIZES[1], WORKERS[-1])]:
-            builds = loaders(stored, size)
-            check_agreement(dataset, builds)
-            measure = epoch_seconds if workers else seconds_outside_items
-            built = {key: build(dataset, num_workers=workers) for key, build in builds.items()}
-            times = medians({key: partial(measure, x) for key, x in built.items()}, rounds)
-            what = f"whole epoch, {workers} workers" if workers else "outside `dataset[i]`"
-            yield [f"{name}, {what}", size, *row_of(times)]
+    dataset = Lazy([graph.clone() for graph in fresh(stored)])
+    for size, workers in [(size, 0) for size in BATCH_SIZES] + [(BATCH_SIZES[1], WORKERS[-1])]:
+        builds = loaders(stored, size)
+        check_agreement(dataset, builds)
+        measure = epoch_seconds if workers else seconds_outside_items
+        built = {key: build(dataset, num_workers=workers) for key, build in builds.items()}
+        times = medians({key: partial(measure, x) for key, x in built.items()}, rounds)
+        what = f"whole epoch, {workers} workers" if workers else "outside `dataset[i]`"
+        yield [f"Lazy, {what}", size, *row_of(times)]
 
 
 def first_epoch_rows(stored: InMemoryDataset, rounds: int) -> Iterator[list[object]]:

@@ -108,6 +108,8 @@ class _Scaled(_Native):
 
 
 class _ScaledToInterval(_Scaled):
+    """Adds edge features that can be scaled into an interval."""
+
     def __init__(
         self,
         norm: bool = True,
@@ -135,6 +137,8 @@ class AddRandomWalkPE(_Native, _pyg.AddRandomWalkPE):
 
 
 class _Moves(_Native):
+    """Changes the positions."""
+
     _needs: ClassVar[tuple[str, ...]] = ("pos",)
 
 
