@@ -78,14 +78,15 @@ void repack_end(const PackingProblem& problem, Plan& plan, std::int64_t num_batc
 Integers by_size(const PackingProblem& problem, const Plan& plan, Random& random) {
   Integers positions(plan.graphs.size());
   std::iota(positions.begin(), positions.end(), 0);
-  random.shuffle(positions);
-  std::ranges::stable_sort(positions, [&](std::int64_t a, std::int64_t b) {
+  Integers ties = positions;
+  random.shuffle(ties);
+  std::ranges::sort(positions, [&](std::int64_t a, std::int64_t b) {
     for (const Constraint& constraint : problem.constraints) {
       const std::int64_t difference =
           constraint.sizes.size(plan.graphs[a]) - constraint.sizes.size(plan.graphs[b]);
       if (difference != 0) return difference < 0;
     }
-    return false;
+    return ties[a] < ties[b];
   });
   return positions;
 }
