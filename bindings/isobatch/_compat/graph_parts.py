@@ -11,8 +11,6 @@ from isobatch._compat.stores import stores_of
 pytree = optional("torch:utils._pytree")
 """PyTorch's module for nested containers. Without it, a batch cannot be an export's input."""
 
-NUM_GRAPHS = "_num_graphs"
-SLICES = ("_slice_dict", "_inc_dict")
 _HOLDERS = ("_store", "_global_store", "_node_store_dict", "_edge_store_dict")
 
 

@@ -11,9 +11,8 @@ from torch_geometric.data import Batch, Data, HeteroData
 
 from isobatch._collation.marks import MASK_KEYS
 from isobatch._collation.sampled_batch import SampledBatch
-from isobatch._compat.batches import CLASS_LISTENERS
+from isobatch._compat.batches import CLASS_LISTENERS, NUM_GRAPHS
 from isobatch._compat.graph_parts import (
-    NUM_GRAPHS,
     StoreParts,
     fields_of,
     put_together,

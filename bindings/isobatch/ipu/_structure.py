@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
-from isobatch._compat.graph_parts import NUM_GRAPHS, SLICES, fields_of
+from isobatch._compat.batches import INCREMENTS, NUM_GRAPHS, SLICES
+from isobatch._compat.graph_parts import fields_of
 from isobatch._compat.stores import stores_of
 
 Visitor = Callable[[str, Any], Any]
@@ -54,7 +55,7 @@ def _map_graph(graph: Any, visit: Visitor, path: str) -> Any:
     result = copy.copy(graph)
     for key, store in stores_of(result).items():
         prefix = path if key is None else f"{path}[{key!r}]"
-        for name in SLICES:
+        for name in (SLICES, INCREMENTS):
             vars(store).pop(name, None)
         if NUM_GRAPHS in vars(store):
             visit(f"{prefix}.num_graphs", vars(store)[NUM_GRAPHS])
