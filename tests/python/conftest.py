@@ -39,6 +39,14 @@ def _seed():
     torch.manual_seed(0)
 
 
+@pytest.fixture(autouse=True)
+def _fresh_compiler():
+    """What Dynamo has compiled decides how it compiles next, so it must not outlive a test."""
+    yield
+    if torch._dynamo.convert_frame.FRAME_COUNTER > 0:
+        torch.compiler.reset()
+
+
 @pytest.fixture(params=FORMS)
 def each_form(request):
     with form(request.param):

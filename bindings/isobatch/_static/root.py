@@ -31,8 +31,6 @@ class StaticModel:
             raise StaticError(
                 "a static model needs to know which rows are padding: call it with padding=batch"
             )
-        if not torch.compiler.is_compiling():
-            refresh_globals()
         outer = RUNNING.stack[-1] if len(RUNNING.stack) > 0 else None
         if batches or outer is None:
             RUNNING.stack.append(padding_of(batches, self._static_levels))
@@ -41,6 +39,9 @@ class StaticModel:
         try:
             if RUNNING.stack[-1] is not None:
                 check_additions(self)
+            # Dynamo may compile the lines before `try`, but runs all of it plainly after a break.
+            if not torch.compiler.is_compiling():
+                refresh_globals()
             return self._model_forward(*args, **kwargs)
         finally:
             RUNNING.stack.pop()

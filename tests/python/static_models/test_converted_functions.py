@@ -261,8 +261,9 @@ class Breaks(torch.nn.Module):
         return pyg.global_add_pool(SCALE * batch.x, batch.batch)
 
 
-def test_a_global_that_changes_is_seen_after_a_graph_break(monkeypatch):
-    compiled = torch.compile(make_static(Breaks()), backend="eager")
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_global_that_changes_is_seen_after_a_graph_break(monkeypatch, dynamic):
+    compiled = torch.compile(make_static(Breaks()), backend="eager", dynamic=dynamic)
     batch = padded_batches(random_graphs())[0]
     before = compiled(batch)
     monkeypatch.setitem(globals(), "SCALE", 2)
