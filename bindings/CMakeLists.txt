@@ -8,6 +8,7 @@ pybind11_add_module(
   src/bind_columns.cpp
   src/bind_device.cpp
   src/bind_graph_ops.cpp
+  src/bind_layers.cpp
   src/bind_ops.cpp
   src/bind_packing.cpp
   src/bind_sampling.cpp

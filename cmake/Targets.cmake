@@ -3,9 +3,10 @@ include(CheckCXXSourceCompiles)
 check_cxx_source_compiles("#ifndef __x86_64__\n#error\n#endif\nint main() {}" ISOBATCH_X86_64)
 set(ISOBATCH_ISAS baseline)
 if(ISOBATCH_X86_64)
-  list(APPEND ISOBATCH_ISAS avx2)
+  list(APPEND ISOBATCH_ISAS avx2 avx512)
 endif()
 set(ISOBATCH_FLAGS_avx2 -mavx2 -mfma -mf16c)
+set(ISOBATCH_FLAGS_avx512 ${ISOBATCH_FLAGS_avx2} -mavx512f -mavx512vl -mavx512bw -mavx512dq)
 # A multiply-add that is fused in one loop and not in another would break ties between equal values.
 set(ISOBATCH_FLOAT_FLAGS -ffp-contract=off -fno-trapping-math -fno-math-errno)
 
@@ -15,7 +16,7 @@ function(isobatch_configure target)
   target_compile_options(${target} PRIVATE -Wall -Wextra -Wpedantic -Wshadow
                                            $<$<BOOL:${ISOBATCH_WERROR}>:-Werror>)
   if(ISOBATCH_X86_64)
-    target_compile_definitions(${target} PRIVATE ISOBATCH_WITH_AVX2)
+    target_compile_definitions(${target} PRIVATE ISOBATCH_X86_64)
   endif()
   if(ISOBATCH_SANITIZE)
     target_compile_options(${target} PRIVATE -fsanitize=${ISOBATCH_SANITIZE}

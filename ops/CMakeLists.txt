@@ -5,9 +5,13 @@ isobatch_add_library(
   src/check.cpp
   src/coarsen.cpp
   src/dense.cpp
+  src/embedding.cpp
   src/farthest_points.cpp
   src/graclus.cpp
+  src/graph_attention.cpp
+  src/grouped_edges.cpp
   src/interpolate.cpp
+  src/linear.cpp
   src/neighbor_lists.cpp
   src/neighbors.cpp
   src/normalize.cpp
@@ -15,6 +19,7 @@ isobatch_add_library(
   src/partition.cpp
   src/point_tree.cpp
   src/power_mean.cpp
+  src/propagate.cpp
   src/quantile.cpp
   src/reduce.cpp
   src/rows.cpp
@@ -31,11 +36,14 @@ isobatch_add_kernels(
   src/kernels/attention_kernels.cpp
   src/kernels/extreme_kernels.cpp
   src/kernels/farthest_kernels.cpp
+  src/kernels/graph_attention_kernels.cpp
   src/kernels/half_kernels.cpp
   src/kernels/index_kernels.cpp
+  src/kernels/linear_kernels.cpp
   src/kernels/normalize_kernels.cpp
   src/kernels/power_kernels.cpp
   src/kernels/product_kernels.cpp
+  src/kernels/propagate_kernels.cpp
   src/kernels/quantile_kernels.cpp
   src/kernels/rank_kernels.cpp
   src/kernels/reduce_kernels.cpp

@@ -542,6 +542,8 @@ class SamplePrefetcher:
     def stop(self) -> None: ...
 
 @final
+def still_hold(containers: list[Any], contents: list[list[Any]], /) -> bool: ...
+
 class OpCaller:
     def __init__(
         self, bridge: TensorBridge, count_threads: Callable[[], int], torch_library: str, /

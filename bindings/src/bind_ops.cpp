@@ -48,19 +48,31 @@ void bind_reductions(Class& cls) {
 }
 
 void bind_normalization(Class& cls) {
-  const auto options = [](Call call, Tensor weight, Tensor bias, Tensor mask, double eps) {
+  const auto options = [](Call call, Tensor weight, Tensor bias, Tensor mask, double eps,
+                          bool relu) {
     return ops::Normalization{call.view(mask), call.view_or_none(weight), call.view_or_none(bias),
-                              eps};
+                              eps, relu};
   };
-  cls.def(
-      "normalize", [=](Call call, Tensor x, Tensor weight, Tensor bias, Tensor mask, double eps) {
-        auto result = call(ops::normalize, call.view(x), options(call, weight, bias, mask, eps));
-        return tensors(call, std::move(result.values), std::move(result.moments));
-      });
-  cls.def("normalize_backward", [=](Call call, Tensor grad, Tensor x, Tensor weight, Tensor bias,
-                                    Tensor mask, double eps, Wanted<3>) {
-    auto result = call(ops::normalize_backward, call.view(grad), call.view(x),
-                       options(call, weight, bias, mask, eps));
+  cls.def("normalize", [=](Call call, Tensor x, Tensor weight, Tensor bias, Tensor mask, double eps,
+                           bool relu) {
+    auto result = call(ops::normalize, call.view(x), options(call, weight, bias, mask, eps, relu));
+    return tensors(call, std::move(result.values), std::move(result.moments));
+  });
+  cls.def("standardize", [](Call call, Tensor x, Tensor weight, Tensor bias, Tensor mean,
+                            Tensor variance, double eps, bool relu) {
+    const ops::Standardization how{call.view(mean),         call.view(variance),
+                                   call.view_or_none(weight), call.view_or_none(bias), eps, relu};
+    return call.tensor(call(ops::standardize, call.view(x), how));
+  });
+  cls.def("track_moments", [](Call call, Tensor moments, Tensor mask, Tensor mean, Tensor variance,
+                              Tensor batches, std::optional<double> momentum) {
+    ops::track_moments(call.view(moments), call.view(mask),
+                       {call.view(mean), call.view(variance), call.view(batches)}, momentum);
+  });
+  cls.def("normalize_backward", [=](Call call, Tensor grad, Tensor values, Tensor x, Tensor weight,
+                                    Tensor bias, Tensor mask, double eps, bool relu, Wanted<3>) {
+    auto result = call(ops::normalize_relu_backward, call.view(grad), call.view_or_none(values),
+                       call.view(x), options(call, weight, bias, mask, eps, relu));
     return tensors(call, std::move(result.x), std::move(result.weight), std::move(result.bias));
   });
 }
@@ -167,6 +179,7 @@ void bind_ops(py::module_& module) {
   bind_splines(cls);
   bind_graph_ops(cls);
   bind_attention(cls);
+  bind_layers(cls);
   bind_search(cls, "neighbors", ops::neighbors,
               [](Call call, Array pairs) { return call.tensor(std::move(pairs)); });
   bind_search(cls, "neighbor_slots", ops::neighbor_slots, [](Call call, ops::NeighborSlots slots) {

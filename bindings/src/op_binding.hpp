@@ -7,8 +7,8 @@
 #include "op_caller.hpp"
 
 /// What the files that bind operators share. Each method of `OpCaller` has the arguments of the
-/// PyTorch operator of its name. A backward one takes `grad` before them and `wanted` after them,
-/// and returns an entry for each input that has a gradient.
+/// PyTorch operator of its name. A backward one takes `grad` and any saved result before them
+/// and `wanted` after them, and returns an entry for each input that has a gradient.
 namespace isobatch::python {
 
 using Class = py::class_<OpCaller>;
@@ -31,5 +31,7 @@ inline ops::Edges edges(Call call, Tensor source, Tensor target, Int size) {
 /// The operators that sample, pool and weigh a graph's nodes and edges.
 void bind_graph_ops(Class& cls);
 void bind_attention(Class& cls);
+/// The operators that stand for several steps of a layer.
+void bind_layers(Class& cls);
 
 }  // namespace isobatch::python

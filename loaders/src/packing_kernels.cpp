@@ -8,11 +8,8 @@ namespace {
 
 using Goal = WindowSearch::Goal;
 
-#ifdef __AVX2__
-constexpr int kLanes = 8;
-#else
-constexpr int kLanes = 4;
-#endif
+constexpr int kLanes = kVectorBytes / sizeof(float);
+static_assert(kWindow % kLanes == 0);
 using Floats [[gnu::vector_size(kLanes * sizeof(float))]] = float;
 using Integers [[gnu::vector_size(kLanes * sizeof(std::int32_t))]] = std::int32_t;
 

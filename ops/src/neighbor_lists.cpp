@@ -61,13 +61,14 @@ struct Chunk {
   std::int64_t queries_before;
 };
 
-/// One task's search. The kernel narrows the points down in `T`, and float64 then decides.
+/// One task's search. The kernel narrows the points down in `T`, and float64 decides close calls.
 template <typename T>
 class Searcher {
  public:
   Searcher(const Cloud<T>& points, const Cloud<T>& queries, const NeighborSearch& search,
            std::int64_t most_wanted, std::int64_t largest_tree)
-      : points_(points),
+      : table_(kernels<SearchKernels<T>>(points.dimensions >= kLeastForDotProducts)),
+        points_(points),
         queries_(queries),
         search_(search),
         most_wanted_(most_wanted),
@@ -96,7 +97,12 @@ class Searcher {
       }
       table_.find_candidates(groups.data(), static_cast<int>(count));
       for (std::int64_t i = 0; i < used; ++i) {
-        decide(rest[i], &candidates_[i * capacity_], counts_[i], found);
+        const std::int64_t g = i < lanes_ ? 0 : 1;
+        if ((ordered_lanes_[g] >> (i - (g * lanes_)) & 1U) != 0) {
+          take(rest[i], {&candidates_[i * capacity_], static_cast<std::size_t>(counts_[i])}, found);
+        } else {
+          decide(rest[i], &candidates_[i * capacity_], counts_[i], found);
+        }
         ends.push_back(std::ssize(found));
       }
       rest = rest.subspan(used);
@@ -107,7 +113,7 @@ class Searcher {
   static constexpr std::int64_t kGroups = 2;
   static constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-  [[nodiscard]] GroupSearch<T> group(const PointTree<T>& tree, std::int64_t g) const {
+  [[nodiscard]] GroupSearch<T> group(const PointTree<T>& tree, std::int64_t g) {
     const bool is_finite = squared_radius_ <= std::numeric_limits<T>::max();
     return {.tree = tree.view(),
             .queries = &coordinates_[2 * g * lanes_ * points_.dimensions],
@@ -119,11 +125,20 @@ class Searcher {
             .seen_positions = &positions_[g * capacity_],
             .candidates = &candidates_[g * lanes_ * capacity_],
             .capacity = capacity_,
-            .counts = &counts_[g * lanes_]};
+            .counts = &counts_[g * lanes_],
+            .ordered_lanes = &ordered_lanes_[g]};
   }
 
   [[nodiscard]] const T* coordinates_of(std::int32_t query) const {
     return queries_.coordinates + (query * queries_.dimensions);
+  }
+
+  void take(std::int32_t query, std::span<std::int32_t> ordered,
+            std::vector<std::int32_t>& found) const {
+    // No other point is as near as the query itself, or they would not be in order.
+    if (search_.skip_self && ordered.front() == query) ordered = ordered.subspan(1);
+    found.insert(found.end(), ordered.begin(),
+                 ordered.begin() + std::min(search_.k, std::ssize(ordered)));
   }
 
   void decide(std::int32_t query, std::int32_t* candidates, std::int64_t count,
@@ -147,7 +162,7 @@ class Searcher {
     for (std::size_t i = 0; i < picked.size(); ++i) found[start + i] = candidates[picked[i]];
   }
 
-  SearchKernels<T> table_ = kernels<SearchKernels<T>>();
+  SearchKernels<T> table_;
   Cloud<T> points_;
   Cloud<T> queries_;
   NeighborSearch search_;
@@ -160,6 +175,7 @@ class Searcher {
   Scratch<std::int32_t> positions_;
   Scratch<std::int32_t> candidates_;
   Scratch<std::int64_t> counts_;
+  std::array<unsigned, kGroups> ordered_lanes_{};
   Smallest smallest_;
 };
 

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <utility>
 
+#include "check.hpp"
 #include "isobatch/core/array.hpp"
 
 namespace isobatch::ops {
@@ -48,6 +50,22 @@ class Input : public RawInput {
   [[nodiscard]] const T* data() const { return static_cast<const T*>(bytes()); }
   const T& operator[](std::int64_t i) const { return data()[i]; }
 };
+
+/// Its data is null if the argument is absent.
+template <typename T>
+Input<T> optional_input(const std::optional<ArrayView>& view) {
+  return view ? Input<T>(*view) : Input<T>();
+}
+
+/// What the backward pass of an op that may end in a ReLU needs of its result.
+template <typename T>
+Input<T> relu_result(const Check& check, bool relu, const std::optional<ArrayView>& result,
+                     const Shape& shape) {
+  if (!relu) return {};
+  if (!result) check.fail("the gradient of a ReLU needs its result");
+  check.values("result", *result, shape);
+  return Input<T>(*result);
+}
 
 /// Between floating-point dtypes.
 [[nodiscard]] Array converted(Array array, DType dtype);

@@ -12,9 +12,6 @@
 namespace isobatch::ops {
 namespace {
 
-// In fewer dimensions, neighbours are too close for the rounding of dot products.
-constexpr std::int64_t kLeastForDotProducts = 16;
-
 // Splits scatter equal points over many leaves, which all tie. Thinning them out takes a pass that
 // pays once more than one point in this many is a duplicate that no search can find.
 constexpr std::int64_t kPointsPerSurplus = 16;
@@ -143,13 +140,39 @@ class PointTree<T>::Builder {
     return longest;
   }
 
+  // As `nth_element`, whose branches a processor guesses wrong half of the time.
+  void select(std::span<Keyed> items, std::int64_t nth) {
+    sides_.resize(std::max(sides_.size(), items.size()));
+    Keyed* const sides = sides_.data();
+    for (int round = 0; items.size() > 4 && round < 32; ++round) {
+      const T first = items.front().key;
+      const T last = items.back().key;
+      const T pivot = std::max(std::min(first, last),
+                               std::min(std::max(first, last), items[items.size() / 2].key));
+      std::int64_t below = 0;
+      std::int64_t above = std::ssize(items) - 1;
+      for (const Keyed item : items) {
+        const auto is_below = static_cast<std::int64_t>(item.key < pivot);
+        sides[below] = sides[above] = item;
+        below += is_below;
+        above += is_below - 1;
+      }
+      std::copy_n(sides, items.size(), items.begin());
+      if (below == nth) return;
+      if (below == 0) break;  // Many keys may be equal.
+      items = nth < below ? items.first(below) : items.subspan(below);
+      nth -= nth < below ? 0 : below;
+    }
+    std::ranges::nth_element(items, items.begin() + nth, {}, &Keyed::key);
+  }
+
   void split(std::int32_t begin, std::int32_t middle, std::int32_t end, std::int64_t axis) {
     keyed_.resize(end - begin);
     std::int32_t* const ids = tree_.ids_.data() + begin;
     for (std::int32_t i = 0; i < end - begin; ++i) {
       keyed_[i] = {points_[(ids[i] * dimensions_) + axis], ids[i]};
     }
-    std::ranges::nth_element(keyed_, keyed_.begin() + (middle - begin), {}, &Keyed::key);
+    select(keyed_, middle - begin);
     for (std::int32_t i = 0; i < end - begin; ++i) ids[i] = keyed_[i].id;
   }
 
@@ -160,6 +183,7 @@ class PointTree<T>::Builder {
   std::int64_t largest_leaf_;
   std::int64_t surplus_ = 0;
   std::vector<Keyed> keyed_;
+  std::vector<Keyed> sides_;
 };
 
 template <typename T>

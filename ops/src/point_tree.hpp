@@ -8,6 +8,9 @@
 
 namespace isobatch::ops {
 
+/// In fewer dimensions, neighbours are too close for the rounding of dot products.
+inline constexpr std::int64_t kLeastForDotProducts = 16;
+
 /// A k-d tree over some rows of an array. Few points make a single leaf: a brute-force search.
 template <typename T>
 class PointTree {

@@ -57,7 +57,7 @@ class Power {
     const std::int64_t step =
         std::max<std::int64_t>(divide_up(kTaskCost, kPowerCost * (channels_ + 1)), 8);
     const std::int64_t width = std::ssize(exponents_);
-    std::vector<double> partials(divide_up(rows, step) * width);
+    std::vector<T> partials(divide_up(rows, step) * width);
     parallel_for(divide_up(rows, step), [&](std::int64_t task) {
       const std::int64_t at = task * step * channels_;
       kernel(job(x, task * step, std::min(rows, (task + 1) * step)), grad + at, grad_x + at,

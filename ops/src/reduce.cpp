@@ -160,7 +160,7 @@ Array gather_reduce(const ArrayView& x, const Edges& edges, const std::optional<
   Incidence incidence = checked_edges(Check("gather_reduce"), x, edges, weight, reduction);
   return with_precision(x.dtype, [&]<typename T>(T) {
     const Input<T> values(x);
-    const Input<T> weights = weight ? Input<T>(*weight) : Input<T>();
+    const Input<T> weights = optional_input<T>(weight);
     Output<T> out({edges.num_targets, x.shape[1]});
     reduce_rows<T>({values.data(), x.shape[1], incidence.by_source.index(), weights.data()},
                    incidence.by_target, reduction, out.data());
@@ -177,7 +177,7 @@ GatherGradients gather_reduce_backward(const ArrayView& grad, const ArrayView& x
   const bool for_weight = wanted.weight && weight;
   return with_precision(x.dtype, [&]<typename T>(T) {
     const Input<T> values = for_weight || !is_linear(reduction) ? Input<T>(x) : Input<T>();
-    const Input<T> weights = weight ? Input<T>(*weight) : Input<T>();
+    const Input<T> weights = optional_input<T>(weight);
     Output<T> grad_x(wanted.x ? x.shape : Shape{0});
     Output<T> grad_weight({for_weight ? incidence.by_source.rows() : 0});
     gather_gradients<T>(Input<T>(grad).data(),

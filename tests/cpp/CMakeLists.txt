@@ -19,6 +19,8 @@ add_executable(
   dtype_test.cpp
   epoch_length_test.cpp
   farthest_points_test.cpp
+  graph_attention_test.cpp
+  linear_test.cpp
   neighbors_test.cpp
   normalize_test.cpp
   op_contract_test.cpp
@@ -28,6 +30,7 @@ add_executable(
   planner_test.cpp
   power_mean_test.cpp
   prefetcher_test.cpp
+  propagate_test.cpp
   quantile_test.cpp
   reduce_test.cpp
   packing_test.cpp

@@ -71,6 +71,44 @@ TEST(Normalize, MatchesAPlainLoopAndIgnoresMaskedRows) {
   }
 }
 
+TEST(Normalize, EndsInAReluAsIfThatWereAStepOfItsOwn) {
+  std::mt19937_64 random(2);
+  const Array x = uniform(random, {300, 21}).as(DType::Float32);
+  const std::vector<std::uint8_t> mask(300, 1);
+  Normalization options{{mask.data(), DType::Bool, {300}}};
+  on_every_isa([&] {
+    options.relu = false;
+    Tensor out(normalize(x, options).values);
+    const Tensor grad = uniform(random, x.shape);
+    Tensor passed = grad;
+    for (std::size_t i = 0; i < out.values.size(); ++i) {
+      if (out.values[i] <= 0) out.values[i] = passed.values[i] = 0;
+    }
+    const Array expected = normalize_backward(passed.as(x.dtype), x, options).x;
+    options.relu = true;
+    const Array result = normalize(x, options).values;
+    EXPECT_TRUE(is_close(result, out, 0));
+    EXPECT_TRUE(same_bits(normalize_relu_backward(grad.as(x.dtype), result, x, options).x, expected));
+  });
+}
+
+TEST(Normalize, TracksMomentsAndStandardizesByThem) {
+  const Reals moments{4, 7};
+  const Reals mean{0};
+  const Reals variance{1};
+  const Integers batches{0};
+  const RunningMoments running{mean, variance, {batches, {}}};
+  const std::vector<std::uint8_t> mask{1, 0, 1};
+  track_moments({moments, {2, 1}}, {mask.data(), DType::Bool, {2}}, running, 0.5);
+  EXPECT_EQ(batches[0], 0);
+  track_moments({moments, {2, 1}}, {mask.data(), DType::Bool, {3}}, running, 0.5);
+  const Reals x{0, 6};
+  EXPECT_TRUE(is_close(standardize({x, {2, 1}}, {.mean = mean, .variance = variance, .eps = 0}),
+                       {{2, 1}, {-1, 2}}, 0));
+  track_moments({moments, {2, 1}}, {mask.data(), DType::Bool, {3}}, running, std::nullopt);
+  EXPECT_EQ((Reals{mean[0], variance[0]}), (Reals{3, 5.5}));
+}
+
 TEST(Normalize, NamesABadArgument) {
   const std::vector<float> values(6);
   const ArrayView x(values, {3, 2});

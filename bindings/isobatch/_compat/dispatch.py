@@ -50,14 +50,28 @@ def is_transforming() -> bool:
     return _has_transforms() or not _HAS_DUAL_LEVEL or forward_ad._current_level >= 0
 
 
+def has_modes() -> bool:
+    """Whether a mode, such as a counter of FLOPs, sees PyTorch's functions or operators."""
+    return bool(_count_dispatch_modes() or _has_function_mode())
+
+
 def is_observed() -> bool:
     """Whether a mode or the profiler would see a call that goes through the dispatcher."""
-    return bool(
-        _count_dispatch_modes()
-        or _has_function_mode()
-        or not _HAS_PROFILER_FLAG
-        or profiler._is_profiler_enabled
-    )
+    return has_modes() or not _HAS_PROFILER_FLAG or profiler._is_profiler_enabled
+
+
+def has_saved_tensor_hooks() -> bool:
+    """Whether something, such as activation checkpointing, takes what autograd saves."""
+    try:
+        with torch.autograd.graph.disable_saved_tensors_hooks("probe"):
+            return False
+    except RuntimeError:
+        return True
+
+
+def version_of(x: Tensor) -> int:
+    """Grows when it is changed in place, unless it was made in inference mode."""
+    return 0 if x.is_inference() else x._version
 
 
 def plain_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:

@@ -3,11 +3,14 @@
 import functools
 import inspect
 from collections.abc import Callable
+from itertools import permutations
 from typing import Any, NamedTuple
 
+import torch
 from torch_geometric.nn import MessagePassing
 
 from isobatch._compat.modules import may_have_hooks, registry_of
+from isobatch._compat.rebind import resolve
 from isobatch._compat.references import references_of
 
 
@@ -20,7 +23,7 @@ def _hook_registry(step: str) -> str | None:
 
 _HOOKS = tuple(
     _hook_registry(f"{step}_{time}")
-    for step in ("aggregate", "message", "propagate")
+    for step in ("aggregate", "edge_update", "message", "propagate")
     for time in ("forward_pre", "forward")
 )
 
@@ -45,11 +48,15 @@ def is_pygs_propagate(propagate: Callable[..., Any]) -> bool:
 
 
 class PlainMessage(NamedTuple):
-    """A `message` that is `x_j`, or `x_j` times a column of weights."""
+    """A `message` that is `x_j` or `relu(x_j + addend)`, perhaps times a column of weights."""
 
     weight: str | None
     """The name of the argument that holds the weights."""
     weight_is_optional: bool = False
+    addend: str | None = None
+
+
+_RELUS = (torch.relu, torch.nn.functional.relu)
 
 
 class _Term:
@@ -63,34 +70,67 @@ class _Term:
 
     reshape = view
 
+    def relu(self) -> "_Term":
+        return _Term(f"relu({self.text})")
+
+    def __add__(self, other: "_Term") -> "_Term":
+        return _Term(f"({'+'.join(sorted([self.text, other.text]))})")
+
     def __mul__(self, other: "_Term") -> "_Term":
         return _Term("*".join(sorted([self.text, other.text])))
 
     def __bool__(self) -> bool:
         raise TypeError("a plain message does not branch on its arguments")
 
+    @classmethod
+    def __torch_function__(cls, function: Any, _: Any, args: Any, kwargs: Any = None) -> Any:
+        is_relu = function in _RELUS and not (kwargs or {}).get("inplace")
+        return args[0].relu() if is_relu else NotImplemented
 
-def _spelled(message: Callable[..., Any], **arguments: _Term | None) -> str | None:
+
+def _is_closed(method: Any) -> bool:
+    """Whether it names nothing but a ReLU. With another global, it could change its mind."""
+    return inspect.isfunction(method) and all(
+        any(value is relu for _, value in resolve(method, reference) for relu in _RELUS)
+        for reference in references_of(method.__code__)
+    )
+
+
+def _spelled(method: Callable[..., Any], *arguments: _Term, **named: _Term | None) -> str | None:
+    """Runs a layer's method on stand-ins, without the layer."""
     try:
-        return str(message(None, x_j=_Term("x_j"), **arguments).text)
+        return str(method(None, *arguments, **named).text)
     except Exception:
         return None
 
 
+def _as_plain(
+    message: Callable[..., Any], weight: str | None, addend: str | None
+) -> PlainMessage | None:
+    given = {"x_j": _Term("j"), **({addend: _Term("e")} if addend else {})}
+    body = "relu((e+j))" if addend else "j"
+    if weight is None:
+        return PlainMessage(None, False, addend) if _spelled(message, **given) == body else None
+    if _spelled(message, **given, **{weight: _Term("w")}) != f"{body}*w(-1, 1)":
+        return None
+    return PlainMessage(weight, _spelled(message, **given, **{weight: None}) == body, addend)
+
+
 @functools.cache
 def plain_message(message: Callable[..., Any]) -> PlainMessage | None:
-    """Runs a layer's `message` on stand-ins, without the layer. None if it does anything else."""
-    if not inspect.isfunction(message) or references_of(message.__code__):
-        return None  # With a global, it could do something else the next time.
-    names = [name for name in list(inspect.signature(message).parameters)[1:] if name != "x_j"]
-    if not names:
-        return PlainMessage(None) if _spelled(message) == "x_j" else None
-    weight = names[0]
-    is_collected = weight.endswith(("_i", "_j")) or weight in MessagePassing.special_args
-    if (
-        len(names) > 1
-        or is_collected
-        or _spelled(message, **{weight: _Term("w")}) != "w(-1, 1)*x_j"
-    ):
+    """What a layer's `message` computes, or None if it does anything else."""
+    if not _is_closed(message):
         return None
-    return PlainMessage(weight, _spelled(message, **{weight: None}) == "x_j")
+    names = [name for name in list(inspect.signature(message).parameters)[1:] if name != "x_j"]
+    is_collected = any(x.endswith(("_i", "_j")) or x in MessagePassing.special_args for x in names)
+    if len(names) > 2 or is_collected:
+        return None
+    roles = permutations([*names, None, None][:2])
+    return next(filter(None, (_as_plain(message, *pair) for pair in roles)), None)
+
+
+def is_plain_update(update: Callable[..., Any]) -> bool:
+    """Whether a layer's `update` returns its one argument."""
+    if not _is_closed(update) or len(inspect.signature(update).parameters) != 2:
+        return False
+    return _spelled(update, _Term("out")) == "out"

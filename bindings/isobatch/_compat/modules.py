@@ -7,12 +7,17 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
+from isobatch._compat.private import optional
+
 if TYPE_CHECKING:
     from torch.nn.modules.batchnorm import _BatchNorm as BatchNormBase
 else:
     BatchNormBase = torch.nn.BatchNorm1d.__base__
 
 __all__ = ["BatchNormBase"]
+
+TrimToLayer = optional("torch_geometric.utils._trim_to_layer:TrimToLayer")
+"""Each of PyG's model classes holds one."""
 
 
 def registry_of(probe: Module, register: Callable[[Any], object]) -> str | None:
@@ -29,6 +34,12 @@ FORWARD_HOOKS = (
     registry_of(Module(), lambda probe: probe.register_forward_pre_hook(print)),
     registry_of(Module(), lambda probe: probe.register_forward_hook(print)),
 )
+_BACKWARD_HOOKS = (
+    registry_of(Module(), lambda probe: probe.register_full_backward_pre_hook(print)),
+    registry_of(Module(), lambda probe: probe.register_full_backward_hook(print)),
+)
+_HOOKS = (*FORWARD_HOOKS, *_BACKWARD_HOOKS)
+_GLOBAL_HOOKS = tuple(optional(f"torch.nn.modules.module:_global{name}", True) for name in _HOOKS)
 
 
 def children_of(module: Module) -> dict[str, Module | None]:
@@ -41,6 +52,18 @@ def may_have_hooks(module: Module, registries: tuple[str | None, ...] = FORWARD_
         if name is None or getattr(module, name):
             return True
     return False
+
+
+def may_have_global_hooks() -> bool:
+    return any(_GLOBAL_HOOKS)
+
+
+def only_runs_forward(module: Module) -> bool:
+    """Whether calling it does nothing but run its class's `forward`, global hooks aside."""
+    state = module.__dict__
+    return not (
+        may_have_hooks(module, _HOOKS) or "forward" in state or state.get("_compiled_call_impl")
+    )
 
 
 def is_hook_registry(key: str, value: object) -> bool:

@@ -112,6 +112,12 @@ class Padding:
         nodes = nodes or [level for level in self.levels if level.kind == "node"]
         return min(rows, max([level.width or level.mask.shape[0] for level in nodes] or [rows]))
 
+    def outline(self) -> tuple[Any, ...]:
+        """All that decides which level a module's rows are taken for."""
+        levels = [(x.kind, x.type, x.mask.shape, x.signature) for x in self.levels]
+        edges = self.layer_edges
+        return *levels, None if edges is None else self.position_of(edges)
+
     def position_of(self, wanted: Level) -> int:
         return [level.mask is wanted.mask for level in self.levels].index(True)
 

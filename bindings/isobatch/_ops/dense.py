@@ -56,6 +56,6 @@ dense_batch = Operator(
         x.new_empty(size, slots, dtype=torch.bool),
     ),
     portable=_dense_batch,
-    reads_first=lambda *_: False,
+    unread=lambda *_: [0],
     takes_integers=True,
 )

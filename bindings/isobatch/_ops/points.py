@@ -94,5 +94,5 @@ interpolate = Operator(
     "Tensor x, Tensor pos_x, Tensor pos_y, Tensor neighbors, Tensor mask",
     shape=lambda x, pos_x, pos_y, *_: x.new_empty(pos_y.shape[0], x.shape[1]),
     portable=_interpolate,
-    reads_first=lambda *_: False,
+    unread=lambda *_: [0],
 )

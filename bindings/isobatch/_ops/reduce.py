@@ -91,7 +91,7 @@ segment_reduce = Operator(
     "Tensor x, Tensor? index, Tensor? ptr, SymInt size, str reduce",
     shape=lambda x, index, ptr, size, reduce: x.new_empty(size, x.shape[1]),
     portable=_segment_reduce,
-    reads_first=lambda arguments, _: arguments[-1] in ("min", "max"),
+    unread=lambda arguments, _: [] if arguments[-1] in ("min", "max") else [0],
 )
 
 segment_product = Operator(
@@ -115,7 +115,7 @@ gather_reduce = Operator(
     shape=lambda x, weight, source, target, size, reduce: x.new_empty(size, x.shape[1]),
     portable=_gather_reduce,
     differentiable=2,
-    reads_first=lambda arguments, wanted: wanted[1] or arguments[-1] in ("min", "max"),
+    unread=lambda arguments, wanted: [] if wanted[1] or arguments[-1] in ("min", "max") else [0],
 )
 
 power_mean = Operator(

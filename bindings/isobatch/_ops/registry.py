@@ -1,9 +1,11 @@
 """Joins a native kernel, its backward pass and its portable form into one PyTorch operator."""
 
 import os
+import threading
 from collections.abc import Callable, Sequence
+from itertools import compress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -34,6 +36,12 @@ def runs_natively(x: Tensor) -> bool:
     return x.is_cpu and not (is_exporting() or is_transforming())
 
 
+def result_of_relu(arguments: Sequence[Any], output: Any) -> Tensor | None:
+    """What an operator saves whose last argument says whether it ends in a ReLU."""
+    result: Tensor = output[0] if isinstance(output, tuple) else output
+    return result if arguments[-1] else None
+
+
 def _is_unobserved(arguments: Sequence[Any]) -> bool:
     """Whether the dispatcher would only pass the call on, which costs more than a small kernel."""
     return not (
@@ -43,13 +51,41 @@ def _is_unobserved(arguments: Sequence[Any]) -> bool:
     )
 
 
+class Recorded(NamedTuple):
+    """A call of a kernel. One that has no operator only changes its arguments in place."""
+
+    operator: "Operator | None"
+    kernel: Callable[..., Any]
+    arguments: Sequence[Any]
+    output: Any
+
+
+class _Recording(threading.local):
+    calls: list[Recorded] | None = None
+
+
+RECORDING = _Recording()
+"""Where this thread notes its calls, while a tape is being made."""
+
+
+def run_in_place(kernel: Callable[..., None], *arguments: Any) -> None:
+    kernel(*arguments)
+    if RECORDING.calls is not None:
+        RECORDING.calls.append(Recorded(None, kernel, arguments, None))
+
+
 class Operator:
     """Defines `isobatch::<name>`, and chooses for each call between its kernel and `portable`.
 
     Tensors come before its other arguments. The first `differentiable` arguments have gradients,
     and only the first result. `shape` and `portable` take the operator's arguments.
-    `reads_first(arguments, wanted)` says whether the backward pass needs the first argument's
-    values: if not, they are not kept alive, and may be changed in place.
+
+    The backward pass takes `grad`, the arguments and `wanted`. Three settings adjust that:
+    - `unread(arguments, wanted)` gives the positions of the tensors whose values it does not need.
+      They are not kept alive, and may be changed in place.
+    - `saves(arguments, output)` gives a result that it does need, or None. That follows `grad`.
+    - `gradients` is its portable form, with an entry for each differentiable argument. Without
+      one, `portable` is run again and differentiated.
     """
 
     def __init__(
@@ -61,33 +97,36 @@ class Operator:
         portable: Callable[..., Any],
         results: str = "Tensor",
         differentiable: int = 1,
-        reads_first: Callable[[Sequence[Any], Sequence[bool]], bool] | None = None,
+        unread: Callable[[Sequence[Any], Sequence[bool]], Sequence[int]] = lambda *_: (),
+        saves: Callable[[Sequence[Any], Any], Tensor | None] | None = None,
+        gradients: Callable[..., Sequence[Tensor | None]] | None = None,
         takes_integers: bool = False,
     ) -> None:
         self.portable = portable
         self._takes_integers = takes_integers
         self._tensors = arguments.count("Tensor")
-        self._differentiable = differentiable
-        self._reads_first = reads_first
+        self.differentiable = differentiable
+        self.unread, self.saves, self._portable_gradients = unread, saves, gradients
+        self._saved = saved = int(saves is not None)
         self._kernel = getattr(KERNELS, name)
         self.native = _define(name, f"({arguments}) -> {results}", self._kernel, shape)
         _LIBRARY.impl(name, portable, "CompositeExplicitAutograd")
         if differentiable == 0:
             return
         kernel = getattr(KERNELS, f"{name}_backward")
-        self._backward_kernel = lambda *given: _select(kernel(*given), given[-1])
+        self.backward_kernel = kernel
         self.native_backward = _define(
             f"{name}_backward",
-            f"(Tensor grad, {arguments}, bool[] wanted) -> Tensor[]",
-            self._backward_kernel,
-            lambda _, *given: [x.new_empty(x.shape) for x in _select(given, given[-1])],
+            f"(Tensor grad, {'Tensor? saved, ' * saved}{arguments}, bool[] wanted) -> Tensor[]",
+            lambda *given: _select(kernel(*given), given[-1]),
+            lambda _, *given: [x.new_empty(x.shape) for x in _select(given[saved:], given[-1])],
         )
         torch.library.register_autograd(
             self.native, self._backward, setup_context=self._save, lib=_LIBRARY
         )
         methods = {"forward": staticmethod(self._forward), "backward": staticmethod(self._backward)}
         function = type(name.title().replace("_", ""), (torch.autograd.Function,), methods)
-        self._record = plain_apply(function)  # torch.func takes the portable form.
+        self._apply = plain_apply(function)  # torch.func takes the portable form.
 
     def __call__(self, *arguments: Any) -> Any:
         x = arguments[0]
@@ -95,13 +134,20 @@ class Operator:
             return self.portable(*arguments)
         if _is_unobserved(arguments):
             try:
-                for value in arguments[: self._differentiable] if torch.is_grad_enabled() else ():
-                    if value is not None and value.requires_grad:
-                        return self._record(*arguments)
-                return self._kernel(*arguments)
+                output = self._directly(arguments)
             except BufferError:
                 pass  # The dispatcher resolves such a tensor, or says what is wrong with it.
+            else:
+                if RECORDING.calls is not None:
+                    RECORDING.calls.append(Recorded(self, self._kernel, arguments, output))
+                return output
         return self.native(*arguments)
+
+    def _directly(self, arguments: Sequence[Any]) -> Any:
+        for value in arguments[: self.differentiable] if torch.is_grad_enabled() else ():
+            if value is not None and value.requires_grad:
+                return self._apply(*arguments)
+        return self._kernel(*arguments)
 
     def _forward(self, ctx: Any, *arguments: Any) -> Any:
         output = self._kernel(*arguments)
@@ -109,32 +155,34 @@ class Operator:
         return output
 
     def _save(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
-        ctx.wanted = wanted = list(ctx.needs_input_grad[: self._differentiable])
-        count = self._tensors
-        tensors, ctx.others = inputs[:count], inputs[count:]
-        if self._reads_first is not None and not self._reads_first(inputs, wanted):
-            x = inputs[0]
-            tensors = (x.new_empty_strided(x.shape, (0,) * x.dim()), *tensors[1:])
+        ctx.wanted = wanted = list(ctx.needs_input_grad[: self.differentiable])
+        tensors, ctx.others = list(inputs[: self._tensors]), inputs[self._tensors :]
+        for position in self.unread(inputs, wanted):
+            x = tensors[position]
+            tensors[position] = x if x is None else x.new_empty_strided(x.shape, (0,) * x.dim())
+        if self.saves is not None:
+            tensors.insert(0, self.saves(inputs, output))
         ctx.save_for_backward(*tensors)
         ctx.set_materialize_grads(False)
         if isinstance(output, tuple):
             ctx.mark_non_differentiable(*output[1:])
 
     def _backward(self, ctx: Any, grad: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:
-        arguments = [*ctx.saved_tensors, *ctx.others]
-        result: list[Tensor | None] = [None] * len(arguments)
+        result: list[Tensor | None] = [None] * (self._tensors + len(ctx.others))
         if grad is not None:
-            found = iter(self._gradients(grad, arguments, ctx.wanted))
-            result[: self._differentiable] = [next(found) if w else None for w in ctx.wanted]
+            found = iter(self._gradients(grad, [*ctx.saved_tensors, *ctx.others], ctx.wanted))
+            result[: self.differentiable] = [next(found) if w else None for w in ctx.wanted]
         return tuple(result)
 
-    def _gradients(self, grad: Tensor, arguments: list[Any], wanted: list[bool]) -> Any:
+    def _gradients(self, grad: Tensor, kept: list[Any], wanted: list[bool]) -> Any:
+        given = (grad, *kept, wanted)
         if torch.is_grad_enabled() or not runs_natively(grad) or is_batched_gradient(grad):
-            return self._portable_backward(grad, arguments, wanted)
-        given = (grad, *arguments, wanted)
+            if self._portable_gradients is not None:
+                return _select(self._portable_gradients(*given), wanted)
+            return self._portable_backward(grad, kept[self._saved :], wanted)
         if _is_unobserved(given):
             try:
-                return self._backward_kernel(*given)
+                return _select(self.backward_kernel(*given), wanted)
             except BufferError:
                 pass
         return self.native_backward(*given)
@@ -160,7 +208,7 @@ class Operator:
 
 
 def _select(values: Sequence[Any], wanted: Sequence[bool]) -> list[Any]:
-    return [value for value, keep in zip(values, wanted, strict=False) if keep]
+    return list(compress(values, wanted))
 
 
 def _define(name: str, schema: str, kernel: Callable[..., Any], shape: Callable[..., Any]) -> Any:

@@ -12,6 +12,8 @@ from torch_geometric import nn as pyg
 
 from isobatch import nn
 from isobatch._compat.modules import BatchNormBase, children_of
+from isobatch._compat.dispatch import is_exporting
+from isobatch._compat.snapshot import Snapshot, notes_of
 from isobatch._masks.padding import StaticError, stated_level
 from isobatch._static.convert import convert_new_sync_norms
 from isobatch.nn._batch_norm import MaskedBatchNorm
@@ -59,7 +61,9 @@ def _sees_padding(module: Any, in_layer: bool) -> bool:
     return not isinstance(module, pyg.LayerNorm) or module.mode == "graph"
 
 
-def _check_children(static: Any, holder: Module, prefix: str, in_layer: bool) -> None:
+def _check_children(static: Any, holder: Module, prefix: str, in_layer: bool) -> bool:
+    """Whether any module is new."""
+    has_new = False
     in_layer = in_layer or isinstance(holder, (pyg.MessagePassing, pyg.Aggregation))
     levels, skipped = static._static_levels, static._static_skipped
     for key, module in children_of(holder).items():
@@ -68,6 +72,7 @@ def _check_children(static: Any, holder: Module, prefix: str, in_layer: bool) ->
         if type(module) is torch.nn.SyncBatchNorm and not torch.compiler.is_compiling():
             convert_new_sync_norms(static, levels, skipped)
         name, is_new = prefix + key, "_static_site" not in module.__dict__
+        has_new = has_new or is_new
         is_left_alone = is_new and (stated_level(name, levels) is None or name in skipped)
         if is_new and not is_left_alone and _sees_padding(module, in_layer):
             problem, remedy = (
@@ -82,8 +87,17 @@ def _check_children(static: Any, holder: Module, prefix: str, in_layer: bool) ->
             )
         # A static model inside this one checks itself, by its own levels.
         if len(children_of(module)) > 0 and "_static_levels" not in module.__dict__:
-            _check_children(static, module, f"{name}.", in_layer)
+            has_new = _check_children(static, module, f"{name}.", in_layer) or has_new
+    return has_new
 
 
 def check_additions(static: Any) -> None:
-    _check_children(static, static, "", False)
+    if torch.compiler.is_compiling() or is_exporting():
+        _check_children(static, static, "", False)
+        return
+    notes = notes_of(static)
+    is_known = "children" in notes and notes["children"].is_current()
+    # What a new module does depends on its settings, so it is looked at each time.
+    if not is_known and not _check_children(static, static, "", False):
+        modules = [m for m in static.modules() if not isinstance(m, ScriptModule)]
+        notes["children"] = Snapshot([children_of(module) for module in modules])

@@ -19,6 +19,7 @@ from isobatch._static.batches import batches_in, padding_of
 from isobatch._static.cloning import clone_tree
 from isobatch._static.comparison import Comparison, Forward, Run
 from isobatch._static.differences import Tolerance
+from isobatch._static.fused_check import fusion_findings
 from isobatch._static.recording import tensors_in
 from isobatch._static.report import Finding, StaticReport
 from isobatch._static.root import StaticModel, static_model, stock_of, with_forward
@@ -136,7 +137,8 @@ def check_static(
     training and in evaluation mode, and compares outputs, gradients and buffers. For a model from
     `make_static`, the unpadded run is the original's. It also looks for shapes that depend on the
     data and for reads of values on the host. Dropout is turned off, noise is made constant, and
-    float64 is used if the model can run in it.
+    float64 is used if the model can run in it. Each fused module is then compared with itself,
+    unfused.
 
     `forward(model, batch)` returns the model's output, with its real rows first. By default the
     model gets the batch, or the fields that its arguments name.
@@ -194,6 +196,14 @@ def check_static(
             )
             findings += comparison.findings(forward)
             notes += comparison.notes
+        # In float32, rounding would flip a ReLU too often for the gradients to be compared.
+        for training in (True, False) if isinstance(model, StaticModel) and in_float64 else ():
+            twins = [
+                static_model(_duplicate(base), model._static_levels, model._static_skipped).train(training)
+                for _ in range(2)
+            ]
+            run = Run(twins[0], _copy_of(batches[0], True))
+            findings = findings or fusion_findings(run, twins[1], forward, tolerance)
     distinct = {
         (finding.module, finding.kind, finding.fix): finding for finding in reversed(findings)
     }

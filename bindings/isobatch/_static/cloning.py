@@ -19,6 +19,7 @@ from isobatch._compat.modules import (
     forget_compilation,
     is_hook_registry,
 )
+from isobatch._compat.snapshot import MEMO
 
 Exchange = Callable[[Module, FunctionType, bool], Any]
 """Takes a module, a function that it holds, and whether that is bound as a method."""
@@ -43,6 +44,7 @@ def clone(module: Module, cls: type | None = None) -> Any:
         is_own = key == CHILDREN or (owns_hooks and is_hook_registry(key, value))
         vars(result)[key] = value.copy() if is_own else value
     forget_compilation(result)
+    vars(result).pop(MEMO, None)
     return result
 
 

@@ -1,6 +1,7 @@
 """Runs a model on a padded batch and on its real graphs, and says what went wrong where."""
 
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -28,6 +29,16 @@ Forward = Callable[[Any, Any], Any]
 _LAST = 2**62
 
 
+def irregular_gradients(outputs: list[Tensor], sources: list[Tensor]) -> list[Tensor]:
+    """Of a fixed, irregular sum of the outputs. There are none if it has no gradient."""
+    terms = [
+        (x.flatten() * torch.arange(1, x.numel() + 1, device=x.device).sin()).sum()
+        for x in outputs
+        if x.requires_grad
+    ]
+    return [*torch.autograd.grad(terms, sources, materialize_grads=True)] if terms else []
+
+
 class Run:
     """One pass of a model over a batch of its own."""
 
@@ -43,30 +54,25 @@ class Run:
             part.apply(lambda x: copies.get(id(x), x))
 
     def forward(self, forward: Forward) -> None:
+        self.outputs = tensors_in(self.call(forward, self.recording.active()))
+
+    def call(self, forward: Forward, context: AbstractContextManager[Any] | None = None) -> Any:
         is_static = isinstance(self.model, StaticModel)
         if isinstance(self.model, StaticModel):
             RUNNING.stack.append(padding_of(batches_in(self.batch), self.model._static_levels))
         try:
-            with self.recording.active():
-                output = forward(self.model, self.batch)
+            with context or nullcontext():
+                return forward(self.model, self.batch)
         finally:
             if is_static:
                 RUNNING.stack.pop()
-        self.outputs = tensors_in(output)
 
     def gradients(self, outputs: list[Tensor]) -> dict[str, Tensor]:
-        """Of a fixed, irregular sum of the outputs. Inputs are named by their position."""
+        """Inputs are named by their position."""
         leaves = {name: p for name, p in self.model.named_parameters() if p.requires_grad}
         sources = leaves | {f"#{i}": x for i, x in enumerate(self.inputs)}
-        terms = [
-            (x.flatten() * torch.arange(1, x.numel() + 1, device=x.device).sin()).sum()
-            for x in outputs
-            if x.requires_grad
-        ]
-        if not terms:
-            return {}
-        found = torch.autograd.grad(terms, list(sources.values()), materialize_grads=True)
-        return dict(zip(sources, found, strict=True))
+        found = irregular_gradients(outputs, list(sources.values()))
+        return dict(zip(sources, found, strict=False))
 
 
 class Comparison:

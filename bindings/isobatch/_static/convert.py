@@ -11,7 +11,7 @@ from torch_geometric import nn as pyg
 
 from isobatch import nn
 from isobatch._compat.hgt import hgt_form_agrees
-from isobatch._compat.message_passing import plain_message
+from isobatch._compat.message_passing import is_plain_update, plain_message
 from isobatch._compat.rebind import Rebinder, subclass
 from isobatch._masks.padding import (
     INFER,
@@ -23,10 +23,12 @@ from isobatch._masks.padding import (
     stated_level,
 )
 from isobatch._static.cloning import FunctionWrapper, clone, clone_tree
+from isobatch._static.forms.embeddings import may_sum_embeddings, sum_of_embeddings
 from isobatch._static.layer_edges import TracksEdges, given_edges
-from isobatch._static.replacements import CLASSES, FUNCTIONS
+from isobatch._static.replacements import CLASSES, FUNCTIONS, fused_form
 from isobatch._static.unsupported import refusal
 from isobatch.nn import _propagation
+from isobatch.nn._fusion import with_fused_form
 from isobatch.nn.aggr import InfersDimSize
 
 REBINDER = Rebinder(FUNCTIONS)
@@ -38,16 +40,17 @@ def static_class(module: Module) -> type:
     if hasattr(module, "_static_levels"):
         return type(module)  # It is a static model already.
     holds_norm = isinstance(module, pyg.MessagePassing) and any(map(_is_norm, module.modules()))
-    return _static_class(vars(module).get("_stock_class", type(module)), holds_norm)
+    cls = vars(module).get("_stock_class", type(module))
+    return _static_class(cls, holds_norm, may_sum_embeddings(module))
 
 
-def new_static_module(stock_class: type, holds_norm: bool) -> Any:
+def new_static_module(stock_class: type, holds_norm: bool, holds_embeddings: bool = False) -> Any:
     """An empty instance of a static class that has no name to import. Pickles refer to this."""
-    return object.__new__(_static_class(stock_class, holds_norm))
+    return object.__new__(_static_class(stock_class, holds_norm, holds_embeddings))
 
 
 @functools.cache
-def _static_class(cls: Any, holds_norm: bool) -> type:
+def _static_class(cls: Any, holds_norm: bool, holds_embeddings: bool) -> type:
     base = with_forms(cls)
     if base.__module__ == nn.aggr.__name__:
         return base  # Layers know these by their exact classes, and fuse them.
@@ -64,15 +67,19 @@ def _static_class(cls: Any, holds_norm: bool) -> type:
             mixins.append(_propagation.FusesMessages)
             members["_plain_message"] = message
         if mixins:
+            members["_has_plain_update"] = is_plain_update(cls.update)
             # PyG overwrites a `propagate` that is not the class's own.
             members["propagate"] = vars(mixins[0])["propagate"]
             members["_has_stock_propagate"] = _propagation.has_stock_propagate(cls)
+    fused = sum_of_embeddings if holds_embeddings else fused_form(cls)
+    if fused is not None:
+        mixins.append(with_fused_form(result, fused))
     has_name = result is cls or (result is CLASSES.get(cls) and "isobatch.nn" in result.__module__)
     if has_name and not mixins:
         return result
 
     def reduce(module: Any, protocol: Any) -> Any:
-        return new_static_module, (cls, holds_norm), module.__getstate__()
+        return new_static_module, (cls, holds_norm, holds_embeddings), module.__getstate__()
 
     return subclass(cls, (*mixins, result), {**members, "__reduce_ex__": reduce})
 

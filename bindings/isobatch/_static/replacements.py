@@ -6,6 +6,7 @@ import torch
 from torch_geometric import nn as pyg
 from torch_geometric import utils
 from torch_geometric.nn.models import dimenet, schnet
+from torch_geometric.nn.models.basic_gnn import BasicGNN
 from torch_geometric.nn.pool.connect.filter_edges import filter_adj
 from torch_geometric.nn.pool.select.topk import topk
 from torch_geometric.utils.num_nodes import maybe_num_nodes
@@ -15,14 +16,17 @@ from isobatch._compat import hgt
 from isobatch._compat.modules import BatchNormBase
 from isobatch._static.forms import (
     attention,
+    convolutions,
     dense,
     edges,
+    embeddings,
     extensions,
     relations,
     selection,
+    sequences,
     spectral,
 )
-from isobatch.nn import _batch_norm, _molecule_models
+from isobatch.nn import _batch_norm, _fusion, _molecule_models
 
 _PUBLIC: dict[Any, Any] = {
     getattr(source, name): getattr(nn, name)
@@ -73,3 +77,22 @@ CLASSES: dict[type, type] = {
     pyg.SetTransformerAggregation: attention.SetTransformerAggregation,
 }
 """Those that filter or average in their own code, or that have a faster form."""
+
+_FUSED: dict[Any, _fusion.Form] = {
+    BasicGNN.forward: sequences.basic_gnn,
+    pyg.GINConv.forward: convolutions.gin,
+    pyg.GINEConv.forward: convolutions.gine,
+    pyg.GraphConv.forward: convolutions.graph_conv,
+    pyg.MLP.forward: sequences.mlp,
+    pyg.SAGEConv.forward: convolutions.sage,
+    pyg.TransformerConv.forward: convolutions.transformer,
+    torch.nn.Sequential.forward: sequences.sequential,
+    # PyTorch exchanges the classes of its lazy and parametrised modules, so no subclass counts.
+    **dict.fromkeys(_fusion.LINEARS, _fusion.fused_linear),
+    torch.nn.Embedding: embeddings.embedding,
+}
+
+
+def fused_form(cls: Any) -> _fusion.Form | None:
+    """By the class itself, or by the `forward` that it has or inherits."""
+    return _FUSED.get(cls) or _FUSED.get(cls.forward)

@@ -4,10 +4,12 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 from torch_geometric import nn as pyg
 
 from isobatch._masks.padding import current
-from isobatch.nn import _loops, _propagation
+from isobatch._ops.graph_attention import graph_attention
+from isobatch.nn import _fusion, _loops, _propagation
 from isobatch.nn._reduce import gather_reduce, scatter
 
 _PLAIN_MESSAGES = (pyg.GATConv.message, pyg.GATv2Conv.message)
@@ -73,7 +75,10 @@ def _attend(layer: Any, graph: _Graph, x: Pair, alpha: Tensor, residual: Tensor 
         out = sum_by_head(sources, edges[first], edges[1 - first], alpha, count, reduce)
     else:
         out = layer.propagate(edges, x=x, alpha=alpha, size=graph.size)
-    out = out[:-1] if graph.has_extra_nodes else out
+    return _finish(layer, out[:-1] if graph.has_extra_nodes else out, residual)
+
+
+def _finish(layer: Any, out: Tensor, residual: Tensor | None) -> Tensor:
     out = out.flatten(1) if layer.concat else out.mean(1)
     out = out if residual is None else out + residual
     return out if layer.bias is None else out + layer.bias
@@ -111,6 +116,61 @@ def _residual(layer: Any, x: Pair) -> Tensor | None:
     return None if layer.res is None or x[1] is None else layer.res(x[1])
 
 
+def attention_around(
+    layer: Any, stock: type, x: Any, edge_index: Any, size: Any = None
+) -> _propagation.Neighborhood | None:
+    """None unless the layer attends as the `stock` class does, and can be fused."""
+    names = ("message", "edge_update")
+    if not all([_propagation.has_method_of(layer, stock, name) for name in names]):  # noqa: C419
+        return None
+    around = _propagation.neighborhood_of(layer, x, edge_index, size)
+    is_usual = around is not None and around.reduce == "sum" and around.targets is not None
+    return around if is_usual else None
+
+
+def dropout_factors(layer: Any, like: Tensor, slots: int) -> Tensor | None:
+    """They are drawn as dropout on the weights themselves would draw them."""
+    if not layer.training or layer.dropout == 0:
+        return None
+    return functional.dropout(like.new_ones(slots, layer.heads), layer.dropout)
+
+
+def _attend_natively(
+    layer: Any, relu: bool, x: Pair, lins: Pair, edge_index: Tensor, edge_attr: Tensor | None
+) -> Tensor:
+    is_gat = isinstance(layer, pyg.GATConv)
+    values = _fusion.call(lins[0], x[0])
+    queries = None if x[1] is x[0] and lins[1] is lins[0] else _fusion.call(lins[1], x[1])
+    loops = min(x[0].shape[0], x[1].shape[0]) if layer.add_self_loops else 0
+    terms = None
+    if edge_attr is not None:
+        features: Any = _graph(layer, x, edge_index, edge_attr, None).edge_attr
+        terms = layer.lin_edge(features[:, None] if features.dim() == 1 else features)
+        if is_gat:
+            terms = (terms.unflatten(1, (layer.heads, -1)) * layer.att_edge).sum(-1)
+    is_last_step = layer.concat and layer.res is None
+    out: Tensor = graph_attention(
+        values,
+        queries,
+        None,
+        terms,
+        *((layer.att_src, layer.att_dst) if is_gat else (layer.att, None)),
+        layer.bias if is_last_step else None,
+        dropout_factors(layer, values, edge_index.shape[-1] + loops),
+        edge_index,
+        x[1].shape[0],
+        layer.heads,
+        "gat" if is_gat else "gatv2",
+        bool(layer.add_self_loops),
+        float(layer.negative_slope),
+        relu and is_last_step,
+    )
+    if is_last_step:
+        return out
+    out = _finish(layer, out.unflatten(1, (layer.heads, -1)), _residual(layer, x))
+    return out.relu() if relu else out
+
+
 class GATConv(pyg.GATConv):
     """PyG's `GATConv` at a fixed shape.
 
@@ -124,6 +184,18 @@ class GATConv(pyg.GATConv):
 
     __init__ = _propagation.with_native_aggregation(pyg.GATConv)
 
+    def _lins(self) -> Pair:
+        return (self.lin_src, self.lin_dst) if self.lin is None else (self.lin, self.lin)
+
+    def _forward_fused(
+        self, relu: bool, x: Any, edge_index: Any, edge_attr: Any = None, size: Any = None
+    ) -> Tensor | None:
+        around = attention_around(self, pyg.GATConv, x, edge_index, size)
+        if around is None:
+            return None
+        edge_attr = None if self.lin_edge is None else edge_attr
+        return _attend_natively(self, relu, around[:2], self._lins(), edge_index, edge_attr)
+
     def forward(
         self,
         x: Any,
@@ -134,10 +206,13 @@ class GATConv(pyg.GATConv):
     ) -> Any:
         if not _loops.is_edge_list(edge_index):
             return super().forward(x, edge_index, edge_attr, size, return_attention_weights)
+        if not return_attention_weights:
+            out = _fusion.attempt(GATConv._forward_fused, self, False, x, edge_index, edge_attr, size)
+            if out is not None:
+                return out
         x = _sides(self, x)
-        lins = (self.lin_src, self.lin_dst) if self.lin is None else (self.lin, self.lin)
         graph = _graph(self, x, edge_index, edge_attr, size)
-        heads = graph.extend(_project(self, x, *lins))
+        heads = graph.extend(_project(self, x, *self._lins()))
         scores = (
             (heads[0] * self.att_src).sum(-1),
             None if heads[1] is None else (heads[1] * self.att_dst).sum(-1),
@@ -147,6 +222,8 @@ class GATConv(pyg.GATConv):
         )
         out = _attend(self, graph, heads, alpha, _residual(self, x))
         return (out, _weights(graph, edge_index, alpha)) if return_attention_weights else out
+
+    _static_fusion = forward, _forward_fused
 
 
 class GATv2Conv(pyg.GATv2Conv):
@@ -158,6 +235,13 @@ class GATv2Conv(pyg.GATv2Conv):
 
     __init__ = _propagation.with_native_aggregation(pyg.GATv2Conv)
 
+    def _forward_fused(self, relu: bool, x: Any, edge_index: Any, edge_attr: Any = None) -> Tensor | None:
+        around = attention_around(self, pyg.GATv2Conv, x, edge_index)
+        if around is None or (edge_attr is not None and self.lin_edge is None):
+            return None
+        lins = self.lin_l, self.lin_r
+        return _attend_natively(self, relu, around[:2], lins, edge_index, edge_attr)
+
     def forward(
         self,
         x: Any,
@@ -167,6 +251,10 @@ class GATv2Conv(pyg.GATv2Conv):
     ) -> Any:
         if not _loops.is_edge_list(edge_index):
             return super().forward(x, edge_index, edge_attr, return_attention_weights)
+        if not return_attention_weights:
+            out = _fusion.attempt(GATv2Conv._forward_fused, self, False, x, edge_index, edge_attr)
+            if out is not None:
+                return out
         x = _sides(self, x)
         if x[1] is None:
             raise ValueError("GATv2Conv: the targets need features too")
@@ -175,3 +263,5 @@ class GATv2Conv(pyg.GATv2Conv):
         alpha = self.edge_updater(graph.edge_index, x=heads, edge_attr=graph.edge_attr)
         out = _attend(self, graph, heads, alpha, _residual(self, x))
         return (out, _weights(graph, edge_index, alpha)) if return_attention_weights else out
+
+    _static_fusion = forward, _forward_fused

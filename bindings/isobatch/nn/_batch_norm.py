@@ -1,7 +1,7 @@
 """Norms over a whole batch. Outside a static model, `mask=` gives the real rows."""
 
 from functools import wraps
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, distributed
@@ -10,8 +10,10 @@ from torch_geometric import nn as pyg
 
 from isobatch._compat.modules import BatchNormBase, check_input_dim
 from isobatch._masks.padding import StaticError, current, mask_for, site_of
-from isobatch._ops.normalize import normalize
+from isobatch._ops.normalize import normalize, standardize
+from isobatch._ops.registry import KERNELS, run_in_place
 from isobatch._ops.segments import sizes_of, widened
+from isobatch.nn import _fusion
 from isobatch.nn._by_type import with_valid_padding
 from isobatch.nn._reduce import scatter
 
@@ -37,6 +39,24 @@ def _call(norm: Any, x: Tensor, mask: Tensor | None) -> Tensor:
     return norm(x) if mask is None else norm(x, mask=mask)
 
 
+def _are_like(x: Tensor, *vectors: Any) -> bool:
+    """Whether the kernels can read and write them as they are."""
+    for vector in vectors:
+        if not (type(vector) is Tensor and vector.is_cpu and vector.dtype == x.dtype):
+            return False
+        if not vector.is_contiguous():
+            return False
+    return True
+
+
+class _Normalized(NamedTuple):
+    values: Tensor
+    moments: Tensor
+    """The mean and the unbiased variance."""
+    rows: Tensor | None = None
+    """How many are behind these, if the mask does not tell."""
+
+
 class MaskedBatchNorm(BatchNormBase):
     """PyTorch's batch norms, over real rows.
 
@@ -44,33 +64,57 @@ class MaskedBatchNorm(BatchNormBase):
     two real values, which PyTorch refuses, the running statistics stay as they are.
     """
 
-    def forward(self, input: Tensor, *, mask: Tensor | None = None) -> Tensor:
+    def _mask_of_rows(self, input: Tensor, given: Tensor | None) -> Tensor | None:
         uses_batch = self.training or self.running_mean is None
-        mask = mask_for(self, input.shape[0], mask) if uses_batch else None
+        return mask_for(self, input.shape[0], given) if uses_batch else None
+
+    def _forward_fused(self, relu: bool, input: Any) -> Tensor | None:
+        if not _fusion.can_fuse(input):
+            return None
+        mask = self._mask_of_rows(input, None)
+        if mask is not None:
+            return self._over_real_rows(input, mask, relu)
+        statistics = self.running_mean, self.running_var
+        if self.training or torch.is_grad_enabled() or not _are_like(input, *statistics):
+            return None
+        check_input_dim(self, input)
+        return standardize(input, self.weight, self.bias, *statistics, self.eps, relu)
+
+    def forward(self, input: Tensor, *, mask: Tensor | None = None) -> Tensor:
+        out = self._forward_fused(False, input) if mask is None else None
+        if out is not None:
+            return out
+        mask = self._mask_of_rows(input, mask)
         return super().forward(input) if mask is None else self._over_real_rows(input, mask)
 
-    def _over_real_rows(self, input: Tensor, mask: Tensor) -> Tensor:
+    _static_fusion = forward, _forward_fused
+
+    def _over_real_rows(self, input: Tensor, mask: Tensor, relu: bool = False) -> Tensor:
         check_input_dim(self, input)
         rows = input
         if input.dim() > 2:
             moved = input.movedim(1, -1)
             rows = moved.flatten(0, -2)
             mask = mask.view(-1, *[1] * (input.dim() - 2)).expand(moved.shape[:-1]).flatten()
-        out, moments, count = self._normalize(rows, mask)
+        out, moments, count = self._normalize(rows, mask, relu)
         if self.training and self.track_running_stats:
-            self._track(moments, count)
+            self._track(moments, mask, count)
         return out if input.dim() == 2 else out.view(moved.shape).movedim(-1, 1).contiguous()
 
-    def _normalize(self, rows: Tensor, mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The result, the mean and the unbiased variance, and the number of rows behind these."""
-        out, moments = normalize(rows, self.weight, self.bias, mask, self.eps)
-        return out, moments, mask.sum()
+    def _normalize(self, rows: Tensor, mask: Tensor, relu: bool) -> _Normalized:
+        return _Normalized(*normalize(rows, self.weight, self.bias, mask, self.eps, relu))
 
-    def _track(self, moments: Tensor, count: Tensor) -> None:
+    def _track(self, moments: Tensor, mask: Tensor, count: Tensor | None) -> None:
         assert self.running_mean is not None
         assert self.running_var is not None
         assert self.num_batches_tracked is not None
-        active = count > 1
+        running = self.running_mean, self.running_var
+        is_native = not torch.compiler.is_compiling() and _fusion.can_fuse(moments)
+        if is_native and count is None and _are_like(moments, *running):
+            state = *running, self.num_batches_tracked, self.momentum
+            run_in_place(KERNELS.track_moments, moments, mask, *state)
+            return
+        active = (mask.sum() if count is None else count) > 1
         self.num_batches_tracked.add_(active)
         step = _step(self, active)
         mean, unbiased_variance = moments.to(step.dtype).unbind()
@@ -120,9 +164,9 @@ class SyncBatchNorm(MaskedBatchNorm, torch.nn.SyncBatchNorm):
         every = input.new_ones(input.shape[0], dtype=torch.bool)
         return self._over_real_rows(input, every if mask is None else mask)
 
-    def _normalize(self, rows: Tensor, mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _normalize(self, rows: Tensor, mask: Tensor, relu: bool) -> _Normalized:
         if not self._is_synchronised():
-            return super()._normalize(rows, mask)
+            return super()._normalize(rows, mask, relu)
         hidden, group = ~mask[:, None], self.process_group
         real = widened(rows).masked_fill(hidden, 0)
         sums = _SumOverRanks.apply(torch.cat([real.sum(0), mask.sum()[None].to(real)]), group)
@@ -134,7 +178,7 @@ class SyncBatchNorm(MaskedBatchNorm, torch.nn.SyncBatchNorm):
         out = out if self.weight is None else out * self.weight
         out = out if self.bias is None else out + self.bias
         moments = torch.stack([mean, squares / (count - 1).clamp(min=1)]).detach()
-        return out.masked_fill(hidden, 0).to(rows.dtype), moments, count
+        return _Normalized(out.masked_fill(hidden, 0).to(rows.dtype), moments, count)
 
 
 class BatchNorm(pyg.BatchNorm):
@@ -144,6 +188,9 @@ class BatchNorm(pyg.BatchNorm):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.module.__class__ = BatchNorm1d
+
+    def _forward_fused(self, relu: bool, x: Any) -> Tensor | None:
+        return None if self.allow_single_element else _fusion.fused(self.module, relu, x)
 
     def forward(self, x: Tensor, *, mask: Tensor | None = None) -> Tensor:
         norm = self.module
@@ -155,6 +202,8 @@ class BatchNorm(pyg.BatchNorm):
         statistics = norm.running_mean.clone(), norm.running_var.clone()
         alone = functional.batch_norm(x, *statistics, norm.weight, norm.bias, False, 0.0, norm.eps)
         return alone if mask is None else torch.where(mask.sum() > 1, _call(norm, x, given), alone)
+
+    _static_fusion = forward, _forward_fused
 
 
 class DiffGroupNorm(pyg.DiffGroupNorm):

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 from torch_geometric import nn as pyg
 
-from isobatch.nn import _loops, _propagation, _rows
+from isobatch._ops.propagate import propagate
+from isobatch.nn import _fusion, _loops, _propagation, _rows
 from isobatch.nn._reduce import scatter
 
 _PLAIN_MESSAGES = (pyg.GCNConv.message, pyg.ClusterGCNConv.message)
@@ -41,7 +42,28 @@ class GCNConv(pyg.GCNConv):
 
     __init__ = _propagation.with_native_aggregation(pyg.GCNConv)
 
+    def _forward_fused(
+        self, relu: bool, x: Any, edge_index: Any, edge_weight: Tensor | None = None
+    ) -> Tensor | None:
+        is_plain = edge_weight is None and type(self).message is pyg.GCNConv.message
+        if not (is_plain and isinstance(x, Tensor) and _fusion.is_linear(self.lin)):
+            return None
+        around = _propagation.neighborhood_of(self, x, edge_index, None)
+        if around is None or around.reduce != "sum":
+            return None
+        how = ("symmetric", self.add_self_loops) if self.normalize else ("sum", False)
+        graph, weight = (None, None, None, edge_index, around.count, *how), self.lin.weight
+        # The sum and the product commute, and the sum is cheaper over the narrower rows.
+        if weight.shape[1] <= weight.shape[0] and self.lin.bias is None:
+            return _fusion.linear(propagate(x, *graph)[0], weight, self.bias, relu)
+        out = propagate(_fusion.linear(x, weight, self.lin.bias), *graph)[0]
+        out = out if self.bias is None else out + self.bias
+        return out.relu() if relu else out
+
     def forward(self, x: Tensor, edge_index: Any, edge_weight: Tensor | None = None) -> Tensor:
+        out = _fusion.attempt(GCNConv._forward_fused, self, False, x, edge_index, edge_weight)
+        if out is not None:
+            return out
         if not isinstance(x, Tensor) or not _loops.is_edge_list(edge_index):
             return super().forward(x, edge_index, edge_weight)
         x, loop_weight = self.lin(x), None
@@ -49,6 +71,8 @@ class GCNConv(pyg.GCNConv):
             edge_weight, loop_weight = self._normalise(x, edge_index, edge_weight)
         out = _spread(self, x, edge_index, edge_weight, loop_weight)
         return out if self.bias is None else out + self.bias
+
+    _static_fusion = forward, _forward_fused
 
     def _normalise(
         self, x: Tensor, edge_index: Tensor, given: Tensor | None

@@ -10,9 +10,18 @@ from torch.nn import functional
 
 from isobatch._base.warnings import warn
 from isobatch._ops.segments import widened
+from isobatch.nn._fusion import is_unwatched
 from isobatch.nn._loops import power_or_zero
 
 _BY_CLASS = (functional.cross_entropy, functional.nll_loss)
+_BY_VALUE = {
+    functional.binary_cross_entropy: torch.nn.BCELoss,
+    functional.binary_cross_entropy_with_logits: torch.nn.BCEWithLogitsLoss,
+    functional.huber_loss: torch.nn.HuberLoss,
+    functional.l1_loss: torch.nn.L1Loss,
+    functional.mse_loss: torch.nn.MSELoss,
+    functional.smooth_l1_loss: torch.nn.SmoothL1Loss,
+}
 
 
 def _aligned(op: str, mask: Tensor, x: Tensor) -> Tensor:
@@ -49,6 +58,24 @@ def masked_mean(x: Tensor, mask: Tensor, *, across_ranks: Any = False) -> Tensor
     return mean.to(x.dtype) if x.is_floating_point() else mean
 
 
+def _leading_rows(criterion: Any, input: Tensor, target: Tensor, mask: Tensor) -> int | None:
+    """How many rows are real, if the loss can simply be taken of a slice. That spares a dozen
+    operators, but reads the mask, which nothing that traces may see."""
+    if torch.compiler.is_compiling() or not (is_unwatched(input) and mask.is_cpu):
+        return None
+    if type(criterion) in _BY_VALUE.values():
+        if criterion.reduction == "none" or any(True for _ in criterion.buffers()):
+            return None  # Its weights may be by row.
+    elif not any(criterion is function for function in _BY_VALUE):
+        return None
+    is_usual = input.shape == target.shape and input.dtype in (torch.float32, torch.float64)
+    if not (is_usual and mask.dtype == torch.bool and mask.shape == input.shape[:1] and mask.dim()):
+        return None
+    flags = mask.numpy().tobytes()
+    count = len(flags.rstrip(b"\0"))
+    return count if input.numel() > 0 and flags.find(0, 0, count) < 0 else None
+
+
 def masked_loss(
     criterion: Callable[..., Tensor],
     input: Tensor,
@@ -72,6 +99,9 @@ def masked_loss(
     if isinstance(criterion, partial) and not criterion.args:
         options = {**criterion.keywords, **options}
         criterion = criterion.func
+    real_rows = None if options or across_ranks else _leading_rows(criterion, input, target, mask)
+    if real_rows:
+        return criterion(input[:real_rows], target[:real_rows])
     if mask.dim() > 1 and not target.is_floating_point() and input.dim() > target.dim():
         input, target, mask = (
             input.flatten(0, mask.dim() - 1),

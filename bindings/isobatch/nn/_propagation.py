@@ -1,7 +1,7 @@
 """Decides when a layer may skip `MessagePassing.propagate` for a fused operator."""
 
 from functools import wraps
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,7 +11,9 @@ from torch_geometric.nn import aggr as pyg
 
 from isobatch._compat.message_passing import PlainMessage, is_pygs_propagate, may_have_message_hooks
 from isobatch._compat.modules import may_have_hooks
+from isobatch._ops.propagate import propagate
 from isobatch.nn import aggr
+from isobatch.nn._fusion import can_fuse, is_like
 from isobatch.nn._loops import is_edge_list
 from isobatch.nn._reduce import gather_reduce
 
@@ -20,6 +22,7 @@ _REDUCTIONS = {
     for module in (pyg, aggr)
     for name in ("sum", "mean", "min", "max")
 }
+_STEPS = frozenset({"aggregate", "edge_update", "message", "update"})
 
 
 def fusable_reduction(layer: MessagePassing, edge_index: Any, x: Any = None) -> str | None:
@@ -30,13 +33,15 @@ def fusable_reduction(layer: MessagePassing, edge_index: Any, x: Any = None) -> 
         or layer.aggr_module is None
         or may_have_hooks(layer.aggr_module)
     )
-    if is_observed or not is_edge_list(edge_index):
+    is_patched = not _STEPS.isdisjoint(layer.__dict__)
+    if is_observed or is_patched or not is_edge_list(edge_index):
         return None
     # Against the flow, PyG's two versions of `propagate` read a pair in different orders.
     if layer.flow != "source_to_target" and isinstance(x, (tuple, list)) and x[0] is not x[1]:
         return None
     cls = type(layer)
-    if cls.aggregate is not MessagePassing.aggregate or cls.update is not MessagePassing.update:
+    has_plain_update = getattr(cls, "_has_plain_update", cls.update is MessagePassing.update)
+    if cls.aggregate is not MessagePassing.aggregate or not has_plain_update:
         return None
     return _REDUCTIONS.get(type(layer.aggr_module)) if has_stock_propagate(cls) else None
 
@@ -60,10 +65,62 @@ def sources_and_count(
     return pair[0], counts[0] if counts[1] is None else counts[1]
 
 
+class Neighborhood(NamedTuple):
+    """What a layer gives `propagate`, in the form that the fused operators take."""
+
+    sources: Tensor
+    targets: Tensor | None
+    count: int
+    """Of the targets."""
+    reduce: str
+
+
+def neighborhood_of(layer: MessagePassing, x: Any, edge_index: Any, size: Any) -> Neighborhood | None:
+    """None unless the layer takes a sum or a mean, along the edges, of rows that can be fused."""
+    pair = x if isinstance(x, (tuple, list)) and len(x) == 2 else (x, x)
+    is_usual = (
+        can_fuse(pair[0])
+        and (pair[1] is None or pair[1] is pair[0] or is_like(pair[1], pair[0]))
+        and type(edge_index) is Tensor
+        and edge_index.is_cpu
+        and edge_index.dtype in (torch.int64, torch.int32)
+        and layer.flow == "source_to_target"
+        and layer.node_dim in (0, -2)
+    )
+    reduce = fusable_reduction(layer, edge_index, x) if is_usual else None
+    if reduce is None or reduce not in ("sum", "mean"):
+        return None
+    return Neighborhood(*pair, sources_and_count(layer, edge_index, size, x)[1], reduce)
+
+
+def has_edge_rows(edge_attr: Any, x: Tensor, edge_index: Tensor) -> bool:
+    """Whether it can be added to `x_j` as it is."""
+    return is_like(edge_attr, x) and edge_attr.shape == (edge_index.shape[-1], x.shape[1])
+
+
+def _propagate_natively(
+    layer: MessagePassing, edge_index: Any, size: Any, x: Any, weight: Any, addend: Tensor | None
+) -> Tensor | None:
+    around = neighborhood_of(layer, x, edge_index, size)
+    if around is None or not (addend is None or has_edge_rows(addend, around.sources, edge_index)):
+        return None
+    if weight is not None:
+        weight = weight.reshape(-1, 1)
+        fits = is_like(weight, around.sources) and weight.shape[0] == edge_index.shape[-1]
+        if weight.requires_grad or not fits:
+            return None
+        weight = weight[:, 0]
+    graph = edge_index, around.count, around.reduce, False
+    return propagate(around.sources, None, addend, weight, *graph)[0]
+
+
 def propagate_plainly(
     layer: MessagePassing, edge_index: Any, size: Any, x: Any, weight: Tensor | None
 ) -> Tensor | None:
     """`propagate` for the messages `weight * x_j`, or None if it cannot be fused."""
+    out = _propagate_natively(layer, edge_index, size, x, weight, None)
+    if out is not None:
+        return out
     reduce = fusable_reduction(layer, edge_index, x)
     if reduce is None or not isinstance(x, (Tensor, tuple, list)):
         return None
@@ -105,6 +162,12 @@ def with_native_aggregation(stock: Any) -> Any:
     return construct
 
 
+def has_method_of(layer: MessagePassing, stock: type, name: str) -> bool:
+    """Whether the layer's class has not overridden it. A static class may hold a copy."""
+    own = layer.__dict__.get("_stock_class", type(layer))
+    return getattr(own, name) is getattr(stock, name)
+
+
 def is_plain_reduction(module: torch.nn.Module) -> bool:
     return type(module) in _REDUCTIONS
 
@@ -121,10 +184,13 @@ class FusesMessages:
     _plain_message: PlainMessage
 
     def propagate(self, edge_index: Any, size: Any = None, **kwargs: Any) -> Any:
-        name, is_optional = self._plain_message
-        weight, out = None if name is None else kwargs.get(name), None
+        name, is_optional, addend = self._plain_message
+        x, weight, out = kwargs.get("x"), None if name is None else kwargs.get(name), None
         if name is None or isinstance(weight, Tensor) or (weight is None and is_optional):
-            out = propagate_plainly(self, edge_index, size, kwargs.get("x"), weight)
+            if addend is None:
+                out = propagate_plainly(self, edge_index, size, x, weight)
+            elif kwargs.get(addend) is not None:
+                out = _propagate_natively(self, edge_index, size, x, weight, kwargs[addend])
         if out is None:
             return super().propagate(edge_index, size=size, **kwargs)  # type: ignore[misc]
         return out

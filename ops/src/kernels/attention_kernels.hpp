@@ -9,7 +9,7 @@ namespace isobatch::ops {
 /// Queries are taken this many at a time, so that working memory is linear in a segment's keys.
 inline constexpr std::int64_t kQueryBlock = 32;
 /// Rows in working memory are padded to a multiple of this, which every vector width divides.
-inline constexpr std::int64_t kAttentionStep = 8;
+inline constexpr std::int64_t kAttentionStep = 16;
 
 /// One segment. The arrays are [rows, heads, channels], and the segment's rows are listed.
 template <typename T>

@@ -9,14 +9,15 @@ namespace ISOBATCH_ISA {
 namespace {
 
 // Vectors that are worked on at once, so that none waits for another's sum or maximum.
-constexpr int kGroup = 4;
+constexpr int kGroup = kSampleBlock / kLanes<float> < 4 ? kSampleBlock / kLanes<float> : 4;
 
 template <typename T>
 using Group = std::array<Vector<T>, kGroup>;
 
 template <typename T>
 T largest_lane(const Group<T>& group) {
-  Vector<T> vector = greater(greater(group[0], group[1]), greater(group[2], group[3]));
+  Vector<T> vector = greater(group[0], group[1]);
+  if constexpr (kGroup == 4) vector = greater(vector, greater(group[2], group[3]));
   for (int half = kLanes<T> / 2; half > 0; half /= 2) {
     for (int lane = 0; lane < half; ++lane) {
       vector[lane] = greater<T>(vector[lane], vector[lane + half]);

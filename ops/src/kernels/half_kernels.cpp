@@ -23,7 +23,12 @@ void widen(const void* values, DType dtype, std::int64_t count, float* out) {
   std::int64_t i = 0;
 #ifdef __F16C__
   for (; i + 8 <= count; i += 8) {
-    store(out + i, _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(halves + i))));
+    _mm256_storeu_ps(out + i,
+                     _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(halves + i))));
+  }
+#elif defined(__aarch64__)
+  for (; i + 4 <= count; i += 4) {
+    vst1q_f32(out + i, vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(halves + i))));
   }
 #endif
   convert<Eigen::half, float>(halves + i, count - i, out + i);
@@ -39,7 +44,11 @@ void narrow(const float* values, DType dtype, std::int64_t count, void* out) {
 #ifdef __F16C__
   for (; i + 8 <= count; i += 8) {
     _mm_storeu_si128(reinterpret_cast<__m128i*>(halves + i),
-                     _mm256_cvtps_ph(load(values + i), _MM_FROUND_TO_NEAREST_INT));
+                     _mm256_cvtps_ph(_mm256_loadu_ps(values + i), _MM_FROUND_TO_NEAREST_INT));
+  }
+#elif defined(__aarch64__)
+  for (; i + 4 <= count; i += 4) {
+    vst1_u16(halves + i, vreinterpret_u16_f16(vcvt_f16_f32(vld1q_f32(values + i))));
   }
 #endif
   convert<float, Eigen::half>(values + i, count - i, halves + i);

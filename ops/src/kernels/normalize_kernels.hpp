@@ -6,26 +6,41 @@
 
 namespace isobatch::ops {
 
-/// Some rows of `x` and of a second array `y`, which may be null. The rest are [channels].
+/// Some rows of `x`, and the mask of those that count.
 template <typename T>
 struct MaskedRows {
   const T* x;
-  const T* y;
+  /// Null in a forward pass.
+  const T* grad;
+  /// Null, or the result of a ReLU that `grad` has yet to go back through.
+  const T* result;
   const std::uint8_t* mask;
   std::int64_t count;
   std::int64_t channels;
-  const T* centre;
 };
+
+/// `(x - centre) * by_x + grad * by_grad + shift`. Each of these is [channels].
+template <typename T>
+struct Combination {
+  const T* centre;
+  const T* by_x;
+  const T* by_grad;
+  const T* shift;
+  bool relu;
+};
+
+/// The arrays that `sum` writes, each [channels]. Here d is `x - centre`.
+enum RowSum : std::uint8_t { kCentre, kSumOfD, kSumOfSquares, kSumOfGrad, kSumOfProducts, kRowSums };
 
 template <typename T>
 struct NormalizeKernels {
   template <Isa>
   static NormalizeKernels compiled_for();
 
-  /// With d for `x - centre`, writes the masked sums of d and d * d, then those of y and y * d.
-  void (*sum)(const MaskedRows<T>& rows, T* sums);
-  /// Writes `d * by_x + y * by_y + shift`, or 0 for a row that is masked out.
-  void (*combine)(const MaskedRows<T>& rows, const T* by_x, const T* by_y, const T* shift, T* out);
+  /// Sums over the `real` rows that count, around their own mean.
+  void (*sum)(const MaskedRows<T>& rows, std::int64_t real, T* sums);
+  /// A row that is masked out gets 0.
+  void (*combine)(const MaskedRows<T>& rows, const Combination<T>& combination, T* out);
 };
 
 }  // namespace isobatch::ops

@@ -1,113 +1,117 @@
 #include "power_kernels.hpp"
 
-#include <cstring>
+#include <array>
 
-#include "eigen.hpp"
+#include "elementary.hpp"
 
 namespace isobatch::ops {
 namespace ISOBATCH_ISA {
 namespace {
 
-// Whole blocks only, so that no value's rounding depends on where it lies.
-template <typename T>
-using Block = Eigen::Array<T, kPowerBlock, 1>;
+using Int = std::int64_t;
 
+/// One block of a job. Each step goes over all of it, so that no vector waits for the one before.
 template <typename T>
-Block<T> load_block(const T* values, std::int64_t available, T filler) {
-  if (available >= kPowerBlock) return Eigen::Map<const Block<T>>(values);
-  Block<T> block = Block<T>::Constant(filler);
-  std::memcpy(block.data(), values, available * sizeof(T));
-  return block;
-}
-
-template <typename T>
-void store_block(const Block<T>& block, std::int64_t available, T* out) {
-  if (available >= kPowerBlock) {
-    Eigen::Map<Block<T>>{out} = block;
-  } else {
-    std::memcpy(out, block.data(), available * sizeof(T));
+class Block {
+ public:
+  Block(const PowerJob<T>& job, Int at)
+      : job_(&job),
+        exponents_(job.exponents + (job.period > 1 ? at % job.period : 0)),
+        at_(at),
+        count_(lesser<Int>(kPowerBlock, job.count - at)) {
+    // The lanes beyond the job's end get an ordinary value.
+    for (int v = static_cast<int>(count_ / kLanes<T>); v < kVectors; ++v) bases_[v] = splat(T{1});
+    for_each_vector([&](auto tile, int v) {
+      const Vector<T> x = lane_numbers<T>() < tile.width ? tile.load(job.x + at, 0) : splat(T{1});
+      bases_[v] = lesser(splat(job.max), greater(splat(job.min), x));
+    });
   }
-}
 
-template <typename T>
-Block<T> clamped(const PowerJob<T>& job, const Block<T>& x) {
-  Block<T> base;
-  for (int i = 0; i < kPowerBlock; ++i) {
-    const T raised = x[i] < job.min ? job.min : x[i];
-    base[i] = raised > job.max ? job.max : raised;
-  }
-  return base;
-}
-
-// Whether the result is 0, or exp(p * log(base)) is accurate. It has no branch, so it vectorises.
-template <typename T>
-int is_ordinary(T base, T p, T scaled_log) {
-  const auto holds = [](bool condition) { return static_cast<int>(condition); };
-  return (holds(base == 0) & holds(p > 0)) | (holds(base > T{1e-30F}) & holds(base < T{1e30F}) &
-                                              holds(scaled_log > -64) & holds(scaled_log < 64));
-}
-
-// Also sets `log`, if it is not null.
-template <typename T>
-Block<T> power(const PowerJob<T>& job, const Block<T>& base, const Block<T>& p, Block<T>* log) {
-  Block<T> logs;
-  const bool is_square = job.period == 1 && p[0] == 2;
-  const bool is_root = job.period == 1 && p[0] == T{0.5};
-  if (log != nullptr || !(is_square || is_root)) logs = base.log();
-  if (log != nullptr) *log = logs;
-  if (is_square) return base.square();
-  if (is_root) return base.sqrt();
-  Block<T> scaled;
-  for (int i = 0; i < kPowerBlock; ++i) {
-    const T product = p[i] * logs[i];
-    scaled[i] = base[i] == 0 ? 0 : product;  // Its exponential would be a slow subnormal.
-  }
-  Block<T> result = scaled.exp();
-  int ordinary = 0;
-  for (int i = 0; i < kPowerBlock; ++i) {
-    const T exact_at_zero = base[i] == 0 ? 0 : result[i];
-    result[i] = p[i] == 1 ? base[i] : exact_at_zero;
-    ordinary += is_ordinary(base[i], p[i], scaled[i]);
-  }
-  for (int i = 0; ordinary < kPowerBlock && i < kPowerBlock; ++i) {
-    if (is_ordinary(base[i], p[i], scaled[i]) != 0) continue;
-    result[i] = static_cast<T>(__builtin_pow(base[i], p[i]));
-  }
-  return result;
-}
-
-template <typename T>
-void forward(const PowerJob<T>& job, T* out) {
-  for (std::int64_t at = 0; at < job.count; at += kPowerBlock) {
-    const Block<T> p = Eigen::Map<const Block<T>>(job.exponents + (at % job.period));
-    const Block<T> base = clamped(job, load_block(job.x + at, job.count - at, T{1}));
-    store_block(power<T>(job, base, p, nullptr), job.count - at, out + at);
-  }
-}
-
-template <typename T>
-void backward(const PowerJob<T>& job, const T* grad, T* grad_x, double* grad_exponents) {
-  for (std::int64_t at = 0; at < job.count; at += kPowerBlock) {
-    const std::int64_t available = job.count - at;
-    const std::int64_t phase = at % job.period;
-    const Block<T> p = Eigen::Map<const Block<T>>(job.exponents + phase);
-    const Block<T> x = load_block(job.x + at, available, T{1});
-    const Block<T> base = clamped(job, x);
-    const Block<T> given = load_block(grad + at, available, T{0});
-    Block<T> log;
-    const Block<T> scaled = given * power(job, base, p, &log);
-    Block<T> by_x = scaled * p / base;
-    Block<T> by_p = scaled * log;
-    for (int i = 0; i < kPowerBlock; ++i) {
-      const T at_zero = p[i] == 1 ? given[i] : 0;
-      const T inside = base[i] == 0 ? at_zero : by_x[i];
-      const T unclamped = x[i] <= job.min || x[i] >= job.max ? 0 : inside;
-      // A value with no gradient, such as padding, passes none on even if its power is not finite.
-      by_x[i] = given[i] == 0 ? 0 : unclamped;
-      by_p[i] = base[i] == 0 || given[i] == 0 ? 0 : by_p[i];
+  void forward(T* out) {
+    const T shared = job_->period == 1 ? exponents_[0] : 0;
+    if (shared == 2) {
+      for (int v = 0; v < kVectors; ++v) powers_[v] = bases_[v] * bases_[v];
+    } else if (shared == T{0.5}) {
+      for (int v = 0; v < kVectors; ++v) powers_[v] = square_root<T>(bases_[v]);
+    } else {
+      raise();
     }
-    store_block(by_x, available, grad_x + at);
-    for (int i = 0; i < kPowerBlock; ++i) grad_exponents[phase + i] += by_p[i];
+    for_each_vector([&](auto tile, int v) { tile.store(out + at_, 0, powers_[v]); });
+  }
+
+  void backward(const T* grad, T* grad_x, T* grad_exponents) {
+    raise();
+    T* const totals = grad_exponents + (exponents_ - job_->exponents);
+    for_each_vector([&](auto tile, int v) {
+      const Vector<T> zero{};
+      const Vector<T> base = bases_[v];
+      const Vector<T> given = tile.load(grad + at_, 0);
+      const Vector<T> scaled = given * powers_[v];
+      const Vector<T> inside = base == 0 ? (p(v) == 1 ? given : zero) : scaled * p(v) / base;
+      // A value with no gradient, such as padding, passes none on even if its power is not finite.
+      const Mask<T> is_cut_off = (base <= job_->min) | (base >= job_->max) | (given == 0);
+      tile.store(grad_x + at_, 0, is_cut_off ? zero : inside);
+      const Vector<T> by_p = ((base == 0) | (given == 0)) ? zero : scaled * logs_[v];
+      store(totals + tile.first, load(totals + tile.first) + by_p);
+    });
+  }
+
+ private:
+  static constexpr int kVectors = kPowerBlock / kLanes<T>;
+  using Vectors = std::array<Vector<T>, kVectors>;
+
+  template <typename Body>
+  void for_each_vector(const Body& body) const {
+    for_each_tile<T, 1>(0, count_,
+                        [&](auto tile) { body(tile, static_cast<int>(tile.first / kLanes<T>)); });
+  }
+
+  [[nodiscard]] Vector<T> p(int v) const { return load(exponents_ + (v * kLanes<T>)); }
+
+  /// Where `exp(p * log(base))` is accurate.
+  [[nodiscard]] Mask<T> is_ordinary(int v) const {
+    const Vector<T> scaled = p(v) * logs_[v];
+    return (bases_[v] > T{1e-30F}) & (bases_[v] < T{1e30F}) & (scaled * scaled < 64 * 64);
+  }
+
+  void raise() {
+    for (int v = 0; v < kVectors; ++v) logs_[v] = logarithm<T>(bases_[v]);
+    Mask<T> is_done = ~Mask<T>{};
+    for (int v = 0; v < kVectors; ++v) {
+      const Mask<T> ordinary = is_ordinary(v);
+      is_done &= ordinary | ((bases_[v] == 0) & (p(v) > 0));
+      powers_[v] = ordinary ? p(v) * logs_[v] : splat(-kInfinity<T>);
+    }
+    for (int v = 0; v < kVectors; ++v) powers_[v] = p(v) == 1 ? bases_[v] : exponential<T>(powers_[v]);
+    if (bits_of<T>(~is_done) == 0) return;
+    for (int v = 0; v < kVectors; ++v) {
+      for (unsigned lanes = bits_of<T>(~is_ordinary(v)); lanes != 0; lanes &= lanes - 1) {
+        const int lane = __builtin_ctz(lanes);
+        logs_[v][lane] = static_cast<T>(__builtin_log(bases_[v][lane]));
+        powers_[v][lane] = static_cast<T>(__builtin_pow(bases_[v][lane], p(v)[lane]));
+      }
+    }
+  }
+
+  const PowerJob<T>* job_;
+  const T* exponents_;
+  Int at_;
+  Int count_;
+  Vectors bases_;
+  Vectors logs_;
+  Vectors powers_;
+};
+
+template <typename T>
+[[gnu::flatten]] void forward(const PowerJob<T>& job, T* out) {
+  for (Int at = 0; at < job.count; at += kPowerBlock) Block<T>(job, at).forward(out);
+}
+
+template <typename T>
+[[gnu::flatten]] void backward(const PowerJob<T>& job, const T* grad, T* grad_x,
+                               T* grad_exponents) {
+  for (Int at = 0; at < job.count; at += kPowerBlock) {
+    Block<T>(job, at).backward(grad, grad_x, grad_exponents);
   }
 }
 

@@ -25,10 +25,11 @@ template <typename T>
 struct PowerKernels {
   template <Isa>
   static PowerKernels compiled_for();
+  static constexpr bool kBoundByArithmetic = true;
 
   void (*forward)(const PowerJob<T>& job, T* out);
   /// Adds to `grad_exponents`, which is laid out as the exponents. `grad_x` may be `grad`.
-  void (*backward)(const PowerJob<T>& job, const T* grad, T* grad_x, double* grad_exponents);
+  void (*backward)(const PowerJob<T>& job, const T* grad, T* grad_x, T* grad_exponents);
 };
 
 }  // namespace isobatch::ops

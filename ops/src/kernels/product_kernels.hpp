@@ -11,6 +11,7 @@ template <typename T>
 struct ProductKernels {
   template <Isa>
   static ProductKernels compiled_for();
+  static constexpr bool kBoundByArithmetic = true;
 
   /// `out = a * b`, where `a` is [rows, depth] and `b` is [depth, columns], or stored as
   /// its transpose.

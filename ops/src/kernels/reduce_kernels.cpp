@@ -154,14 +154,6 @@ void add_rows(const T* rows, const std::int64_t* target, std::int64_t count, std
 }
 
 template <typename T>
-T sum_of_lanes(Vector<T> vector) {
-  for (int half = kLanes<T> / 2; half > 0; half /= 2) {
-    for (int lane = 0; lane < half; ++lane) vector[lane] += vector[lane + half];
-  }
-  return vector[0];
-}
-
-template <typename T>
 void dot_rows(const T* a, const std::int64_t* a_rows, const T* b, const std::int64_t* b_rows,
               std::int64_t count, std::int64_t channels, T* out) {
   for (std::int64_t i = 0; i < count; ++i) {

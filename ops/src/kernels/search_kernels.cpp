@@ -57,55 +57,112 @@ class Group {
   void tighten() {
     const std::int64_t k = search_.k;
     if (seen_ < k || seen_ == absorbed_) return;
-    T* const nearest = search_.nearest;
+    T* const sorted = search_.nearest;
     T* const distances = search_.seen_distances;
     const Vector<T> infinity = splat(kInfinity<T>);
     for (std::int64_t j = 0; absorbed_ == 0 && j < k; ++j)
-      store(nearest + (j * kLanes<T>), infinity);
+      store(sorted + (j * kLanes<T>), infinity);
     for (int i = 0; i < kAbsorbAtOnce; ++i) store(distances + ((seen_ + i) * kLanes<T>), infinity);
     for (std::int64_t first = absorbed_; first < seen_; first += kAbsorbAtOnce) {
       std::array<Vector<T>, kAbsorbAtOnce> carried;
       for (int i = 0; i < kAbsorbAtOnce; ++i)
         carried[i] = load(distances + ((first + i) * kLanes<T>));
       for (std::int64_t j = 0; j < k; ++j) {
-        Vector<T> kept = load(nearest + (j * kLanes<T>));
+        Vector<T> kept = load(sorted + (j * kLanes<T>));
         for (auto& value : carried) {
           const Vector<T> smaller = lesser(kept, value);
           value = greater(kept, value);
           kept = smaller;
         }
-        store(nearest + (j * kLanes<T>), kept);
+        store(sorted + (j * kLanes<T>), kept);
       }
     }
     absorbed_ = seen_;
-    bound_ = lesser(bound_, loosened(load(nearest + ((k - 1) * kLanes<T>))));
+    bound_ = lesser(bound_, loosened(nearest(k - 1)));
   }
 
   void report() const {
     const GroupSearch<T> search = search_;
+    T* const distances = search.seen_distances;
     std::int64_t kept = 0;
-    auto* const lanes = reinterpret_cast<std::uint8_t*>(search.seen_distances);
+    Mask<T> counts{};
     for (std::int64_t i = 0; i < seen_; ++i) {
-      const unsigned bits = within(load(search.seen_distances + (i * kLanes<T>)));
-      lanes[kept] = static_cast<std::uint8_t>(bits);
+      const Vector<T> distance = load(distances + (i * kLanes<T>));
+      store(distances + (kept * kLanes<T>), distance);
       search.seen_positions[kept] = search.tree.ids[search.seen_positions[i]];
-      kept += bits != 0 ? 1 : 0;
+      counts -= distance <= bound_;
+      kept += within(distance) != 0 ? 1 : 0;
     }
+    const unsigned ordered = *search.ordered_lanes = ordered_lanes(counts);
+    if (ordered != 0) list_in_order(kept);
     for (int lane = 0; lane < kLanes<T>; ++lane) {
-      std::int32_t* const out = search.candidates + (lane * search.capacity);
-      std::int64_t count = 0;
+      search.counts[lane] = counts[lane];
+      if ((ordered >> lane & 1U) != 0) continue;
+      std::int32_t* out = search.candidates + (lane * search.capacity);
       for (std::int64_t i = 0; i < kept; ++i) {
-        out[count] = search.seen_positions[i];
-        count += (lanes[i] >> lane) & 1;
+        *out = search.seen_positions[i];
+        out += distances[(i * kLanes<T>) + lane] <= bound_[lane] ? 1 : 0;
       }
-      search.counts[lane] = count;
     }
   }
 
  private:
+  using Integer = VectorTypes<T>::Integer;
   static constexpr T kEpsilon = std::numeric_limits<T>::epsilon();
   static constexpr T kUnderflow = std::numeric_limits<T>::min() / kEpsilon;
   static constexpr int kAbsorbAtOnce = 4;
+  // Beyond this, sorting a lane's own candidates is cheaper.
+  static constexpr int kMostOrdered = 128;
+
+  // Those with just k candidates, of which rounding could swap none, nor put one beyond the radius.
+  [[nodiscard]] unsigned ordered_lanes(Mask<T> counts) const {
+    const std::int64_t k = search_.k;
+    if (absorbed_ != seen_ || seen_ < k || k > kMostOrdered) return 0;
+    Mask<T> is_clear = counts == static_cast<Integer>(k);
+    for (std::int64_t j = 0; j < k; ++j) {
+      const Vector<T> next = j + 1 < k ? nearest(j + 1) : splat(search_.squared_radius);
+      is_clear &= loosened(nearest(j)) < next;
+    }
+    return bits_of<T>(is_clear);
+  }
+
+  // A point's place is the number of nearer ones. Those that are no candidates all go to place k.
+  void list_in_order(std::int64_t kept) const {
+    const GroupSearch<T> search = search_;
+    const auto k = static_cast<Integer>(search.k);
+    const Mask<T> starts = (lane_numbers<T>() * (k + 1)) + k;
+    std::array<std::int32_t, kLanes<T> * (kMostOrdered + 1)> ordered;
+    for (std::int64_t first = 0; first < kept; first += kAbsorbAtOnce) {
+      std::array<Vector<T>, kAbsorbAtOnce> distances;
+      std::array<Mask<T>, kAbsorbAtOnce> places;
+      for (int i = 0; i < kAbsorbAtOnce; ++i) {
+        places[i] = starts;
+        distances[i] = load(search.seen_distances + (lesser(first + i, kept - 1) * kLanes<T>));
+      }
+      for (std::int64_t j = 0; j < search.k; ++j) {
+#pragma GCC unroll 4
+        for (int i = 0; i < kAbsorbAtOnce; ++i) places[i] += distances[i] <= nearest(j);
+      }
+      std::array<Integer, kAbsorbAtOnce * kLanes<T>> slots;
+      std::memcpy(&slots, &places, sizeof(slots));
+#pragma GCC unroll 1
+      for (int i = 0; i < kAbsorbAtOnce; ++i) {
+        const std::int32_t id = search.seen_positions[lesser(first + i, kept - 1)];
+#pragma GCC unroll 16
+        for (int lane = 0; lane < kLanes<T>; ++lane) {
+          ordered[slots[(i * kLanes<T>) + lane]] = id;
+        }
+      }
+    }
+    for (int lane = 0; lane < kLanes<T>; ++lane) {
+      std::memcpy(search.candidates + (lane * search.capacity), &ordered[lane * (k + 1)],
+                  k * sizeof(std::int32_t));
+    }
+  }
+
+  [[nodiscard]] Vector<T> nearest(std::int64_t j) const {
+    return load(search_.nearest + (j * kLanes<T>));
+  }
 
   // Covers the rounding of two distances, so that no true neighbour is lost.
   [[nodiscard]] Vector<T> loosened(Vector<T> distance) const {
@@ -251,7 +308,9 @@ void find_candidates(const GroupSearch<T>* searches, int count) {
 
 template <typename T>
 Vector<double> load_wide(const T* values) {
-#ifdef __AVX2__
+#ifdef __AVX512F__
+  if constexpr (sizeof(T) == 4) return _mm512_maskz_cvtps_pd(0xff, _mm256_loadu_ps(values));
+#elif defined(__AVX2__)
   if constexpr (sizeof(T) == 4) return _mm256_cvtps_pd(_mm_loadu_ps(values));
 #endif
   Vector<double> wide;

@@ -58,6 +58,8 @@ struct GroupSearch {
   std::int32_t* candidates;
   std::int64_t capacity;
   std::int64_t* counts;
+  /// A bit for each lane whose candidates are certainly its `k` nearest, and listed in that order.
+  unsigned* ordered_lanes;
 };
 
 template <typename T>

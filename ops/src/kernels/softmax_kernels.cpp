@@ -1,49 +1,12 @@
 #include "softmax_kernels.hpp"
 
 #include <array>
-#include <limits>
 
-#include "simd.hpp"
+#include "elementary.hpp"
 
 namespace isobatch::ops {
 namespace ISOBATCH_ISA {
 namespace {
-
-/// The Taylor series of exp(r), from its term `Term` on and divided by `r^Term`. For |r| up to
-/// log(2) / 2, what it leaves out is below the rounding of `T`.
-template <typename T, int Term = 0>
-[[gnu::always_inline]] inline Vector<T> series(Vector<T> r, double coefficient = 1) {
-  const Vector<T> own = splat(static_cast<T>(coefficient));
-  if constexpr (Term == (sizeof(T) == 4 ? 7 : 13)) {
-    return own;
-  } else {
-    return multiply_add<T>(series<T, Term + 1>(r, coefficient / (Term + 1)), r, own);
-  }
-}
-
-/// For x up to 0, as `2^n * exp(x - n log 2)`. A result that would be subnormal is 0.
-template <typename T>
-[[gnu::always_inline]] inline Vector<T> exponential(Vector<T> x) {
-  constexpr int kFractionBits = std::numeric_limits<T>::digits - 1;
-  constexpr int kBias = std::numeric_limits<T>::max_exponent - 1;
-  // Adding this rounds to an integer, and leaves the exponent of 2^n in the lowest bits.
-  constexpr T kRounder = static_cast<T>((std::int64_t{3} << (kFractionBits - 1)) + kBias);
-  // Log 2 in two parts. The first has so few bits that its product with n is exact.
-  // NOLINTNEXTLINE(modernize-use-std-numbers)
-  constexpr T kLogHigh = sizeof(T) == 4 ? T{0x1.62e4p-1} : static_cast<T>(0x1.62e42feep-1);
-  constexpr T kLogLow =
-      static_cast<T>(sizeof(T) == 4 ? 1.4286068203094173e-6 : 1.9082149292705877e-10);
-  constexpr T kLeast = (2 - kBias) * kLogHigh;
-
-  const Mask<T> vanishes = x < kLeast;
-  x = vanishes ? Vector<T>{} : x;
-  const Vector<T> rounded = multiply_add<T>(x, splat(1 / (kLogHigh + kLogLow)), splat(kRounder));
-  const Vector<T> n = rounded - kRounder;
-  const Vector<T> r = multiply_add<T>(n, splat(-kLogLow), multiply_add<T>(n, splat(-kLogHigh), x));
-  const Mask<T> exponent = reinterpret_cast<Mask<T>>(rounded) & ((2 * kBias) + 1);
-  const Vector<T> result = series<T>(r) * reinterpret_cast<Vector<T>>(exponent << kFractionBits);
-  return vanishes ? Vector<T>{} : result;
-}
 
 /// `out[i] = op(i, own)` for each value, where `own` is that of its segment and channel.
 template <typename T, typename Op>

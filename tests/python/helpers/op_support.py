@@ -13,7 +13,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from isobatch import _native, nn
 from isobatch._ops import registry
 from isobatch._ops.attention import segment_attention
+from isobatch._ops.embedding import embedding_sum
+from isobatch._ops.graph_attention import graph_attention
+from isobatch._ops.linear import linear
 from isobatch._ops.normalize import normalize
+from isobatch._ops.propagate import propagate
 from isobatch._ops.reduce import power_mean
 from isobatch._ops.spline import spline_conv
 
@@ -220,7 +224,53 @@ def _attend(*inputs):
     return segment_attention(*heads, index, index, None, SEGMENTS, len(index), 0.0).flatten(1)
 
 
+def _layer(rows, channels):
+    return _randn(rows, channels), _randn(4, channels), _randn(4), _randn(rows, 2), _randn(4, 2)
+
+
+def _with_attributes(rows, channels):
+    return *_edges(rows, channels)[:2], _randn(1), _randn(rows, channels)
+
+
+def _propagate(x, edges, eps=None, attributes=None):
+    how = ("symmetric", True) if eps is None else ("mean", False)
+    return propagate(x, eps, attributes, None, edges, SEGMENTS, *how)[0]
+
+
+def _attended(rows, channels):
+    x, edges, _ = _edges(rows, 2 * channels)
+    vectors = [_randn(1, 2, channels) / channels for _ in range(2)]
+    return x, edges, _randn(rows, 2 * channels), *vectors, _randn(2 * channels)
+
+
+def _over_edges(scoring):
+    def function(x, edges, terms, first, second, bias):
+        given = {
+            "gat": (None, None, None, first, second, bias),
+            "gatv2": (x.flip(0), None, terms, first, None, None),
+            "transformer": (x.flip(0), x.flip(1), terms, None, None, None),
+        }[scoring]
+        is_gat = scoring == "gat"
+        return graph_attention(x, *given, None, edges, SEGMENTS, 2, scoring, is_gat, 0.25, is_gat)
+
+    def make(rows, channels):
+        return [x if used else torch.zeros(1, dtype=torch.int64) for x, used in zip(_attended(rows, channels), uses, strict=True)]
+
+    uses = [True, True, scoring != "gat", scoring != "transformer", *[scoring == "gat"] * 2]
+    return Sample(function, make)
+
+
+def _tables(rows, channels):
+    return _randn(7, channels), torch.randint(3, (rows, 2))
+
+
 SAMPLES = {
+    "linear": Sample(lambda *inputs: linear(*inputs, True), _layer),
+    "propagate": Sample(_propagate, lambda *size: _edges(*size)[:2]),
+    "propagate with attributes": Sample(_propagate, _with_attributes),
+    **{name: _over_edges(name) for name in ("gat", "gatv2", "transformer")},
+    "embeddings": Sample(lambda tables, index: embedding_sum(tables, index, [3, 4]), _tables),
+    "normalize with a ReLU": Sample(lambda *inputs: normalize(*inputs, 1e-5, True)[0], _masked_rows),
     "attention": Sample(_attend, _sets),
     "sum": Sample(_aggregate(nn.SumAggregation()), _by_index),
     "mean by ptr": Sample(_aggregate(nn.MeanAggregation(), "ptr"), _by_ptr),
@@ -238,7 +288,7 @@ SAMPLES = {
     "spline basis": Sample(lambda *inputs: nn.spline_basis(*inputs, 3)[0], _spline),
     "spline weighting": Sample(nn.spline_weighting, _weighting),
     "spline convolution": Sample(_convolve, _convolution),
-    "normalize": Sample(lambda *inputs: normalize(*inputs, 1e-5)[0], _masked_rows),
+    "normalize": Sample(lambda *inputs: normalize(*inputs, 1e-5, False)[0], _masked_rows),
     "knn": Sample(_slots(nn.knn_graph, 3), _points, False),
     "radius": Sample(_slots(nn.radius_graph, 2.0), _points, False),
     "softmax": Sample(lambda x, index: nn.softmax(x, index, None, SEGMENTS), _by_index),

@@ -70,7 +70,9 @@ def assert_alike(found, expected, path):
         for index, pair in enumerate(zip(found, expected, strict=True)):
             assert_alike(*pair, f"{path} / {index}")
     elif isinstance(expected, torch.Tensor):
-        tolerance = 1e-4 if path.endswith("output") else 0
+        # Describing a model runs it, which moves its running statistics.
+        is_computed = path.endswith("output") or ("/ static" in path and ".running_" in path)
+        tolerance = 1e-4 if path.endswith("output") else 1e-6 * is_computed
         torch.testing.assert_close(found, expected, rtol=tolerance, atol=tolerance, msg=path)
     else:
         assert found == expected, path

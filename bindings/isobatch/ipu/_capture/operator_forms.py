@@ -131,6 +131,9 @@ _COMPOSED: dict[str, Callable[..., Any]] = {
 _FORMS: dict[str, Callable[..., Any]] = {
     **_COMPOSED,
     **{f"{name}_backward": _differentiated(form) for name, form in _COMPOSED.items()},
+    "normalize_backward": lambda grad, _, *given: _differentiated(_COMPOSED["normalize"])(
+        grad, *given
+    ),
     "consecutive_clusters": clusters.consecutive_clusters.portable,
     "farthest_points": points.farthest_points.portable,
     "graclus": clusters.graclus.portable,

@@ -13,6 +13,8 @@ struct Normalization {
   std::optional<ArrayView> weight = std::nullopt;
   std::optional<ArrayView> bias = std::nullopt;
   double eps = 1e-5;
+  /// Whether a ReLU follows.
+  bool relu = false;
 };
 
 struct Normalized {
@@ -33,5 +35,37 @@ struct NormalizeGradients {
 
 [[nodiscard]] NormalizeGradients normalize_backward(const ArrayView& grad, const ArrayView& x,
                                                     const Normalization& normalization);
+/// The same for a normalisation that may end in a ReLU, whose `result` it then needs.
+[[nodiscard]] NormalizeGradients normalize_relu_backward(const ArrayView& grad,
+                                                    const std::optional<ArrayView>& result,
+                                                    const ArrayView& x,
+                                                    const Normalization& normalization);
+
+/// Arrays that are written in place. They must be row-major.
+struct RunningMoments {
+  /// Each [channels], in the dtype of the moments.
+  ArrayView mean;
+  ArrayView variance;
+  /// One int64.
+  ArrayView batches;
+};
+
+/// Moves them towards the moments of a batch, unless fewer than two of its rows count. Without a
+/// `momentum`, they become the average over all batches.
+void track_moments(const ArrayView& moments, const ArrayView& mask, const RunningMoments& running,
+                   std::optional<double> momentum);
+
+/// Each array is [channels].
+struct Standardization {
+  ArrayView mean;
+  ArrayView variance;
+  std::optional<ArrayView> weight = std::nullopt;
+  std::optional<ArrayView> bias = std::nullopt;
+  double eps = 1e-5;
+  bool relu = false;
+};
+
+/// Batch normalisation of all rows by given moments, as in inference.
+[[nodiscard]] Array standardize(const ArrayView& x, const Standardization& standardization);
 
 }  // namespace isobatch::ops
