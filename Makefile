@@ -15,7 +15,7 @@ LIBRARIES := $(patsubst %/include,%,$(wildcard */include))
 CXX_SOURCES := $(shell find $(LIBRARIES) bindings tests benchmarks examples -name '*.[ch]pp')
 NATIVE_INPUTS := $(shell find $(LIBRARIES) bindings/src cmake -type f) CMakeLists.txt bindings/CMakeLists.txt
 
-.PHONY: setup demo test test-cpp test-python test-install test-peers bench lint tidy sanitize race format clean
+.PHONY: setup demo test test-cpp test-python test-arm test-install test-peers bench lint tidy sanitize race format clean
 
 setup: .venv/.isobatch
 
@@ -48,6 +48,13 @@ test-cpp: build/release/build.ninja
 # OpenMP's idle threads would otherwise spin on the other workers' cores.
 test-python: setup
 	OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4
+
+# It needs the Debian packages that .ci/run lists. PyPI's oneTBB is for x86-64 alone.
+test-arm: .venv/.dependencies
+	$(BIN)/cmake -B build/arm $(CMAKE_FLAGS) --toolchain cmake/aarch64.cmake
+	$(BIN)/cmake --build build/arm --target isobatch_tests
+	seq 0 $$(($(JOBS) - 1)) | GTEST_TOTAL_SHARDS=$(JOBS) xargs -P $(JOBS) -I{} \
+	    env GTEST_SHARD_INDEX={} qemu-aarch64 build/arm/tests/cpp/isobatch_tests --gtest_brief=1
 
 test-install: .venv/.dependencies
 	$(BIN)/python tests/install/check_installs.py

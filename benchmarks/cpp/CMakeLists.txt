@@ -10,6 +10,7 @@ endif()
 add_executable(isobatch_benchmarks device_benchmark.cpp loaders_benchmark.cpp ops_benchmark.cpp
                                    workload.cpp)
 isobatch_configure(isobatch_benchmarks)
+target_include_directories(isobatch_benchmarks PRIVATE ${PROJECT_SOURCE_DIR}/ops/src)
 target_link_libraries(isobatch_benchmarks PRIVATE isobatch::loaders isobatch::device
                                                   benchmark::benchmark_main)
 

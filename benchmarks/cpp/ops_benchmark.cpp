@@ -6,11 +6,13 @@
 
 #include "isobatch/core/parallel.hpp"
 #include "isobatch/ops/dense.hpp"
+#include "isobatch/ops/linear.hpp"
 #include "isobatch/ops/neighbors.hpp"
 #include "isobatch/ops/normalize.hpp"
 #include "isobatch/ops/power_mean.hpp"
 #include "isobatch/ops/quantile.hpp"
 #include "isobatch/ops/spline.hpp"
+#include "kernels/product_kernels.hpp"
 #include "workload.hpp"
 
 namespace isobatch::benchmarks {
@@ -179,6 +181,40 @@ void searching(State& state, std::int64_t dimensions, std::optional<double> radi
   });
 }
 
+/// A layer's product on one thread, by our kernel or by Eigen's for the same instruction set.
+void multiplying(State& state, Pass pass, bool by_eigen) {
+  constexpr std::int64_t kRows = 1632;
+  const std::int64_t width = state.range(1);
+  const Array x = uniform({kRows, width});
+  const Array weight = uniform({width, width});
+  const Linear layer{{{x, weight}}};
+  const auto eigen = kernels<ProductKernels<float>>();
+  const auto data = [](const Array& array) { return array.values<float>().data(); };
+  const Array rows = uniform(x.shape);
+  const Array sums = uniform(weight.shape);
+  if (by_eigen) {
+    measure(state, [&] {
+      const bool is_forward = pass == Pass::Forward;
+      eigen.multiply(data(x), data(weight), is_forward, kRows, width, width, data(rows));
+      if (!is_forward) {
+        eigen.add_transposed_product(data(rows), data(x), width, kRows, width, data(sums));
+      }
+      return data(rows);
+    });
+  } else {
+    measure(
+        state, pass, [&] { return linear(layer); },
+        [&](const Array& grad) { return linear_backward(grad, std::nullopt, layer); });
+  }
+  state.counters["FLOP"] = {
+      static_cast<double>((pass == Pass::Forward ? 2 : 4) * kRows * width * width),
+      benchmark::Counter::kIsIterationInvariantRate};
+}
+
+void by_widths(benchmark::internal::Benchmark* benchmark) {
+  benchmark->ArgNames({"threads", "width"})->ArgsProduct({{1}, {32, 64, 100, 128, 300}});
+}
+
 void by_threads(benchmark::internal::Benchmark* benchmark) {
   benchmark->ArgName("threads")->Arg(1)->Arg(2)->Unit(benchmark::kMillisecond)->UseRealTime();
 }
@@ -205,6 +241,10 @@ BOTH_PASSES("DenseBatch", densifying, 64);
 BOTH_PASSES("SplineBasis", splines, SplineOp::Basis);
 BOTH_PASSES("SplineWeighting", splines, SplineOp::Weighting);
 BOTH_PASSES("SplineConv", splines, SplineOp::Conv);
+BENCHMARK_CAPTURE(multiplying, Linear, Pass::Forward, false)->Apply(by_widths);
+BENCHMARK_CAPTURE(multiplying, Eigen, Pass::Forward, true)->Apply(by_widths);
+BENCHMARK_CAPTURE(multiplying, LinearBackward, Pass::Backward, false)->Apply(by_widths);
+BENCHMARK_CAPTURE(multiplying, EigenBackward, Pass::Backward, true)->Apply(by_widths);
 ONE_PASS("Knn3D", searching, 3, std::nullopt, false);
 ONE_PASS("Knn3DSlots", searching, 3, std::nullopt, true);
 ONE_PASS("Knn64D", searching, 64, std::nullopt, false);

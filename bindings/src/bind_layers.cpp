@@ -45,18 +45,19 @@ void bind_linear(Class& cls) {
   };
   cls.def("linear", [=](Call call, Tensor x, Tensor weight, Tensor bias, Tensor root,
                         Tensor root_weight, bool relu) {
-    return call.tensor(call(ops::linear, layer(call, x, weight, bias, root, root_weight, relu, {})));
+    return call.tensor(
+        call(ops::linear, layer(call, x, weight, bias, root, root_weight, relu, {})));
   });
-  cls.def("linear_backward",
-          [=](Call call, Tensor grad, Tensor result, Tensor x, Tensor weight, Tensor bias,
-              Tensor root, Tensor root_weight, bool relu, Wanted<5> wanted) {
-            auto found = call(ops::linear_backward, call.view(grad), call.view_or_none(result),
-                              layer(call, x, weight, bias, root, root_weight, relu, wanted));
-            found.x.resize(2);
-            found.weight.resize(2);
-            return tensors(call, std::move(found.x[0]), std::move(found.weight[0]),
-                           std::move(found.bias), std::move(found.x[1]), std::move(found.weight[1]));
-          });
+  cls.def("linear_backward", [=](Call call, Tensor grad, Tensor result, Tensor x, Tensor weight,
+                                 Tensor bias, Tensor root, Tensor root_weight, bool relu,
+                                 Wanted<5> wanted) {
+    auto found = call(ops::linear_backward, call.view(grad), call.view_or_none(result),
+                      layer(call, x, weight, bias, root, root_weight, relu, wanted));
+    found.x.resize(2);
+    found.weight.resize(2);
+    return tensors(call, std::move(found.x[0]), std::move(found.weight[0]), std::move(found.bias),
+                   std::move(found.x[1]), std::move(found.weight[1]));
+  });
 }
 
 void bind_propagate(Class& cls) {
@@ -108,15 +109,14 @@ void bind_graph_attention(Class& cls) {
   cls.def("graph_attention", [](Call call, const py::args& given) {
     return call.tensor(call(ops::graph_attention, attention(call, given)));
   });
-  cls.def("graph_attention_backward",
-          [](Call call, Tensor grad, Tensor result, const py::args& given) {
-            auto found = call(ops::graph_attention_backward, call.view(grad),
-                              call.view_or_none(result), attention(call, given));
-            return tensors(call, std::move(found.values), std::move(found.queries),
-                           std::move(found.keys), std::move(found.edge_terms),
-                           std::move(found.source_vector), std::move(found.target_vector),
-                           std::move(found.bias));
-          });
+  cls.def("graph_attention_backward", [](Call call, Tensor grad, Tensor result,
+                                         const py::args& given) {
+    auto found = call(ops::graph_attention_backward, call.view(grad), call.view_or_none(result),
+                      attention(call, given));
+    return tensors(call, std::move(found.values), std::move(found.queries), std::move(found.keys),
+                   std::move(found.edge_terms), std::move(found.source_vector),
+                   std::move(found.target_vector), std::move(found.bias));
+  });
 }
 
 }  // namespace

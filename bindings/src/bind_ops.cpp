@@ -60,8 +60,12 @@ void bind_normalization(Class& cls) {
   });
   cls.def("standardize", [](Call call, Tensor x, Tensor weight, Tensor bias, Tensor mean,
                             Tensor variance, double eps, bool relu) {
-    const ops::Standardization how{call.view(mean),         call.view(variance),
-                                   call.view_or_none(weight), call.view_or_none(bias), eps, relu};
+    const ops::Standardization how{call.view(mean),
+                                   call.view(variance),
+                                   call.view_or_none(weight),
+                                   call.view_or_none(bias),
+                                   eps,
+                                   relu};
     return call.tensor(call(ops::standardize, call.view(x), how));
   });
   cls.def("track_moments", [](Call call, Tensor moments, Tensor mask, Tensor mean, Tensor variance,

@@ -111,7 +111,8 @@ class Attention {
       const std::int64_t at = bounds_[task] * width_;
       const std::int64_t rows = bounds_[task + 1] - bounds_[task];
       if (result != nullptr) {
-        sum_gradient(grad + at, result + at, rows, width_, &before_relu[at], width_, to_bias.start(task));
+        sum_gradient(grad + at, result + at, rows, width_, &before_relu[at], width_,
+                     to_bias.start(task));
       } else if (a.bias) {
         sum_gradient(grad + at, nullptr, rows, width_, nullptr, 0, to_bias.start(task));
       }

@@ -224,8 +224,14 @@ LinearGradients backward(const T* grad, const T* result, const Linear& layer,
       table.sum_gradient(from(grad, first), from(result, first), rows, outputs, copy.data(), step,
                          sums);
       const std::int64_t next = first + rows;
-      const GradientBlock<T> block{copy.data(), step, first, rows, std::exchange(is_first, false), from(grad, next),
-                                   from(result, next), std::min(rows, all_rows - next) * outputs};
+      const GradientBlock<T> block{copy.data(),
+                                   step,
+                                   first,
+                                   rows,
+                                   std::exchange(is_first, false),
+                                   from(grad, next),
+                                   from(result, next),
+                                   std::min(rows, all_rows - next) * outputs};
       for (const auto& term : terms) term.add(task, block, panels.data());
     });
   });

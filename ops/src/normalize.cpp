@@ -93,7 +93,8 @@ class Columns {
     std::vector<std::int64_t> real(blocks);
     for_each_range(blocks, 2 * kBlockRows * width, [&](std::int64_t begin, std::int64_t end) {
       for (std::int64_t b = begin; b < end; ++b) {
-        const auto block = slice(rows_, b * kBlockRows, std::min((b + 1) * kBlockRows, rows_.count));
+        const auto block =
+            slice(rows_, b * kBlockRows, std::min((b + 1) * kBlockRows, rows_.count));
         real[b] = block.count - std::count(block.mask, block.mask + block.count, 0);
         table_.sum(block, real[b], &sums[b * kRowSums * width]);
       }
@@ -120,8 +121,9 @@ class Columns {
     const auto for_each_block = [&](const auto& body) {
       for (std::int64_t b = 0; b < std::ssize(real); ++b) {
         for (std::int64_t c = 0; c < width; ++c) {
-          body(channels_[c], static_cast<double>(real[b]),
-               [&](RowSum which) -> double { return sums[(((b * kRowSums) + which) * width) + c]; });
+          body(channels_[c], static_cast<double>(real[b]), [&](RowSum which) -> double {
+            return sums[(((b * kRowSums) + which) * width) + c];
+          });
         }
       }
     };
@@ -181,8 +183,9 @@ NormalizeGradients normalize_backward(const ArrayView& grad, const ArrayView& x,
   return normalize_relu_backward(grad, std::nullopt, x, normalization);
 }
 
-NormalizeGradients normalize_relu_backward(const ArrayView& grad, const std::optional<ArrayView>& result,
-                                      const ArrayView& x, const Normalization& normalization) {
+NormalizeGradients normalize_relu_backward(const ArrayView& grad,
+                                           const std::optional<ArrayView>& result,
+                                           const ArrayView& x, const Normalization& normalization) {
   const Check check("normalize_backward");
   check_arguments(check, x, normalization);
   check.values("grad", grad, x.shape);
@@ -201,8 +204,8 @@ NormalizeGradients normalize_relu_backward(const ArrayView& grad, const std::opt
       const double along = channel.grad_products * channel.inverse_deviation;
       grad_weight.data()[c] = along;
       grad_bias.data()[c] = channel.grad_sum;
-      return Factors{channel.mean, -scale * along * channel.inverse_deviation / columns.divisor(), scale,
-                        -scale * channel.grad_sum / columns.divisor()};
+      return Factors{channel.mean, -scale * along * channel.inverse_deviation / columns.divisor(),
+                     scale, -scale * channel.grad_sum / columns.divisor()};
     };
     combine(columns.rows(), factors, false, grad_x.data());
     NormalizeGradients gradients{grad_x.finish(x.dtype), std::nullopt, std::nullopt};
@@ -238,7 +241,8 @@ void track_moments(const ArrayView& moments, const ArrayView& mask, const Runnin
     const Input<T> given(moments);
     for (std::int64_t row = 0; row < 2; ++row) {
       for (std::int64_t c = 0; c < channels; ++c) {
-        own[row][c] = static_cast<T>(((1 - step) * own[row][c]) + (step * given[(row * channels) + c]));
+        own[row][c] =
+            static_cast<T>(((1 - step) * own[row][c]) + (step * given[(row * channels) + c]));
       }
     }
   });
@@ -250,7 +254,8 @@ Array standardize(const ArrayView& x, const Standardization& standardization) {
   check.values("x", x, {kAny, kAny});
   const std::int64_t channels = x.shape[1];
   const std::vector<std::uint8_t> every_row(x.shape[0], 1);
-  check_arguments(check, x, {{every_row.data(), DType::Bool, {x.shape[0]}}, how.weight, how.bias, how.eps});
+  check_arguments(check, x,
+                  {{every_row.data(), DType::Bool, {x.shape[0]}}, how.weight, how.bias, how.eps});
   check.values("mean", how.mean, {channels});
   check.values("variance", how.variance, {channels});
   const auto centres = per_channel(how.mean, channels, 0);
@@ -258,8 +263,7 @@ Array standardize(const ArrayView& x, const Standardization& standardization) {
   const auto weights = per_channel(how.weight, channels, 1);
   const auto shifts = per_channel(how.bias, channels, 0);
   const auto factors = [&](std::int64_t c) {
-    return Factors{centres[c], weights[c] / std::sqrt(variances[c] + how.eps), 0,
-                   shifts[c]};
+    return Factors{centres[c], weights[c] / std::sqrt(variances[c] + how.eps), 0, shifts[c]};
   };
   return with_precision(x.dtype, [&]<typename T>(T) {
     Output<T> out(x.shape);

@@ -45,7 +45,8 @@ class Factors {
 
   [[nodiscard]] Spreading<T> forwards(Adjacency edges, const T* x, T* out,
                                       std::int64_t channels) const {
-    return {edges, x, out, channels, own_ ? &*own_ : nullptr, by_target_, by_source_, weights_.data()};
+    return {edges,          x, out, channels, own_ ? &*own_ : nullptr, by_target_, by_source_,
+            weights_.data()};
   }
 
   [[nodiscard]] Spreading<T> backwards(Adjacency edges, const T* grad, T* out,

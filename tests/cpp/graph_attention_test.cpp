@@ -122,8 +122,13 @@ void check(std::mt19937_64& random, Case given, std::int64_t sources, bool is_fu
   const bool is_gat = given.scoring == Scoring::Gat;
   const bool has_keys = given.scoring == Scoring::Transformer;
   const Shape vector{1, given.heads, given.channels};
-  const std::array<Shape, 7> shapes{Shape{sources, width}, {given.targets, width}, {sources, width},
-                                    {slots, is_gat ? given.heads : width}, vector, vector, {width}};
+  const std::array<Shape, 7> shapes{Shape{sources, width},
+                                    {given.targets, width},
+                                    {sources, width},
+                                    {slots, is_gat ? given.heads : width},
+                                    vector,
+                                    vector,
+                                    {width}};
   const std::array has{true, is_full, has_keys, is_full, !has_keys, is_gat, is_full};
   for (std::size_t p = 0; p < has.size(); ++p) {
     if (has[p]) given.parts[p] = uniform(random, shapes[p]);
@@ -144,7 +149,8 @@ void check(std::mt19937_64& random, Case given, std::int64_t sources, bool is_fu
     const Tensor direction = uniform(random, shapes[p]);
     Case moved = given;
     Tensor part = given.parts[p].value_or(direction);
-    for (std::size_t i = 0; i < part.values.size(); ++i) part.values[i] += kStep * direction.values[i];
+    for (std::size_t i = 0; i < part.values.size(); ++i)
+      part.values[i] += kStep * direction.values[i];
     moved.parts[p] = part;
     Tensor change = moved.reference(sources, is_full);
     std::ranges::transform(change.values, out.values, change.values.begin(), std::minus());

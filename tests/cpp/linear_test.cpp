@@ -18,8 +18,8 @@ Tensor eighths(std::mt19937_64& random, const Shape& shape) {
   return tensor;
 }
 
-void check(std::mt19937_64& random, std::int64_t rows, const Integers& inputs,
-           std::int64_t outputs, bool relu) {
+void check(std::mt19937_64& random, std::int64_t rows, const Integers& inputs, std::int64_t outputs,
+           bool relu) {
   SCOPED_TRACE(message(rows, " rows, ", inputs[0], " to ", outputs, relu ? " with a ReLU" : ""));
   std::vector<Tensor> factors;
   for (const std::int64_t width : inputs) {

@@ -88,7 +88,8 @@ TEST(Normalize, EndsInAReluAsIfThatWereAStepOfItsOwn) {
     options.relu = true;
     const Array result = normalize(x, options).values;
     EXPECT_TRUE(is_close(result, out, 0));
-    EXPECT_TRUE(same_bits(normalize_relu_backward(grad.as(x.dtype), result, x, options).x, expected));
+    EXPECT_TRUE(
+        same_bits(normalize_relu_backward(grad.as(x.dtype), result, x, options).x, expected));
   });
 }
 

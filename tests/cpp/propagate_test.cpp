@@ -73,7 +73,8 @@ void check(std::mt19937_64& random, Case how, std::int64_t nodes, std::int64_t c
 TEST(Propagate, MatchesAPlainLoop) {
   std::mt19937_64 random(1);
   for (const auto scaling : {DegreeScaling::Sum, DegreeScaling::Mean, DegreeScaling::Symmetric}) {
-    for (const Case how : {Case{scaling, false, false}, {scaling, true, false}, {scaling, false, true}}) {
+    for (const Case how :
+         {Case{scaling, false, false}, {scaling, true, false}, {scaling, false, true}}) {
       for (const std::int64_t channels : {0, 1, 7, 16, 31, 255}) check(random, how, 9, channels);
       for (const std::int64_t nodes : {0, 1, 700}) check(random, how, nodes, 20);
     }

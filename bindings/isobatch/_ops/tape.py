@@ -1,7 +1,7 @@
 """Runs a recorded series of operator calls again, as one node of autograd.
 
-Around a kernel of a graph network, Python and autograd cost as much as the kernel itself. On a tape,
-each tensor has a slot: first the inputs, and then each call's results.
+Around a kernel of a graph network, Python and autograd cost as much as the kernel itself. On a
+tape, each tensor has a slot: first the inputs, and then each call's results.
 """
 
 from collections.abc import Sequence
@@ -59,7 +59,7 @@ class _Plan:
         read = {slot for step in self.backward for _, slot in step.call.links}
         self.is_differentiable = tape.output in needed
         # Second derivatives start again from the inputs, though the user may since have changed
-        # one that no backward pass reads. So a copy of it is kept, or without a gradient, its version.
+        # one that no backward pass reads. So it is copied, or if it needs no gradient, watched.
         unread = [slot for slot in range(tape.num_arguments) if slot not in read]
         self.copied = [slot for slot in unread if needs[slot]]
         self.watched = [slot for slot in unread if not needs[slot]]
@@ -89,7 +89,9 @@ class Tape:
     def run(self, inputs: list[Tensor]) -> Tensor | None:
         """None if the operators had better run one by one."""
         differentiates = torch.is_grad_enabled()
-        needs = tuple([x.requires_grad for x in inputs]) if differentiates else (False,) * len(inputs)
+        needs = (
+            tuple([x.requires_grad for x in inputs]) if differentiates else (False,) * len(inputs)
+        )
         plan = self._plans.get(needs) or self._plans.setdefault(needs, _Plan(self, needs))
         if not plan.is_differentiable:
             return self.values(plan, inputs)[self.output]  # type: ignore[no-any-return]
@@ -114,7 +116,9 @@ class Tape:
         flags = [position in dict(wanted) for position in range(operator.differentiable)]
         arguments = call.filled(self.blanks)
         unread, start = operator.unread(arguments, flags), 1 + (operator.saves is not None)
-        links = [(start + position, slot) for position, slot in call.links if position not in unread]
+        links = [
+            (start + position, slot) for position, slot in call.links if position not in unread
+        ]
         if operator.saves is not None:
             saved: Any = operator.saves(arguments, tuple(call.results))
             links += [] if saved is None else [(1, saved)]
@@ -156,7 +160,9 @@ class _Replay(torch.autograd.Function):
         if torch.is_grad_enabled() or is_observed() or not (is_plain and runs_natively(grad)):
             for slot, (x, version) in zip(plan.watched, ctx.watched, strict=True):
                 if version_of(x) != version:
-                    raise RuntimeError("a layer's input was changed in place before its backward pass")
+                    raise RuntimeError(
+                        "a layer's input was changed in place before its backward pass"
+                    )
                 values[slot] = x
             inputs = [values.get(slot) for slot in range(len(needs))]
             return None, None, *tape.traced_gradients(grad, inputs, needs)
@@ -166,7 +172,9 @@ class _Replay(torch.autograd.Function):
             arguments[0] = grads.pop(call.results[0])
             found = call.kernel(*arguments)
             for position, slot in wanted:
-                grads[slot] = grads[slot].add_(found[position]) if slot in grads else found[position]
+                grads[slot] = (
+                    grads[slot].add_(found[position]) if slot in grads else found[position]
+                )
         return None, None, *map(grads.get, range(len(needs)))
 
 
@@ -192,7 +200,9 @@ def tape_of(
         if is_changed or any(slot < 0 for _, slot in links):
             return None
         blank = [None if isinstance(x, Tensor) else x for x in given]
-        calls.append(_Call(operator, kernel, blank, links, range(len(tensors), len(tensors) + len(results))))
+        calls.append(
+            _Call(operator, kernel, blank, links, range(len(tensors), len(tensors) + len(results)))
+        )
         tensors += results
     made = [call.results[0] for call in calls if call.operator is not None]
     read = {slot for call in calls for _, slot in call.links}

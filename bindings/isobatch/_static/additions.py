@@ -11,8 +11,8 @@ from torch.nn import Module
 from torch_geometric import nn as pyg
 
 from isobatch import nn
-from isobatch._compat.modules import BatchNormBase, children_of
 from isobatch._compat.dispatch import is_exporting
+from isobatch._compat.modules import BatchNormBase, children_of
 from isobatch._compat.snapshot import Snapshot, notes_of
 from isobatch._masks.padding import StaticError, stated_level
 from isobatch._static.convert import convert_new_sync_norms

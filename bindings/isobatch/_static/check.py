@@ -199,7 +199,9 @@ def check_static(
         # In float32, rounding would flip a ReLU too often for the gradients to be compared.
         for training in (True, False) if isinstance(model, StaticModel) and in_float64 else ():
             twins = [
-                static_model(_duplicate(base), model._static_levels, model._static_skipped).train(training)
+                static_model(_duplicate(base), model._static_levels, model._static_skipped).train(
+                    training
+                )
                 for _ in range(2)
             ]
             run = Run(twins[0], _copy_of(batches[0], True))

@@ -60,7 +60,9 @@ def _errors(module: Module, given: Any, tolerance: Tolerance) -> Iterator[tuple[
             yield "gradient", tolerance.error(*pair, scale)
 
 
-def fusion_findings(run: Run, twin: Module, forward: Forward, tolerance: Tolerance) -> list[Finding]:
+def fusion_findings(
+    run: Run, twin: Module, forward: Forward, tolerance: Tolerance
+) -> list[Finding]:
     """`twin` is a copy of the run's model. The innermost module at fault comes first."""
     found: list[Finding] = []
 
@@ -69,7 +71,9 @@ def fusion_findings(run: Run, twin: Module, forward: Forward, tolerance: Toleran
         for kind, error in _errors(module, (args, kwargs), tolerance):
             if error > 0:
                 cause = f"is off {describe(error)} when it is fused, which is a fault of isobatch"
-                found.insert(0, Finding(name, type(module).__name__, kind, cause, f"pass skip=[{name!r}]"))
+                found.insert(
+                    0, Finding(name, type(module).__name__, kind, cause, f"pass skip=[{name!r}]")
+                )
                 return
 
     with ExitStack() as stack:

@@ -207,7 +207,9 @@ class GATConv(pyg.GATConv):
         if not _loops.is_edge_list(edge_index):
             return super().forward(x, edge_index, edge_attr, size, return_attention_weights)
         if not return_attention_weights:
-            out = _fusion.attempt(GATConv._forward_fused, self, False, x, edge_index, edge_attr, size)
+            out = _fusion.attempt(
+                GATConv._forward_fused, self, False, x, edge_index, edge_attr, size
+            )
             if out is not None:
                 return out
         x = _sides(self, x)
@@ -235,7 +237,9 @@ class GATv2Conv(pyg.GATv2Conv):
 
     __init__ = _propagation.with_native_aggregation(pyg.GATv2Conv)
 
-    def _forward_fused(self, relu: bool, x: Any, edge_index: Any, edge_attr: Any = None) -> Tensor | None:
+    def _forward_fused(
+        self, relu: bool, x: Any, edge_index: Any, edge_attr: Any = None
+    ) -> Tensor | None:
         around = attention_around(self, pyg.GATv2Conv, x, edge_index)
         if around is None or (edge_attr is not None and self.lin_edge is None):
             return None

@@ -1,8 +1,8 @@
 """Runs several steps of a model as one operator, where nothing could tell the difference.
 
-A class with a fused form holds it beside the `forward` that it stands for, as `_static_fusion`. The form
-takes the module, whether to end in a ReLU, and the arguments of `forward`. If it cannot do what
-`forward` would, it returns None before it has done anything. torch.compile traces all of this.
+A class with a fused form holds it beside the `forward` that it stands for, as `_static_fusion`.
+The form takes the module, whether to end in a ReLU, and the arguments of `forward`. If it cannot
+do what `forward` would, it returns None before it has done anything. torch.compile traces it all.
 """
 
 from collections.abc import Callable
@@ -13,20 +13,31 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 from torch_geometric import nn as pyg
-from isobatch._compat.modules import TrimToLayer
 
 from isobatch._compat.dispatch import has_modes, is_observed
-from isobatch._compat.modules import children_of, may_have_global_hooks, only_runs_forward
+from isobatch._compat.modules import (
+    TrimToLayer,
+    children_of,
+    may_have_global_hooks,
+    only_runs_forward,
+)
+from isobatch._masks.padding import current
 from isobatch._ops import linear as ops
 from isobatch._ops import registry
-from isobatch._masks.padding import current
 from isobatch.nn import aggr
 from isobatch.nn._replay import replayed
 
 Form = Callable[..., Tensor | None]
 
 LINEARS = (torch.nn.Linear, pyg.Linear)
-_TRANSPARENT = (*LINEARS, torch.nn.Dropout, torch.nn.Identity, torch.nn.ModuleList, torch.nn.ReLU, TrimToLayer)
+_TRANSPARENT = (
+    *LINEARS,
+    torch.nn.Dropout,
+    torch.nn.Identity,
+    torch.nn.ModuleList,
+    torch.nn.ReLU,
+    TrimToLayer,
+)
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 # With fewer rows, PyTorch's call is cheaper. Larger weights need its blocking for the caches.
 _LEAST_ROWS, _MOST_WEIGHTS = 128, 512 * 512

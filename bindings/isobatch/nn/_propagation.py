@@ -75,7 +75,9 @@ class Neighborhood(NamedTuple):
     reduce: str
 
 
-def neighborhood_of(layer: MessagePassing, x: Any, edge_index: Any, size: Any) -> Neighborhood | None:
+def neighborhood_of(
+    layer: MessagePassing, x: Any, edge_index: Any, size: Any
+) -> Neighborhood | None:
     """None unless the layer takes a sum or a mean, along the edges, of rows that can be fused."""
     pair = x if isinstance(x, (tuple, list)) and len(x) == 2 else (x, x)
     is_usual = (

@@ -47,7 +47,10 @@ def _kind_of(value: Any, tensors: list[Tensor]) -> Any:
 def _record(
     module: Module, run: Callable[[], Tensor | None], arguments: list[Tensor], padding: Padding
 ) -> tuple[Tensor | None, _Replay | None]:
-    masks, held = [level.mask for level in padding.levels], [*module.parameters(), *module.buffers()]
+    masks, held = (
+        [level.mask for level in padding.levels],
+        [*module.parameters(), *module.buffers()],
+    )
     versions = [version_of(x) for x in (*arguments, *held)]
     recorded: list[Recorded] = []
     RECORDING.calls, differentiates = recorded, torch.is_grad_enabled()

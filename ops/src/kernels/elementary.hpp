@@ -59,11 +59,13 @@ template <typename T>
   using Bits = VectorTypes<T>::Bits;
   const auto bits = [](Vector<T> values) { return reinterpret_cast<Bits>(values); };
   const Bits one = bits(splat(T{1}));
-  const Bits exponent = (bits(x) + (one - bits(splat(std::numbers::sqrt2_v<T> / 2)))) >> kFractionBits<T>;
+  const Bits exponent =
+      (bits(x) + (one - bits(splat(std::numbers::sqrt2_v<T> / 2)))) >> kFractionBits<T>;
   const auto m = reinterpret_cast<Vector<T>>(bits(x) + one - (exponent << kFractionBits<T>));
   // The lowest bits of this number count ones.
   const Vector<T> whole = splat(static_cast<T>(std::int64_t{1} << kFractionBits<T>));
-  const Vector<T> n = reinterpret_cast<Vector<T>>(exponent | bits(whole)) - (whole + kExponentBias<T>);
+  const Vector<T> n =
+      reinterpret_cast<Vector<T>>(exponent | bits(whole)) - (whole + kExponentBias<T>);
   const Vector<T> s = (m - 1) / (m + 1);
   const Vector<T> square = s * s;
   constexpr int kLastTerm = sizeof(T) == 4 ? 9 : 21;

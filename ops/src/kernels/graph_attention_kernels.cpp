@@ -20,7 +20,8 @@ struct Link {
   Int at;
 };
 
-/// The steps of attention with one scoring. In a term, `part(x, row)` loads some channels of a head.
+/// The steps of attention with one scoring. In a term, `part(x, row)` loads some channels of a
+/// head.
 template <typename T, Scoring S>
 class Steps {
  public:
@@ -103,7 +104,9 @@ class Steps {
           [&](auto part, const Link& link) {
             return part(g_.queries, link.target) * (flow.to_scores[link.at] * scale_);
           },
-          [&](auto part, Int node, Int, Vector<T> total) { part.store(flow.to_keys, node, total); });
+          [&](auto part, Int node, Int, Vector<T> total) {
+            part.store(flow.to_keys, node, total);
+          });
     }
   }
 
@@ -127,8 +130,8 @@ class Steps {
   template <typename Term>
   [[nodiscard]] T dot(Int head, const Term& term) const {
     Vector<T> total{};
-    for_each_tile_of<1>(head,
-                        [&]<typename Tile>(Tile tile) { total += term(Part<Tile>{tile, 0, width_}); });
+    for_each_tile_of<1>(
+        head, [&]<typename Tile>(Tile tile) { total += term(Part<Tile>{tile, 0, width_}); });
     return sum_of_lanes<T>(total);
   }
 
@@ -143,7 +146,8 @@ class Steps {
   void for_each_link(const Body& body) const {
     for (Int node = begin_; node < end_; ++node) {
       for (Int p = g_.by_target.offsets[node]; p < g_.by_target.offsets[node + 1]; ++p) {
-        for (Int head = 0; head < g_.heads; ++head) body(link_at<true>(g_.by_target, node, p, head));
+        for (Int head = 0; head < g_.heads; ++head)
+          body(link_at<true>(g_.by_target, node, p, head));
       }
     }
   }
@@ -158,7 +162,8 @@ class Steps {
     }
   }
 
-  /// Calls `finish(part, node, head, total)` with the sum of `term(part, link)` over a node's edges.
+  /// Calls `finish(part, node, head, total)` with the sum of `term(part, link)` over a node's
+  /// edges.
   template <bool ByTarget, typename Term, typename Finish>
   void sum_links(Adjacency edges, const Term& term, const Finish& finish) const {
     for (Int node = begin_; node < end_; ++node) {
@@ -170,7 +175,8 @@ class Steps {
           for (Int position = first; position < last; ++position) {
             const Link link = link_at<ByTarget>(edges, node, position, head);
 #pragma GCC unroll 4
-            for (int v = 0; v < Tile::kCount; ++v) totals[v] += term(Part<Tile>{tile, v, width_}, link);
+            for (int v = 0; v < Tile::kCount; ++v)
+              totals[v] += term(Part<Tile>{tile, v, width_}, link);
           }
 #pragma GCC unroll 4
           for (int v = 0; v < Tile::kCount; ++v) {
@@ -226,8 +232,9 @@ class Steps {
         return sum * slopes_at(sum) * part(g_.source_vector, 0);
       });
     } else {
-      return scale_ * dot(link.head,
-                          [&](auto part) { return part(g_.queries, link.target) * key(part, link); });
+      return scale_ * dot(link.head, [&](auto part) {
+               return part(g_.queries, link.target) * key(part, link);
+             });
     }
   }
 

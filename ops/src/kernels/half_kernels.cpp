@@ -23,8 +23,8 @@ void widen(const void* values, DType dtype, std::int64_t count, float* out) {
   std::int64_t i = 0;
 #ifdef __F16C__
   for (; i + 8 <= count; i += 8) {
-    _mm256_storeu_ps(out + i,
-                     _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(halves + i))));
+    _mm256_storeu_ps(
+        out + i, _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(halves + i))));
   }
 #elif defined(__aarch64__)
   for (; i + 4 <= count; i += 4) {

@@ -53,7 +53,8 @@ class Fetcher {
       : first_(product.upcoming),
         second_(product.also_upcoming != nullptr ? product.also_upcoming : first_),
         size_(first_ != nullptr ? product.upcoming_size : 0) {
-    const Int blocks = (product.rows / 6) * ((product.columns + kPanelWidth<T> - 1) / kPanelWidth<T>);
+    const Int blocks =
+        (product.rows / 6) * ((product.columns + kPanelWidth<T> - 1) / kPanelWidth<T>);
     each_ = (size_ / greater<Int>(blocks, 1)) + 1;
   }
 
@@ -149,7 +150,8 @@ class Strip {
 };
 
 template <typename T, int Vectors = kPanelVectors>
-[[gnu::noinline]] void multiply_strip(const PanelProduct<T>& product, Int column, Fetcher<T>& fetcher) {
+[[gnu::noinline]] void multiply_strip(const PanelProduct<T>& product, Int column,
+                                      Fetcher<T>& fetcher) {
   const Int width = product.columns - column;
   if (width >= Vectors * kLanes<T>) {
     Strip<T, Vectors, false>(product, column).run(fetcher);
@@ -169,7 +171,8 @@ void multiply(const PanelProduct<T>& product) {
 }
 
 template <typename T>
-void sum_gradient(const T* grad, const T* result, Int rows, Int columns, T* out, Int out_step, T* sums) {
+void sum_gradient(const T* grad, const T* result, Int rows, Int columns, T* out, Int out_step,
+                  T* sums) {
   for_each_tile<T, 8>(0, columns, [=]<typename Tile>(Tile tile) {
     std::array<Vector<T>, Tile::kCount> totals{};
     for (Int row = 0, at = 0; row < rows; ++row, at += columns) {

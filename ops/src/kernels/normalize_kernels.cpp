@@ -28,7 +28,8 @@ template <typename T>
     };
     const auto write = [&](RowSum which, const Vectors& values) {
 #pragma GCC unroll 4
-      for (int v = 0; v < Tile::kCount; ++v) tile.store(sums + (which * rows.channels), v, values[v]);
+      for (int v = 0; v < Tile::kCount; ++v)
+        tile.store(sums + (which * rows.channels), v, values[v]);
     };
     Vectors centre{};
     for_each_vector([&](auto at, int v) { centre[v] += tile.load(rows.x + at, v); });

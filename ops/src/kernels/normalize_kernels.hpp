@@ -30,7 +30,14 @@ struct Combination {
 };
 
 /// The arrays that `sum` writes, each [channels]. Here d is `x - centre`.
-enum RowSum : std::uint8_t { kCentre, kSumOfD, kSumOfSquares, kSumOfGrad, kSumOfProducts, kRowSums };
+enum RowSum : std::uint8_t {
+  kCentre,
+  kSumOfD,
+  kSumOfSquares,
+  kSumOfGrad,
+  kSumOfProducts,
+  kRowSums
+};
 
 template <typename T>
 struct NormalizeKernels {

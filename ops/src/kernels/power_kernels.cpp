@@ -82,7 +82,8 @@ class Block {
       is_done &= ordinary | ((bases_[v] == 0) & (p(v) > 0));
       powers_[v] = ordinary ? p(v) * logs_[v] : splat(-kInfinity<T>);
     }
-    for (int v = 0; v < kVectors; ++v) powers_[v] = p(v) == 1 ? bases_[v] : exponential<T>(powers_[v]);
+    for (int v = 0; v < kVectors; ++v)
+      powers_[v] = p(v) == 1 ? bases_[v] : exponential<T>(powers_[v]);
     if (bits_of<T>(~is_done) == 0) return;
     for (int v = 0; v < kVectors; ++v) {
       for (unsigned lanes = bits_of<T>(~is_ordinary(v)); lanes != 0; lanes &= lanes - 1) {

@@ -29,7 +29,8 @@ template <typename T, typename Change>
       Vectors<T, Tile> totals{};
       for (Int position = first; position < last; ++position) {
         const Int other = adjacency.others[position];
-        auto factor = static_cast<T>(job.by_sender != nullptr ? scale * job.by_sender[other] : scale);
+        auto factor =
+            static_cast<T>(job.by_sender != nullptr ? scale * job.by_sender[other] : scale);
         if (job.by_edge != nullptr) factor *= job.by_edge[adjacency.edges[position]];
         Vectors<T, Tile> values;
 #pragma GCC unroll 8

@@ -34,7 +34,8 @@ struct PropagateKernels {
   /// For the messages `relu(x + edge_attr)`. It notes in `gates` which values passed.
   void (*spread_rectified)(const Spreading<T>& job, std::int64_t begin, std::int64_t end,
                            const T* edge_attr, std::uint16_t* gates);
-  /// For the values of `x` that `gates` lets pass. It keeps them in `messages`, unless that is null.
+  /// For the values of `x` that `gates` lets pass. It keeps them in `messages`, unless that is
+  /// null.
   void (*spread_gated)(const Spreading<T>& job, std::int64_t begin, std::int64_t end,
                        const std::uint16_t* gates, T* messages);
   T (*dot)(const T* a, const T* b, std::int64_t count);

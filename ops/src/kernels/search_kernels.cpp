@@ -101,7 +101,7 @@ class Group {
       std::int32_t* out = search.candidates + (lane * search.capacity);
       for (std::int64_t i = 0; i < kept; ++i) {
         *out = search.seen_positions[i];
-        out += distances[(i * kLanes<T>) + lane] <= bound_[lane] ? 1 : 0;
+        out += distances[(i * kLanes<T>)+lane] <= bound_[lane] ? 1 : 0;
       }
     }
   }
@@ -131,7 +131,7 @@ class Group {
     const GroupSearch<T> search = search_;
     const auto k = static_cast<Integer>(search.k);
     const Mask<T> starts = (lane_numbers<T>() * (k + 1)) + k;
-    std::array<std::int32_t, kLanes<T> * (kMostOrdered + 1)> ordered;
+    std::array<std::int32_t, kLanes<T>*(kMostOrdered + 1)> ordered;
     for (std::int64_t first = 0; first < kept; first += kAbsorbAtOnce) {
       std::array<Vector<T>, kAbsorbAtOnce> distances;
       std::array<Mask<T>, kAbsorbAtOnce> places;
@@ -150,7 +150,7 @@ class Group {
         const std::int32_t id = search.seen_positions[lesser(first + i, kept - 1)];
 #pragma GCC unroll 16
         for (int lane = 0; lane < kLanes<T>; ++lane) {
-          ordered[slots[(i * kLanes<T>) + lane]] = id;
+          ordered[slots[(i * kLanes<T>)+lane]] = id;
         }
       }
     }

@@ -254,7 +254,10 @@ def _over_edges(scoring):
         return graph_attention(x, *given, None, edges, SEGMENTS, 2, scoring, is_gat, 0.25, is_gat)
 
     def make(rows, channels):
-        return [x if used else torch.zeros(1, dtype=torch.int64) for x, used in zip(_attended(rows, channels), uses, strict=True)]
+        return [
+            x if used else torch.zeros(1, dtype=torch.int64)
+            for x, used in zip(_attended(rows, channels), uses, strict=True)
+        ]
 
     uses = [True, True, scoring != "gat", scoring != "transformer", *[scoring == "gat"] * 2]
     return Sample(function, make)
@@ -270,7 +273,9 @@ SAMPLES = {
     "propagate with attributes": Sample(_propagate, _with_attributes),
     **{name: _over_edges(name) for name in ("gat", "gatv2", "transformer")},
     "embeddings": Sample(lambda tables, index: embedding_sum(tables, index, [3, 4]), _tables),
-    "normalize with a ReLU": Sample(lambda *inputs: normalize(*inputs, 1e-5, True)[0], _masked_rows),
+    "normalize with a ReLU": Sample(
+        lambda *inputs: normalize(*inputs, 1e-5, True)[0], _masked_rows
+    ),
     "attention": Sample(_attend, _sets),
     "sum": Sample(_aggregate(nn.SumAggregation()), _by_index),
     "mean by ptr": Sample(_aggregate(nn.MeanAggregation(), "ptr"), _by_ptr),

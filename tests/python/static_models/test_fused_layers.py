@@ -10,7 +10,16 @@ from hypothesis import strategies as st
 from op_support import identical, same, threads
 from static_support import WIDTH as W
 from static_support import Model, assert_as_stock, on
-from torch.nn import BatchNorm1d, Dropout, Embedding, Linear, ModuleList, ReLU, Sequential, functional
+from torch.nn import (
+    BatchNorm1d,
+    Dropout,
+    Embedding,
+    Linear,
+    ModuleList,
+    ReLU,
+    Sequential,
+    functional,
+)
 from torch_geometric import nn as pyg
 
 from isobatch import check_static, make_static
@@ -65,7 +74,9 @@ class Product(Encoder):
 
 def between(layer, *fields):
     """Sends from other features than the targets have."""
-    return Model(lambda m, b: m.layer((b.x, b.pos), b.edge_index, *[b[k] for k in fields]), layer=layer)
+    return Model(
+        lambda m, b: m.layer((b.x, b.pos), b.edge_index, *[b[k] for k in fields]), layer=layer
+    )
 
 
 def gnn(cls, **options):
@@ -77,12 +88,21 @@ L, N, P, A, E = "linear", "normalize", "propagate", "graph_attention", "embeddin
 CASES = {
     "sequence": (lambda: on(block(BatchNorm1d(WIDE)), "x"), [L, N, L]),
     "sequence with others": (lambda: on(block(torch.nn.Tanh(), Dropout(0.0)), "x"), [L, L]),
-    "nested": (lambda: on(Sequential(block(), ReLU(True), Sequential(Linear(3, 2, False))), "x"), [L] * 3),
+    "nested": (
+        lambda: on(Sequential(block(), ReLU(True), Sequential(Linear(3, 2, False))), "x"),
+        [L] * 3,
+    ),
     "norm without momentum": (lambda: on(block(BatchNorm1d(WIDE, momentum=None)), "x"), [L, N, L]),
     "bare norm": (lambda: on(block(BatchNorm1d(WIDE, 1e-3, 0.3, False, False)), "x"), [L, N, L]),
     "MLP": (lambda: on(pyg.MLP([W, WIDE, 9, 2]), "x"), [L, N, L, N, L]),
-    "MLP, act first": (lambda: on(pyg.MLP([W, 9, 2], act_first=True, plain_last=False), "x"), [L, N] * 2),
-    "MLP, graph norm": (lambda: on(pyg.MLP([W, 9, 2], norm="graph_norm", act="elu"), "x", "batch"), [L, L]),
+    "MLP, act first": (
+        lambda: on(pyg.MLP([W, 9, 2], act_first=True, plain_last=False), "x"),
+        [L, N] * 2,
+    ),
+    "MLP, graph norm": (
+        lambda: on(pyg.MLP([W, 9, 2], norm="graph_norm", act="elu"), "x", "batch"),
+        [L, L],
+    ),
     "GIN": (lambda: gnn(pyg.GIN, train_eps=True), [P, L, L] * 2),
     "GIN with norms": (lambda: gnn(pyg.GIN, norm="batch_norm"), [P, L, N, L, N, P, L, N, L]),
     "GCN": (lambda: gnn(pyg.GCN, out_channels=2), [P, L, L, P]),
@@ -99,12 +119,18 @@ CASES = {
     "own weighted message": (lambda: on(Weighing(), *WITH_WIDE, "edge_weight"), [P]),
     "own message, maximum": (lambda: on(Rectifying("max"), *WITH_WIDE), []),
     "GAT": (lambda: gnn(pyg.GAT, heads=4), [L, A] * 2),
-    "GAT, mean of heads": (lambda: gnn(pyg.GAT, heads=2, out_channels=3, residual=True), [L, A, L] * 2),
+    "GAT, mean of heads": (
+        lambda: gnn(pyg.GAT, heads=2, out_channels=3, residual=True),
+        [L, A, L] * 2,
+    ),
     "GAT, edges": (lambda: on(pyg.GATConv(W, 5, 2, edge_dim=2), *WITH_ATTR), [L, L, A]),
     "GAT, two sets": (lambda: between(pyg.GATConv((W, 3), 5, 2, add_self_loops=False)), [L, L, A]),
     "GATv2": (lambda: gnn(pyg.GAT, heads=2, v2=True, negative_slope=0.1), [L, L, A] * 2),
     "GATv2, shared": (lambda: on(pyg.GATv2Conv(W, 9, 2, share_weights=True), *GRAPH), [L, A]),
-    "GATv2, edges": (lambda: on(pyg.GATv2Conv(W, 5, edge_dim=2, fill_value=0.5), *WITH_ATTR), [L, L, L, A]),
+    "GATv2, edges": (
+        lambda: on(pyg.GATv2Conv(W, 5, edge_dim=2, fill_value=0.5), *WITH_ATTR),
+        [L, L, L, A],
+    ),
     "transformer": (lambda: on(pyg.TransformerConv(W, 5, 3), *GRAPH), [L, L, L, A, L]),
     "transformer, gated": (
         lambda: between(pyg.TransformerConv((W, 3), 9, 2, False, True, edge_dim=2), "edge_attr"),
@@ -167,7 +193,9 @@ def test_second_derivatives(name, batches):
             same(ours[: len(theirs)], theirs, rtol=1e-7, atol=1e-8)
 
 
-@pytest.mark.parametrize("name", ["GIN with norms", "GCN", "GraphSAGE", "GAT", "GINE", "transformer"])
+@pytest.mark.parametrize(
+    "name", ["GIN with norms", "GCN", "GraphSAGE", "GAT", "GINE", "transformer"]
+)
 def test_it_compiles_whole_with_its_kernels_and_is_checked(name, batches):
     graphs = []
 
@@ -182,7 +210,9 @@ def test_it_compiles_whole_with_its_kernels_and_is_checked(name, batches):
     assert check_static(make_static(make()), batches, num_batches=1)
 
 
-@pytest.mark.parametrize("name", ["GIN with norms", "GraphSAGE, sum", "GATv2", "GINE", "embeddings"])
+@pytest.mark.parametrize(
+    "name", ["GIN with norms", "GraphSAGE, sum", "GATv2", "GINE", "embeddings"]
+)
 def test_float32_is_close_and_the_threads_do_not_show(name):
     batch = large_batches(graphs=300, per_batch=300)[0]
     model = CASES[name][0]()
@@ -190,7 +220,10 @@ def test_float32_is_close_and_the_threads_do_not_show(name):
     def step(dtype):
         static = make_static(copy.deepcopy(model).to(dtype))
         out = static(batch.clone().apply(lambda x: x.to(dtype) if x.is_floating_point() else x))
-        return [out, *torch.autograd.grad(out[batch.nodes_mask].sin().mean(), [*static.parameters()])]
+        return [
+            out,
+            *torch.autograd.grad(out[batch.nodes_mask].sin().mean(), [*static.parameters()]),
+        ]
 
     with threads(1):
         expected = step(torch.float32)

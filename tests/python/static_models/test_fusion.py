@@ -83,14 +83,20 @@ def first_lin(gnn):
 EDITS = {
     "forward hook": lambda m: first_lin(m).register_forward_hook(lambda _, __, out: -out),
     "pre-hook": lambda m: m.act.register_forward_pre_hook(lambda _, args: -args[0]),
-    "backward hook": lambda m: m.convs[1].nn.register_full_backward_hook(lambda _, g, __: (2 * g[0],)),
-    "backward pre-hook": lambda m: m.convs[1].register_full_backward_pre_hook(lambda _, g: (-g[0],)),
+    "backward hook": lambda m: m.convs[1].nn.register_full_backward_hook(
+        lambda _, g, __: (2 * g[0],)
+    ),
+    "backward pre-hook": lambda m: m.convs[1].register_full_backward_pre_hook(
+        lambda _, g: (-g[0],)
+    ),
     "message hook": lambda m: m.convs[1].register_message_forward_hook(lambda _, __, out: -out),
     "own forward": lambda m: setattr(m.convs[1].nn.lins[1], "forward", lambda x: x),
     "own message": lambda m: setattr(m.convs[1], "message", lambda x_j: -x_j),
     "new module": lambda m: setattr(m, "act", torch.nn.Tanh()),
     "new layer": lambda m: m.convs[1].nn.lins.__setitem__(0, Linear(8, 8).double()),
-    "new parameter": lambda m: setattr(first_lin(m), "bias", torch.nn.Parameter(torch.ones(8).double())),
+    "new parameter": lambda m: setattr(
+        first_lin(m), "bias", torch.nn.Parameter(torch.ones(8).double())
+    ),
     "new values": lambda m: setattr(first_lin(m).weight, "data", -first_lin(m).weight.data),
     "new buffer": lambda m: setattr(m.convs[0], "eps", torch.ones(1).double()),
     "frozen": lambda m: m.convs[0].requires_grad_(False),
@@ -100,7 +106,9 @@ EDITS = {
     "epsilon": lambda m: setattr(m.norms[0].module, "eps", 0.5),
     "flow": lambda m: setattr(m.convs[0], "flow", "target_to_source"),
     "pruned": lambda m: prune.l1_unstructured(first_lin(m), "weight", 0.5),
-    "parametrised": lambda m: parametrize.register_parametrization(first_lin(m), "weight", Doubled()),
+    "parametrised": lambda m: parametrize.register_parametrization(
+        first_lin(m), "weight", Doubled()
+    ),
 }
 
 
@@ -175,7 +183,11 @@ def test_what_pyg_lets_a_model_change_in_place_it_still_may(make, create_graph, 
     def gradient(model, batch):
         out = model(batch)[: len(real.x)].sin().sum()
         first = torch.autograd.grad(out, model.lin.weight, create_graph=create_graph)[0]
-        return torch.autograd.grad(first.square().sum(), model.lin.weight)[0] if create_graph else first
+        return (
+            torch.autograd.grad(first.square().sum(), model.lin.weight)[0]
+            if create_graph
+            else first
+        )
 
     stock, real = Model(call, lin=Linear(W, W), conv=make()).double(), unpad(batches[0])
     static = make_static(stock)
@@ -255,7 +267,9 @@ def test_a_bad_index_is_an_index_error(batches):
         make_static(on(torch.nn.Embedding(2, 4), "node_type"))(batch)
 
 
-@pytest.mark.parametrize(("kernel", "kind"), [("_kernel", "output"), ("backward_kernel", "gradient")])
+@pytest.mark.parametrize(
+    ("kernel", "kind"), [("_kernel", "output"), ("backward_kernel", "gradient")]
+)
 def test_the_check_would_find_a_wrong_kernel(kernel, kind, batches):
     def wrong(*arguments):
         out = right(*arguments)

@@ -22,7 +22,9 @@ _LEAST_LOOKUPS = 128
 
 
 def _is_plain(table: Any) -> bool:
-    return not (table.padding_idx is not None or table.max_norm or table.scale_grad_by_freq or table.sparse)
+    return not (
+        table.padding_idx is not None or table.max_norm or table.scale_grad_by_freq or table.sparse
+    )
 
 
 def _can_look_up(index: Any) -> bool:
@@ -38,7 +40,9 @@ def _can_look_up(index: Any) -> bool:
 def _summed(weights: list[Tensor], index: Tensor, relu: bool) -> Tensor | None:
     """Row i is the sum of `weights[k][index[i, k]]`."""
     first, sizes = weights[0], [weight.shape[0] for weight in weights]
-    if not (can_fuse(first) and all(is_like(w, first) and w.shape[1] == first.shape[1] for w in weights)):
+    if not (
+        can_fuse(first) and all(is_like(w, first) and w.shape[1] == first.shape[1] for w in weights)
+    ):
         return None
     if sum(sizes) > index.numel():
         return None  # Passes over the tables would cost more than the lookups.
@@ -130,7 +134,9 @@ def may_sum_embeddings(module: Module) -> bool:
         and len(inspect.signature(forward).parameters) == 2
         and not assigns_globals(forward.__code__)
         and all(
-            use.scope == "global" and use.path in _PURE_NAMES and use.path[0] not in forward.__globals__
+            use.scope == "global"
+            and use.path in _PURE_NAMES
+            and use.path[0] not in forward.__globals__
             for use in references_of(forward.__code__)
         )
     )

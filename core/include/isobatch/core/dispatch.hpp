@@ -11,7 +11,9 @@ namespace isobatch {
 /// work that is bound by arithmetic uses it, as a table or its caller declares. Other kernels wait
 /// for memory, or have too few values to fill its lanes.
 template <typename Table>
-Table kernels([[maybe_unused]] bool is_bound_by_arithmetic = requires { Table::kBoundByArithmetic; }) {
+Table kernels([[maybe_unused]] bool is_bound_by_arithmetic = requires {
+  Table::kBoundByArithmetic;
+}) {
 #ifdef ISOBATCH_X86_64
   const Isa isa = active_isa();
   if (isa == Isa::Avx512 && (is_bound_by_arithmetic || is_isa_forced())) {

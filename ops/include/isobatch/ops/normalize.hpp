@@ -37,9 +37,9 @@ struct NormalizeGradients {
                                                     const Normalization& normalization);
 /// The same for a normalisation that may end in a ReLU, whose `result` it then needs.
 [[nodiscard]] NormalizeGradients normalize_relu_backward(const ArrayView& grad,
-                                                    const std::optional<ArrayView>& result,
-                                                    const ArrayView& x,
-                                                    const Normalization& normalization);
+                                                         const std::optional<ArrayView>& result,
+                                                         const ArrayView& x,
+                                                         const Normalization& normalization);
 
 /// Arrays that are written in place. They must be row-major.
 struct RunningMoments {
