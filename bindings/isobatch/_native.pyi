@@ -541,9 +541,9 @@ class SamplePrefetcher:
     def next(self) -> CollatedSample: ...
     def stop(self) -> None: ...
 
-@final
 def still_hold(containers: list[Any], contents: list[list[Any]], /) -> bool: ...
 
+@final
 class OpCaller:
     def __init__(
         self, bridge: TensorBridge, count_threads: Callable[[], int], torch_library: str, /

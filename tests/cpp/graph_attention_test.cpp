@@ -52,8 +52,24 @@ struct Case {
     return scoring == Scoring::Gat ? leaky(sum + at(kTerms, slot, head)) : sum;
   }
 
+  /// The source and the slot of each edge into one target.
+  using Links = std::vector<std::pair<std::int64_t, std::int64_t>>;
+
+  void attend(std::int64_t i, std::int64_t head, const Links& links, Tensor& out) const {
+    double total = 0;
+    for (const auto& [j, slot] : links) total += std::exp(score(j, i, slot, head));
+    for (const auto& [j, slot] : links) {
+      const double weight =
+          std::exp(score(j, i, slot, head)) / total * (kept ? (*kept)(slot, head) : 1);
+      for (std::int64_t c = head * channels; c < (head + 1) * channels; ++c) {
+        const double term = scoring == Scoring::Transformer ? at(kTerms, slot, c) : 0;
+        out(i, c) += weight * (at(kValues, j, c) + term);
+      }
+    }
+  }
+
   [[nodiscard]] Tensor reference(std::int64_t sources, bool relu) const {
-    std::vector<std::vector<std::pair<std::int64_t, std::int64_t>>> links(targets);
+    std::vector<Links> links(targets);
     for (std::int64_t e = 0; e < std::ssize(source); ++e) {
       if (!loops || source[e] != target[e]) links[target[e]].emplace_back(source[e], e);
     }
@@ -62,18 +78,7 @@ struct Case {
     }
     Tensor out({targets, heads * channels});
     for (std::int64_t i = 0; i < targets; ++i) {
-      for (std::int64_t head = 0; head < heads; ++head) {
-        double total = 0;
-        for (const auto& [j, slot] : links[i]) total += std::exp(score(j, i, slot, head));
-        for (const auto& [j, slot] : links[i]) {
-          const double weight =
-              std::exp(score(j, i, slot, head)) / total * (kept ? (*kept)(slot, head) : 1);
-          for (std::int64_t c = head * channels; c < (head + 1) * channels; ++c) {
-            const double term = scoring == Scoring::Transformer ? at(kTerms, slot, c) : 0;
-            out(i, c) += weight * (at(kValues, j, c) + term);
-          }
-        }
-      }
+      for (std::int64_t head = 0; head < heads; ++head) attend(i, head, links[i], out);
       for (std::int64_t c = 0; c < heads * channels; ++c) {
         out(i, c) = std::max(out(i, c) + at(kBias, 0, c), relu ? 0 : -kInf);
       }

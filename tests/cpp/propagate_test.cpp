@@ -16,6 +16,22 @@ struct Case {
   bool has_extras;
 };
 
+/// The source, the target and the number of each edge.
+auto links_of(const Integers& source, const Integers& target, std::int64_t nodes, bool loops) {
+  std::vector<std::array<std::int64_t, 3>> links;
+  for (std::int64_t e = 0; e < std::ssize(source); ++e) {
+    if (!loops || source[e] != target[e]) links.push_back({source[e], target[e], e});
+  }
+  for (std::int64_t i = 0; loops && i < nodes; ++i) links.push_back({i, i, 0});
+  return links;
+}
+
+double scale_of(DegreeScaling scaling, double source_degree, double target_degree) {
+  if (scaling == DegreeScaling::Sum) return 1;
+  if (scaling == DegreeScaling::Mean) return 1 / target_degree;
+  return source_degree > 0 ? 1 / std::sqrt(source_degree * target_degree) : 0;
+}
+
 void check(std::mt19937_64& random, Case how, std::int64_t nodes, std::int64_t channels) {
   SCOPED_TRACE(message(nodes, " nodes, ", channels, " wide, ", static_cast<int>(how.scaling)));
   const std::int64_t count = 2 * nodes;
@@ -28,21 +44,14 @@ void check(std::mt19937_64& random, Case how, std::int64_t nodes, std::int64_t c
   const Tensor weight = uniform(random, {count});
   const Tensor eps({1}, {0.25});
 
-  std::vector<std::array<std::int64_t, 3>> links;
-  for (std::int64_t e = 0; e < count; ++e) {
-    if (!how.loops || source[e] != target[e]) links.push_back({source[e], target[e], e});
-  }
-  for (std::int64_t i = 0; how.loops && i < nodes; ++i) links.push_back({i, i, 0});
+  const auto links = links_of(source, target, nodes, how.loops);
   Reals degree(nodes);
   for (const auto& link : links) ++degree[link[1]];
   // The result, and the gradients of x, eps and the attributes.
   std::vector<Tensor> expected{Tensor(x.shape), Tensor(x.shape), Tensor({1}), Tensor(attr.shape)};
   for (const auto& [j, i, e] : links) {
-    double factor = how.has_extras ? weight.values[e] : 1;
-    if (how.scaling == DegreeScaling::Mean) factor /= degree[i];
-    if (how.scaling == DegreeScaling::Symmetric) {
-      factor *= degree[j] > 0 ? 1 / std::sqrt(degree[i] * degree[j]) : 0;
-    }
+    const double factor =
+        (how.has_extras ? weight.values[e] : 1) * scale_of(how.scaling, degree[j], degree[i]);
     for (std::int64_t c = 0; c < channels; ++c) {
       const double value = x(j, c) + (how.has_extras ? attr(e, c) : 0);
       if (how.has_extras && value <= 0) continue;

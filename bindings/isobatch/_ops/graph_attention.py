@@ -19,12 +19,12 @@ def _softmax(scores: Tensor, target: Tensor, size: int) -> Tensor:
 
 
 def _graph_attention(*given: Any) -> Tensor:
-    tensors = [x if x is None else widened(x) for x in given[:8]]
+    tensors: list[Any] = [x if x is None else widened(x) for x in given[:8]]
     values, queries, keys, terms, source_vector, target_vector, bias, kept = tensors
     edge_index, size, heads, scoring, loops, slope, relu = given[8:]
     source, target = slots_of(edge_index, values.shape[0], size, loops)
 
-    def by_edge(x: Tensor, index: Tensor) -> Tensor:
+    def by_edge(x: Tensor, index: Tensor) -> Any:
         return with_extra_row(x, 0).index_select(0, index).unflatten(1, (heads, -1))
 
     sent, asked = by_edge(values, source), by_edge(values if queries is None else queries, target)

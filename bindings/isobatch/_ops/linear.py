@@ -19,9 +19,8 @@ def unfused_linear(
 
 
 def _linear(x: Tensor, *given: Any) -> Tensor:
-    return unfused_linear(*[widened(v) if isinstance(v, Tensor) else v for v in (x, *given)]).to(
-        x.dtype
-    )
+    wide: list[Any] = [widened(v) if isinstance(v, Tensor) else v for v in (x, *given)]
+    return unfused_linear(*wide).to(x.dtype)
 
 
 def _gradients(grad: Tensor, result: Tensor | None, *given: Any) -> list[Tensor | None]:

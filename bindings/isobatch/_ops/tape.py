@@ -208,5 +208,7 @@ def tape_of(
     read = {slot for call in calls for _, slot in call.links}
     if not made or tensors[made[-1]] is not output or not read.issuperset(made[:-1]):
         return None
-    blanks = [x if x is None else x.new_empty_strided(x.shape, (0,) * x.dim()) for x in tensors]
+    blanks: list[Any] = [
+        x if x is None else x.new_empty_strided(x.shape, (0,) * x.dim()) for x in tensors
+    ]
     return Tape(calls, blanks, len(arguments), made[-1]), used

@@ -197,9 +197,10 @@ def check_static(
             findings += comparison.findings(forward)
             notes += comparison.notes
         # In float32, rounding would flip a ReLU too often for the gradients to be compared.
+        static: Any = model
         for training in (True, False) if isinstance(model, StaticModel) and in_float64 else ():
             twins = [
-                static_model(_duplicate(base), model._static_levels, model._static_skipped).train(
+                static_model(_duplicate(base), static._static_levels, static._static_skipped).train(
                     training
                 )
                 for _ in range(2)

@@ -52,7 +52,7 @@ class GCNConv(pyg.GCNConv):
         if around is None or around.reduce != "sum":
             return None
         how = ("symmetric", self.add_self_loops) if self.normalize else ("sum", False)
-        graph, weight = (None, None, None, edge_index, around.count, *how), self.lin.weight
+        graph, weight = (None, None, None, edge_index, around.num_targets, *how), self.lin.weight
         # The sum and the product commute, and the sum is cheaper over the narrower rows.
         if weight.shape[1] <= weight.shape[0] and self.lin.bias is None:
             return _fusion.linear(propagate(x, *graph)[0], weight, self.bias, relu)

@@ -70,8 +70,7 @@ class Neighborhood(NamedTuple):
 
     sources: Tensor
     targets: Tensor | None
-    count: int
-    """Of the targets."""
+    num_targets: int
     reduce: str
 
 
@@ -92,7 +91,7 @@ def neighborhood_of(
     reduce = fusable_reduction(layer, edge_index, x) if is_usual else None
     if reduce is None or reduce not in ("sum", "mean"):
         return None
-    return Neighborhood(*pair, sources_and_count(layer, edge_index, size, x)[1], reduce)
+    return Neighborhood(pair[0], pair[1], sources_and_count(layer, edge_index, size, x)[1], reduce)
 
 
 def has_edge_rows(edge_attr: Any, x: Tensor, edge_index: Tensor) -> bool:
@@ -112,7 +111,7 @@ def _propagate_natively(
         if weight.requires_grad or not fits:
             return None
         weight = weight[:, 0]
-    graph = edge_index, around.count, around.reduce, False
+    graph = edge_index, around.num_targets, around.reduce, False
     return propagate(around.sources, None, addend, weight, *graph)[0]
 
 

@@ -47,7 +47,8 @@ class Block {
       const Vector<T> base = bases_[v];
       const Vector<T> given = tile.load(grad + at_, 0);
       const Vector<T> scaled = given * powers_[v];
-      const Vector<T> inside = base == 0 ? (p(v) == 1 ? given : zero) : scaled * p(v) / base;
+      const Vector<T> at_zero = p(v) == 1 ? given : zero;
+      const Vector<T> inside = base == 0 ? at_zero : scaled * p(v) / base;
       // A value with no gradient, such as padding, passes none on even if its power is not finite.
       const Mask<T> is_cut_off = (base <= job_->min) | (base >= job_->max) | (given == 0);
       tile.store(grad_x + at_, 0, is_cut_off ? zero : inside);

@@ -14,6 +14,14 @@ using Int = std::int64_t;
 template <typename T, typename Tile>
 using Vectors = std::array<Vector<T>, Tile::kCount>;
 
+/// Of the edge at a position of the adjacency. `scale` is its receiver's.
+template <typename T>
+T factor_of(const Spreading<T>& job, double scale, Int position) {
+  if (job.by_sender != nullptr) scale *= job.by_sender[job.adjacency.others[position]];
+  const auto factor = static_cast<T>(scale);
+  return job.by_edge != nullptr ? factor * job.by_edge[job.adjacency.edges[position]] : factor;
+}
+
 /// `change(tile, edge, factor, values)` turns the sender's values into the message, but for its
 /// factor.
 template <typename T, typename Change>
@@ -29,9 +37,7 @@ template <typename T, typename Change>
       Vectors<T, Tile> totals{};
       for (Int position = first; position < last; ++position) {
         const Int other = adjacency.others[position];
-        auto factor =
-            static_cast<T>(job.by_sender != nullptr ? scale * job.by_sender[other] : scale);
-        if (job.by_edge != nullptr) factor *= job.by_edge[adjacency.edges[position]];
+        const T factor = factor_of(job, scale, position);
         Vectors<T, Tile> values;
 #pragma GCC unroll 8
         for (int v = 0; v < Tile::kCount; ++v) {

@@ -188,12 +188,12 @@ class Group {
     return load(search_.queries + (d * kLanes<T>));
   }
 
-  GroupSearch<T> search_;
-  std::int64_t dimensions_;
-  T rounding_;
   Vector<T> margin_ = splat(kUnderflow);
   Vector<T> query_norms_{};
   Vector<T> bound_;
+  GroupSearch<T> search_;
+  std::int64_t dimensions_;
+  T rounding_;
   std::int64_t seen_ = 0;
   std::int64_t absorbed_ = 0;
 };

@@ -237,7 +237,7 @@ template <typename T, int Most, typename Body>
                                                  const Body& body) {
   constexpr int kWidth = Most * kLanes<T>;
   for (; first + kWidth <= end; first += kWidth) body(Tile<T, Most>{first, kWidth});
-  if (first == end) return;
+  if (first >= end) return;
   if constexpr (Most > 1) {
     for_each_tile<T, Most / 2>(first, end, body);
   } else {

@@ -205,7 +205,8 @@ def test_it_compiles_whole_with_its_kernels_and_is_checked(name, batches):
 
     make, expected = CASES[name]
     assert_as_stock(make(), batches, lambda m: torch.compile(m, fullgraph=True, backend=backend))
-    assert len(graphs) == 1 + (N in expected)  # A norm evaluates differently.
+    # A norm, and the dropout of attention, ask for the mode.
+    assert len(graphs) == 1 + (N in expected or "graph_attention" in expected)
     assert all(f"isobatch.{kernel}" in graphs[0] for kernel in expected)
     assert check_static(make_static(make()), batches, num_batches=1)
 

@@ -29,7 +29,7 @@ def _gin_around(layer: Any, stock: type, x: Any, edge_index: Any, size: Any) -> 
 def _through_nn(
     layer: Any, relu: bool, around: Neighborhood, edge_index: Tensor, edge_attr: Tensor | None
 ) -> Tensor:
-    graph = edge_index, around.count, around.reduce, False
+    graph = edge_index, around.num_targets, around.reduce, False
     out = propagate(around.sources, layer.eps, edge_attr, None, *graph)[0]
     return _fusion.run_steps([_fusion.Step(layer.nn)], relu, out)
 
@@ -63,7 +63,7 @@ def _with_root(
         return None
     if root is not None and not (_fusion.is_linear(lin_root) and lin_root.bias is None):
         return None
-    graph = edge_index, around.count, around.reduce, False
+    graph = edge_index, around.num_targets, around.reduce, False
     out = propagate(around.sources, None, None, None, *graph)[0]
     root_weight = None if root is None else lin_root.weight
     return _fusion.linear(out, lin.weight, lin.bias, relu, root, root_weight)
@@ -106,7 +106,7 @@ def transformer(
     values = _fusion.call(layer.lin_value, sources)
     terms = None if lin_edge is None else _fusion.call(lin_edge, edge_attr)
     kept = dropout_factors(layer, values, edge_index.shape[-1])
-    graph = edge_index, around.count, layer.heads, "transformer", False, 0.0, False
+    graph = edge_index, around.num_targets, layer.heads, "transformer", False, 0.0, False
     out = graph_attention(values, queries, keys, terms, None, None, None, kept, *graph)
     out = out if layer.concat else out.unflatten(1, (layer.heads, -1)).mean(1)
     if layer.root_weight:
