@@ -1,6 +1,7 @@
 # Everything is installed into .venv and built in build/.
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
+FOUND_PYTHON := $(shell command -v $(PYTHON))
 export PATH := $(BIN):$(PATH)
 JOBS := $(shell getconf _NPROCESSORS_ONLN)
 # With ccache, the C++ tests and the Python module share the libraries' object files.
@@ -15,7 +16,8 @@ LIBRARIES := $(patsubst %/include,%,$(wildcard */include))
 CXX_SOURCES := $(shell find $(LIBRARIES) bindings tests benchmarks examples -name '*.[ch]pp')
 NATIVE_INPUTS := $(shell find $(LIBRARIES) bindings/src cmake -type f) CMakeLists.txt bindings/CMakeLists.txt
 
-.PHONY: setup demo test test-cpp test-python test-arm test-install test-peers bench lint tidy sanitize race format clean
+.PHONY: setup demo test test-cpp test-python test-arm test-install test-peers test-gpu bench bench-gpu \
+    gpu-wheels has-gpu lint tidy sanitize race format clean
 
 setup: .venv/.isobatch
 
@@ -78,6 +80,31 @@ bench: setup
 	$(BIN)/cmake --build build/bench
 	$(BIN)/python benchmarks/run.py --native build/bench/benchmarks/cpp \
 	    $(if $(DATA),--data "$(DATA)") $(if $(ONLY),--only $(ONLY))
+
+# These use the Python that they find, without a network, and install only into build/gpu.
+GPU_PREFIX := $(CURDIR)/build/gpu
+GPU_SITE = $(shell $(FOUND_PYTHON) -c "import sysconfig; print(sysconfig.get_path('platlib', 'posix_prefix', {'platbase': '$(GPU_PREFIX)'}))")
+GPU_PYTHON = PYTHONPATH=$(GPU_SITE) $(FOUND_PYTHON)
+GPU_INSTALL = $(GPU_PYTHON) -m pip install --quiet --no-index --no-deps --ignore-installed --prefix $(GPU_PREFIX)
+
+has-gpu:
+	@$(FOUND_PYTHON) -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'PyTorch sees no GPU')"
+
+gpu-wheels: .venv/.dependencies
+	$(BIN)/python -m pip download --quiet --no-deps --dest build/gpu-wheels cmeel-eigen nlohmann-json==3.12.0 \
+	    pathspec pybind11 scikit-build-core tbb tbb-devel
+
+build/gpu/.isobatch: $(NATIVE_INPUTS) $(shell find bindings/isobatch -name '*.py')
+	$(if $(wildcard build/gpu-wheels/*.whl),$(GPU_INSTALL) build/gpu-wheels/*.whl)
+	$(GPU_INSTALL) --no-build-isolation -Cbuild-dir=build/gpu/native -Ccmake.define.FETCHCONTENT_FULLY_DISCONNECTED=ON .
+	touch $@
+
+test-gpu: has-gpu build/gpu/.isobatch
+	$(GPU_PYTHON) -m pytest -m "gpu or triton" --numprocesses=auto --maxprocesses=8 \
+	    $$(grep -rlE --include='test_*.py' 'mark.gpu|PLACES|with_triton|TRITON' tests/python)
+
+bench-gpu: has-gpu build/gpu/.isobatch
+	$(GPU_PYTHON) benchmarks/gpu.py $(if $(DATA),--data "$(DATA)")
 
 lint: setup .venv/.linters
 	@$(BIN)/clang-format --dry-run --Werror $(CXX_SOURCES)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from isobatch._base.stats import LoaderStats
     from isobatch._base.strategies import FixedSizeStrategy, OverSizeStrategy
     from isobatch._base.warnings import IsobatchWarning
+    from isobatch._capture.step import capture_step
     from isobatch._collation.unpad import unpad
     from isobatch._loaders.arrays import ArrayLoader
     from isobatch._loaders.cluster import ClusterLoader, FixedSizeClusterLoader
@@ -60,6 +61,7 @@ _MODULES = {
     "StaticError": "_masks.padding",
     "StaticReport": "_static.report",
     "StreamPackingSampler": "_loaders.samplers",
+    "capture_step": "_capture.step",
     "check_static": "_static.check",
     "make_exclude_keys": "_static.helpers",
     "make_static": "_static.model",
@@ -97,6 +99,7 @@ __all__ = [
     "StaticReport",
     "StreamPackingSampler",
     "__version__",
+    "capture_step",
     "check_static",
     "make_exclude_keys",
     "make_static",

@@ -7,6 +7,11 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
+
+# Triton reads this as it is imported, which PyG does by way of PyTorch's compiler.
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
+
 from op_support import FORMS, form
 
 settings.register_profile(
@@ -28,6 +33,8 @@ PEERS = ("pyg_lib", "torch_cluster", "torch_scatter", "torch_sparse")
 
 
 def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a GPU: run `make test-gpu` on one")
     if item.get_closest_marker("peers") and (missing := [x for x in PEERS if not find_spec(x)]):
         # Where these tests were asked for, a skip would hide that nothing was compared.
         stop = pytest.fail if item.config.option.markexpr == "peers" else pytest.skip
@@ -48,7 +55,12 @@ def _fresh_compiler():
 
 
 @pytest.fixture(params=FORMS)
-def each_form(request):
+def each_form(request, monkeypatch):
+    own = getattr(request.function, "_hypothesis_internal_use_settings", None)
+    if own is not None and request.param == "triton":
+        # An example takes the interpreter seconds, and a GPU a compilation.
+        fewer = settings(own, max_examples=own.max_examples // 10)
+        monkeypatch.setattr(request.function, "_hypothesis_internal_use_settings", fewer)
     with form(request.param):
         yield request.param
 

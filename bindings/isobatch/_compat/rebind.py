@@ -128,6 +128,12 @@ def module_of_globals(names: dict[str, Any]) -> str:
     return names.module_name if isinstance(names, _Globals) else names.get("__name__", "")
 
 
+def own_globals(function: FunctionType) -> dict[str, Any]:
+    """For a copy, those of its original."""
+    names = function.__globals__
+    return names._original if isinstance(names, _Globals) else names
+
+
 def is_followed(function: FunctionType) -> bool:
     """False for the libraries that never call what is replaced."""
     return module_of(function).partition(".")[0] not in _NOT_FOLLOWED

@@ -7,7 +7,7 @@ import torch
 
 from isobatch._compat.private import optional, required
 
-_WATCHING = "check_static, like the simulated IPU,"
+_WATCHING = "check_static, like capture_step and the simulated IPU,"
 _DEVICE = "the simulated IPU"
 
 if TYPE_CHECKING:

@@ -45,6 +45,7 @@ sort_pool = Operator(
     "Tensor x, Tensor? index, Tensor? ptr, SymInt size, SymInt k",
     shape=lambda x, index, ptr, size, k: x.new_empty(size, k, x.shape[1]),
     portable=_sort_pool,
+    in_triton=True,
 )
 
 dense_batch = Operator(

@@ -1,15 +1,18 @@
 """The nearest points of each query, as a list of pairs or in fixed slots."""
 
 import math
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from isobatch._compat.dispatch import assert_async
 from isobatch._ops.registry import Operator
-from isobatch._ops.segments import positions, stable_order, widened
+from isobatch._ops.segments import positions, stable_order, widened, with_extra_row
 
-# The portable search compares all pairs, but holds only this many differences at a time.
+# The portable search holds only this many differences at a time.
 _MOST_DIFFERENCES = 2**26
 
 
@@ -37,7 +40,61 @@ def _nearest(distances: Tensor, k: int) -> Tensor:
     return chosen.gather(1, stable_order(distances.gather(1, chosen), 1))
 
 
-def _neighbor_slots(
+class Clouds(NamedTuple):
+    """Points and queries. Of those that are in no pair, the graphs are -1 and -2."""
+
+    x: Tensor
+    y: Tensor
+    graph_x: Tensor
+    graph_y: Tensor
+
+
+def _windows(graph_x: Tensor, graph_y: Tensor, width: int) -> tuple[Tensor, Tensor]:
+    """The points by graph, and where each query's graph begins among them."""
+    points, total = graph_x.shape[0], graph_x.shape[0] + graph_y.shape[0]
+    # ONNX has no searchsorted. Sorted together, each query comes just before its graph's points.
+    merged = (torch.cat([graph_y, graph_x]) * total + positions(total, graph_x)).argsort()
+    points_before = (merged >= graph_y.shape[0]).long().cumsum(0)
+    begins = merged.scatter(0, merged, points_before)[: graph_y.shape[0]]
+    order = (graph_x * points + positions(points, graph_x)).argsort()
+    beyond = with_extra_row(graph_x[order], -1)[(begins + width).clamp(max=points)]
+    assert_async(
+        (beyond != graph_y).all(), "a search got a graph with more points than its max_num_nodes"
+    )
+    return with_extra_row(order, points), begins
+
+
+def nearest_rows(
+    clouds: Clouds, k: int, radius: float | None, skip_self: bool, width: int | None = None
+) -> Tensor:
+    """`k` rows of `x` for each query, or -1. With the most points of a graph as `width`, a query
+    is compared with that many, and otherwise with all."""
+    x, y, graph_x, graph_y = clouds
+    count, queries = x.shape[0], positions(y.shape[0], x)[:, None]
+    width = count if width is None else max(min(width, count), k)
+    order, begins = _windows(graph_x, graph_y, width) if width < count else (None, None)
+    x, graph_x = with_extra_row(x, 0), with_extra_row(graph_x, -1)
+    parts = []
+    step = max(1, _MOST_DIFFERENCES // max(width * x.shape[1], 1))
+    for begin in range(0, y.shape[0], step):
+        rows, points = slice(begin, begin + step), positions(width, x)[None]
+        if order is not None and begins is not None:
+            points = order[(begins[rows, None] + points).clamp(max=count)]
+        differences = y[rows, None] - x[points]
+        distances = (differences * differences).sum(2)
+        allowed = graph_y[rows, None] == graph_x[points]
+        if skip_self:
+            allowed = allowed & (queries[rows] != points)
+        if radius is not None:
+            allowed = allowed & (distances < radius * radius)
+        finite = distances.clamp(max=torch.finfo(distances.dtype).max)
+        chosen = _nearest(finite.masked_fill(~allowed, math.inf), k)
+        parts.append(torch.where(allowed, points, -1).gather(1, chosen))
+    return torch.cat(parts)
+
+
+def slots_by(
+    search: Callable[..., Tensor],
     x: Tensor,
     y: Tensor,
     batch_x: Tensor | None,
@@ -51,46 +108,39 @@ def _neighbor_slots(
     neighbors_first: bool,
     num_graphs: int | None,
 ) -> tuple[Tensor, Tensor]:
+    """`neighbor_slots`, from a form of `nearest_rows`."""
+    if x.dim() != 2 or x.shape[1:] != y.shape[1:]:
+        raise ValueError(f"cannot search between points of {list(x.shape)} and {list(y.shape)}")
     x, y = widened(x.detach()), widened(y.detach())
-    graph_x = graph_of_points(x, batch_x, mask_x, -1)
-    graph_y = graph_of_points(y, batch_y, mask_y, -2)
+    graphs = graph_of_points(x, batch_x, mask_x, -1), graph_of_points(y, batch_y, mask_y, -2)
     if cosine:
         x, y = _directions(x), _directions(y)
-    points, queries = positions(x.shape[0], x), positions(y.shape[0], x)[:, None]
+    queries, most = positions(y.shape[0], x)[:, None], min(k, x.shape[0])
     found = queries.new_full((y.shape[0], k), -1)
-    most = min(k, x.shape[0])
     if most > 0 and y.shape[0] > 0:
-        parts = []
-        step = max(1, _MOST_DIFFERENCES // x.numel())
-        for begin in range(0, y.shape[0], step):
-            rows = slice(begin, begin + step)
-            differences = y[rows, None] - x
-            distances = (differences * differences).sum(2)
-            allowed = graph_y[rows, None] == graph_x
-            if skip_self:
-                allowed = allowed & (queries[rows] != points)
-            if radius is not None:
-                allowed = allowed & (distances < radius * radius)
-            finite = distances.clamp(max=torch.finfo(distances.dtype).max)
-            chosen = _nearest(finite.masked_fill(~allowed, math.inf), most)
-            parts.append(chosen.masked_fill(~allowed.gather(1, chosen), -1))
-        found = torch.cat([torch.cat(parts), found[:, most:]], dim=1)
+        found = torch.cat(
+            [search(Clouds(x, y, *graphs), most, radius, skip_self), found[:, most:]], 1
+        )
     mask = found >= 0
     found = torch.where(mask, found, queries.clamp(max=max(x.shape[0] - 1, 0)))
     pair = [queries.expand_as(found).flatten(), found.flatten()]
     return torch.stack(pair[::-1] if neighbors_first else pair), mask.flatten()
 
 
-def _neighbors(*arguments: Any) -> Tensor:
-    edge_index, mask = _neighbor_slots(*arguments)
+def _neighbor_slots(*arguments: Any, width: int | None = None) -> tuple[Tensor, Tensor]:
+    return slots_by(partial(nearest_rows, width=width), *arguments)
+
+
+def _neighbors(*arguments: Any) -> Any:
+    edge_index, mask = neighbor_slots(*arguments)
     return edge_index[:, mask]
 
 
-def nearest_by(search: Any, x: Tensor, y: Tensor, *rest: Tensor | None) -> Tensor:
+def nearest_by(search: Any, x: Tensor, y: Tensor, *rest: Tensor | None, **hints: Any) -> Tensor:
     """`nearest`, from a form of `neighbor_slots`."""
     batch_x, batch_y, mask_x, mask_y = rest
     options = (1, None, False, False, True, None)
-    edge_index, used = search(y, x, batch_y, batch_x, mask_y, mask_x, *options)
+    edge_index, used = search(y, x, batch_y, batch_x, mask_y, mask_x, *options, **hints)
     return torch.where(used, edge_index[0], -1)
 
 
@@ -119,12 +169,14 @@ neighbor_slots = Operator(
     shape=_slots_shape,
     portable=_neighbor_slots,
     differentiable=0,
+    in_triton=True,
 )
 
 nearest = Operator(
     "nearest",
     "Tensor x, Tensor y, Tensor? batch_x, Tensor? batch_y, Tensor? mask_x, Tensor? mask_y",
     shape=lambda x, *_: x.new_empty(x.shape[0], dtype=torch.int64),
-    portable=lambda *arguments: nearest_by(_neighbor_slots, *arguments),
+    portable=lambda *arguments, **hints: nearest_by(_neighbor_slots, *arguments, **hints),
     differentiable=0,
+    in_triton=True,
 )

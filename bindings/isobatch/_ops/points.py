@@ -1,7 +1,8 @@
 """Farthest point sampling, and interpolation between points."""
 
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -18,7 +19,40 @@ def most_samples(points: int, ratio: float, graphs: int = 1) -> int:
     return min(points, math.ceil(points * ratio * (1 + 2**-22)) + max(graphs - 1, 0))
 
 
-def _farthest_points(
+class Walk(NamedTuple):
+    """The start of a sampling."""
+
+    x: Tensor
+    graph: Tensor
+    """Of each point, or the number of graphs if it does not count."""
+    distances: Tensor
+    """1 for each graph's first sample, 0 for its other points, and otherwise -1."""
+    counts: Tensor
+    """Of each graph's samples."""
+
+
+def _samples(walk: Walk, slots: int, rounds: int) -> Tensor:
+    """All graphs take their next sample at once, in as many rounds as the largest could need."""
+    x, graph, distances, counts = walk
+    rows, graphs = x.shape[0], counts.shape[0]
+    x, row, chosen = with_extra_row(x, 0), positions(rows, x), []
+    for turn in range(rounds):
+        largest = x.new_full((graphs + 1,), -1).scatter_reduce(0, graph, distances, "amax")
+        farthest = row.masked_fill(distances != largest[graph], rows)
+        chosen.append(row.new_full((graphs + 1,), rows).scatter_reduce(0, graph, farthest, "amin"))
+        sample = chosen[-1][graph]
+        differences = x[:rows] - x[sample]
+        squares = (differences * differences).sum(1)
+        squares = squares.masked_fill((sample == row) | (graph == graphs), -1)
+        distances = squares if turn == 0 else torch.minimum(distances, squares)
+    turns = positions(rounds, x)
+    slot = (counts.cumsum(0) - counts)[:, None] + turns
+    slot = slot.clamp(max=slots).masked_fill(turns >= counts[:, None], slots)
+    return placed(torch.stack(chosen, 1)[:graphs].flatten(), slot.flatten(), slots, rows - 1)
+
+
+def farthest_points_by(
+    sample: Callable[[Walk, int, int], Tensor],
     x: Tensor,
     batch: Tensor | None,
     mask: Tensor | None,
@@ -27,12 +61,9 @@ def _farthest_points(
     slots: int | None,
     most_points: int,
 ) -> tuple[Tensor, Tensor]:
-    """All graphs take their next sample at once, in as many rounds as the largest could need."""
-    rows, graphs = x.shape[0], start.shape[0]
-    x = widened(x.detach())
-    graph, row = graph_of_points(x, batch, mask, graphs), positions(rows, x)
+    graphs, x = start.shape[0], widened(x.detach())
+    graph = graph_of_points(x, batch, mask, graphs)
     is_usable = graph < graphs
-    x = with_extra_row(x.masked_fill(~is_usable[:, None], 0), 0)
     before, sizes = starts_and_sizes(graph, graphs)
     counts = torch.minimum((sizes.float() * ratio).ceil().long().clamp(min=1), sizes)
     rounds = max(most_samples(most_points, ratio), 1)
@@ -41,20 +72,10 @@ def _farthest_points(
     offsets = torch.minimum(((start if x.is_mps else start.double()) * sizes).long(), sizes - 1)
     is_first = is_usable.long().cumsum(0) - 1 == with_extra_row(before + offsets, -1)[graph]
     distances = torch.where(is_usable, is_first.to(x.dtype), -1)
-    chosen = []
-    for turn in range(rounds):
-        largest = x.new_full((graphs + 1,), -1).scatter_reduce(0, graph, distances, "amax")
-        farthest = row.masked_fill(distances != largest[graph], rows)
-        chosen.append(row.new_full((graphs + 1,), rows).scatter_reduce(0, graph, farthest, "amin"))
-        sample = chosen[-1][graph]
-        differences = x[:rows] - x[sample]
-        squares = (differences * differences).sum(1).masked_fill((sample == row) | ~is_usable, -1)
-        distances = squares if turn == 0 else torch.minimum(distances, squares)
-
-    length, turns = rows if slots is None else slots, positions(rounds, x)
-    slot = (counts.cumsum(0) - counts)[:, None] + turns
-    slot = slot.clamp(max=length).masked_fill(turns >= counts[:, None], length)
-    index = placed(torch.stack(chosen, 1)[:graphs].flatten(), slot.flatten(), length, rows - 1)
+    length = x.shape[0] if slots is None else slots
+    index = sample(
+        Walk(x.masked_fill(~is_usable[:, None], 0), graph, distances, counts), length, rounds
+    )
     used = used_slots("fps", counts.sum(), length)
     return (index[used], used[used]) if slots is None else (index, used)
 
@@ -85,8 +106,9 @@ farthest_points = Operator(
     "SymInt most_points",
     results="(Tensor, Tensor)",
     shape=_samples_shape,
-    portable=_farthest_points,
+    portable=lambda *arguments: farthest_points_by(_samples, *arguments),
     differentiable=0,
+    in_triton=True,
 )
 
 interpolate = Operator(

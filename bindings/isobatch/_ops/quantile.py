@@ -65,4 +65,5 @@ quantile = Operator(
     "float fill_value",
     shape=lambda x, index, ptr, size, q, *_: x.new_empty(size, len(q), x.shape[1]),
     portable=_quantile,
+    in_triton=True,
 )

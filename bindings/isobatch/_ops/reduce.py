@@ -114,6 +114,7 @@ gather_reduce = Operator(
     "Tensor x, Tensor? weight, Tensor source, Tensor target, SymInt size, str reduce",
     shape=lambda x, weight, source, target, size, reduce: x.new_empty(size, x.shape[1]),
     portable=_gather_reduce,
+    in_triton=True,
     differentiable=2,
     unread=lambda arguments, wanted: [] if wanted[1] or arguments[-1] in ("min", "max") else [0],
 )

@@ -1,8 +1,10 @@
-"""Joins a native kernel, its backward pass and its portable form into one PyTorch operator."""
+"""Joins an operator's kernels, their backward passes and its portable form for PyTorch."""
 
+import copy
 import os
 import threading
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -26,6 +28,19 @@ def _openmp_library() -> str:
     return str(next(Path(torch.__file__).with_name("lib").glob("libtorch_cpu.*"), ""))
 
 
+def _triton_devices() -> list[str]:
+    choice = os.environ.get("ISOBATCH_GPU_KERNELS") or "portable"
+    if choice not in ("portable", "triton"):
+        raise ValueError(f"ISOBATCH_GPU_KERNELS is {choice!r}, but must be 'portable' or 'triton'")
+    return ["cuda"] if choice == "triton" else []
+
+
+def _triton_kernel(name: str) -> Callable[..., Any]:
+    """Triton is imported at the first call."""
+    return lambda *given: getattr(import_module("isobatch._ops.triton_kernels"), name)(*given)
+
+
+TRITON_DEVICES = _triton_devices()
 KERNELS = OpCaller(BRIDGE, torch.get_num_threads, _openmp_library())
 _LIBRARY = torch.library.Library("isobatch", "DEF")
 _PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter, type(None), bool, int, float, str, list})
@@ -34,6 +49,17 @@ _PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter, type(None), bool, int, flo
 def runs_natively(x: Tensor) -> bool:
     """False where only PyTorch's own operators will do."""
     return x.is_cpu and not (is_exporting() or is_transforming())
+
+
+def runs_in_triton(x: Tensor) -> bool:
+    """Its sums are atomic, and so have no fixed order."""
+    return (
+        len(TRITON_DEVICES) > 0
+        and x.device.type in TRITON_DEVICES
+        and not (
+            is_exporting() or is_transforming() or torch.are_deterministic_algorithms_enabled()
+        )
+    )
 
 
 def result_of_relu(arguments: Sequence[Any], output: Any) -> Tensor | None:
@@ -78,7 +104,8 @@ class Operator:
     """Defines `isobatch::<name>`, and chooses for each call between its kernel and `portable`.
 
     Tensors come before its other arguments. The first `differentiable` arguments have gradients,
-    and only the first result. `shape` and `portable` take the operator's arguments.
+    and only the first result. `shape` and `portable` take the operator's arguments. With
+    `in_triton`, `isobatch::triton_<name>` is the same operator with the kernels for a GPU.
 
     The backward pass takes `grad`, the arguments and `wanted`. Three settings adjust that:
     - `unread(arguments, wanted)` gives the positions of the tensors whose values it does not need.
@@ -101,25 +128,39 @@ class Operator:
         saves: Callable[[Sequence[Any], Any], Tensor | None] | None = None,
         gradients: Callable[..., Sequence[Tensor | None]] | None = None,
         takes_integers: bool = False,
+        in_triton: bool = False,
     ) -> None:
         self.portable = portable
         self._takes_integers = takes_integers
         self._tensors = arguments.count("Tensor")
         self.differentiable = differentiable
         self.unread, self.saves, self._portable_gradients = unread, saves, gradients
-        self._saved = saved = int(saves is not None)
-        self._kernel = getattr(KERNELS, name)
-        self.native = _define(name, f"({arguments}) -> {results}", self._kernel, shape)
-        _LIBRARY.impl(name, portable, "CompositeExplicitAutograd")
-        if differentiable == 0:
+        self._saved = int(saves is not None)
+        self._is_triton = False
+        self._triton = copy.copy(self) if in_triton else None
+        self._register(name, arguments, results, shape)
+        if self._triton is not None:
+            self._triton._is_triton, self._triton._triton = True, None
+            self._triton._register(name, arguments, results, shape)
+
+    def _register(self, name: str, arguments: str, results: str, shape: Callable[..., Any]) -> None:
+        def kernel_of(name: str) -> Any:
+            return _triton_kernel(name) if self._is_triton else getattr(KERNELS, name)
+
+        own, saved = f"triton_{name}" if self._is_triton else name, self._saved
+        devices = ["CPU", "CUDA"] if self._is_triton else ["CPU"]
+        self._kernel = kernel_of(name)
+        self.native = _define(own, f"({arguments}) -> {results}", self._kernel, shape, devices)
+        _LIBRARY.impl(own, self.portable, "CompositeExplicitAutograd")
+        if self.differentiable == 0:
             return
-        kernel = getattr(KERNELS, f"{name}_backward")
-        self.backward_kernel = kernel
+        self.backward_kernel = kernel = kernel_of(f"{name}_backward")
         self.native_backward = _define(
-            f"{name}_backward",
+            f"{own}_backward",
             f"(Tensor grad, {'Tensor? saved, ' * saved}{arguments}, bool[] wanted) -> Tensor[]",
             lambda *given: _select(kernel(*given), given[-1]),
             lambda _, *given: [x.new_empty(x.shape) for x in _select(given[saved:], given[-1])],
+            devices,
         )
         torch.library.register_autograd(
             self.native, self._backward, setup_context=self._save, lib=_LIBRARY
@@ -128,10 +169,15 @@ class Operator:
         function = type(name.title().replace("_", ""), (torch.autograd.Function,), methods)
         self._apply = plain_apply(function)  # torch.func takes the portable form.
 
-    def __call__(self, *arguments: Any) -> Any:
+    def _has_kernel_for(self, x: Tensor) -> bool:
+        return runs_in_triton(x) if self._is_triton else runs_natively(x)
+
+    def __call__(self, *arguments: Any, **hints: Any) -> Any:
+        """`hints` only save the portable form some work."""
         x = arguments[0]
-        if not (runs_natively(x) and (self._takes_integers or x.is_floating_point())):
-            return self.portable(*arguments)
+        if not (self._has_kernel_for(x) and (self._takes_integers or x.is_floating_point())):
+            other = self.portable if self._triton is None else self._triton
+            return other(*arguments, **hints)
         if _is_unobserved(arguments):
             try:
                 output = self._directly(arguments)
@@ -176,7 +222,7 @@ class Operator:
 
     def _gradients(self, grad: Tensor, kept: list[Any], wanted: list[bool]) -> Any:
         given = (grad, *kept, wanted)
-        if torch.is_grad_enabled() or not runs_natively(grad) or is_batched_gradient(grad):
+        if torch.is_grad_enabled() or not self._has_kernel_for(grad) or is_batched_gradient(grad):
             if self._portable_gradients is not None:
                 return _select(self._portable_gradients(*given), wanted)
             return self._portable_backward(grad, kept[self._saved :], wanted)
@@ -211,8 +257,15 @@ def _select(values: Sequence[Any], wanted: Sequence[bool]) -> list[Any]:
     return list(compress(values, wanted))
 
 
-def _define(name: str, schema: str, kernel: Callable[..., Any], shape: Callable[..., Any]) -> Any:
+def _define(
+    name: str,
+    schema: str,
+    kernel: Callable[..., Any],
+    shape: Callable[..., Any],
+    devices: list[str],
+) -> Any:
     _LIBRARY.define(name + schema, tags=(torch.Tag.pt2_compliant_tag,))
-    _LIBRARY.impl(name, kernel, "CPU")
+    for device in devices:
+        _LIBRARY.impl(name, kernel, device)
     torch.library.register_fake(f"isobatch::{name}", shape, lib=_LIBRARY)
     return getattr(torch.ops.isobatch, name).default

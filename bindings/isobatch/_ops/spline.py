@@ -101,6 +101,7 @@ spline_weighting = Operator(
     "Tensor x, Tensor weight, Tensor basis, Tensor weight_index",
     shape=lambda x, weight, *_: x.new_empty(x.shape[0], weight.shape[2]),
     portable=_spline_weighting,
+    in_triton=True,
     differentiable=3,
 )
 
@@ -110,5 +111,6 @@ spline_conv = Operator(
     "SymInt size, str reduce",
     shape=lambda x, weight, *rest: x.new_empty(rest[-2], weight.shape[2]),
     portable=_spline_conv,
+    in_triton=True,
     differentiable=3,
 )

@@ -17,17 +17,11 @@ from isobatch._compat.graph_parts import fields_of
 from isobatch._compat.rebind import module_of_globals
 from isobatch._compat.stores import stores_of
 from isobatch._compat.tracing import OpOverload, TorchDispatchMode, mutates, tree_leaves
+from isobatch._static.dynamic_ops import code_at_fault, has_dynamic_shape, is_read, reads_a_value
 from isobatch._static.forms.attention import BYPASSED
 from isobatch.nn._propagation import is_plain_reduction
 
 _DROPOUTS = {getattr(functional, name) for name in dir(functional) if "dropout" in name}
-_READS = (Tensor.tolist, Tensor.numpy, Tensor.__array__)
-# PyG's extensions do not tag their operators.
-_SEARCHES = {"isobatch::neighbors"} | {
-    f"{library}::{name}"
-    for library in ("torch_cluster", "pyg")
-    for name in ("knn", "radius", "fps")
-}
 _REDUCTIONS = frozenset(
     [
         "amax",
@@ -110,20 +104,6 @@ class ModuleCall:
     ended: int = 0
 
 
-def _code_at_fault() -> tuple[str | None, str]:
-    """The function of PyG that the running module called, if any, and the line of that call."""
-    frame, function = inspect.currentframe(), None
-    while frame is not None:
-        package = module_of_globals(frame.f_globals).partition(".")[0]
-        if package == "torch_geometric" and frame.f_code.co_name != "forward":
-            is_method = "self" in frame.f_locals or frame.f_code.co_name == "wrapper"
-            function = function if is_method else frame.f_code.co_name
-        elif package not in ("torch", "isobatch"):
-            return function, f"{frame.f_code.co_filename}:{frame.f_lineno}"
-        frame = frame.f_back
-    return function, ""
-
-
 def _is_called_by_user() -> bool:
     """Whether the function that a mode is handling was called from the user's own code."""
     frame = inspect.currentframe()
@@ -174,7 +154,7 @@ class Recording:
     def location(self) -> Location:
         self._time += 1
         return Location(
-            self._time, self.running[-1].module if self.running else "", *_code_at_fault()
+            self._time, self.running[-1].module if self.running else "", *code_at_fault()
         )
 
     def _enter(self, name: str) -> Callable[..., None]:
@@ -227,8 +207,7 @@ class _Functions(TorchFunctionMode):
         if function in _DROPOUTS:
             return args[0] if args else kwargs["input"]
         name = getattr(function, "__name__", str(function))
-        splits_by_tensor = name == "tensor_split" and len(tensors_in([args, kwargs])) > 1
-        if function in _READS or splits_by_tensor:
+        if is_read(function, args, kwargs):
             recording.events.append(DynamicOp(recording.location(), "synchronisation", name))
         recording.function = name, args, kwargs
         if _scatters_extremes(name, args, kwargs):
@@ -265,16 +244,6 @@ def _scatter_extremes(start: Tensor, dim: int, index: Tensor, x: Tensor, **how: 
     return torch.where(is_used, best, start)
 
 
-def _has_dynamic_shape(op: OpOverload, args: Any, kwargs: Any) -> bool:
-    name = op.name()
-    if name.startswith(("aten::index.", "aten::index_put")):
-        has_mask = any(index is not None and index.dtype == torch.bool for index in args[1])
-        return has_mask and (name.startswith("aten::index.") or args[2].numel() > 1)
-    if name.startswith("aten::repeat_interleave"):
-        return kwargs.get("output_size") is None
-    return name in _SEARCHES or torch.Tag.dynamic_output_shape in op.tags
-
-
 class _Operators(TorchDispatchMode):
     """Sees the operators behind those functions, and makes noise constant."""
 
@@ -295,9 +264,9 @@ class _Operators(TorchDispatchMode):
             return torch.ops.aten.sort.stable(args[0], **{**named, "stable": True})
         if _is_random(op, recording.function):
             recording.random.append(recording.location().module)
-        elif _has_dynamic_shape(op, args, kwargs):
+        elif has_dynamic_shape(op, args, kwargs):
             recording.events.append(DynamicOp(recording.location(), "shape", op.name()))
-        elif torch.Tag.data_dependent_output in op.tags and not _only_validates(recording.function):
+        elif reads_a_value(op, recording.function):
             recording.events.append(
                 DynamicOp(recording.location(), "synchronisation", recording.function[0])
             )
@@ -310,11 +279,3 @@ def _is_random(op: OpOverload, call: Any) -> bool:
         return bool(call[2].get("training"))
     has_dropout = "attention" in op.name() or "rnn" in op.name()
     return torch.Tag.nondeterministic_seeded in op.tags and not has_dropout
-
-
-def _only_validates(call: Any) -> bool:
-    """On the CPU these read values to check them, which a traced model does not."""
-    name, args, kwargs = call
-    if name == "one_hot":
-        return bool((args[1] if len(args) > 1 else kwargs.get("num_classes", -1)) > 0)
-    return name in ("masked_fill", "masked_fill_", "index_fill", "index_fill_", "fill_")

@@ -54,6 +54,14 @@ def real_points(
     return x, y, batch_size
 
 
+def largest_cloud(op: str, points: Points, max_num_nodes: int | None = None) -> int:
+    """The most points of one graph, as far as the caller or a static model can tell."""
+    padding = current()
+    if max_num_nodes is None and padding is not None and points.batch is not None:
+        return padding.width_of(points.batch)
+    return _rows.largest_graph(op, max_num_nodes, points.coordinates.shape[0])
+
+
 def _useful_slots(op: str, points: Level, k: int, loop: bool) -> int:
     """A query has no more neighbours than the largest graph has points."""
     if points.width is None or points.ptr is None or points.graphs is None or points.width > k:
@@ -71,6 +79,7 @@ def _search(
     k: int,
     batch_size: int | None,
     static: bool,
+    max_num_nodes: int | None = None,
     r: float | None = None,
     cosine: bool = False,
     loop: bool = True,
@@ -90,8 +99,9 @@ def _search(
     tensors = (x.coordinates, y.coordinates, x.batch, y.batch, x.mask, y.mask)
     radius = None if r is None else float(r)
     options = (k, radius, cosine, not loop, _rows.is_source_first(op, flow), batch_size)
+    width = largest_cloud(op, x, max_num_nodes)
     if padding is not None:
-        edge_index, used = neighbor_slots(*tensors, *options)
+        edge_index, used = neighbor_slots(*tensors, *options, width=width)
         sides = (x, y) if flow == "source_to_target" else (y, x)
         if not static:
             edge_index = torch.stack(
@@ -102,14 +112,16 @@ def _search(
         padding.add(Level(op, None, used, None, edge_index, signature, ends=ends))
         return (edge_index, used) if static else edge_index
     if static:
-        return neighbor_slots(*tensors, *options)
+        return neighbor_slots(*tensors, *options, width=width)
     return _slots.on_host(neighbors, *tensors, *options)
 
 
 def knn_slots(x: Points, y: Points, k: int, graphs: int | None) -> tuple[Tensor, Tensor]:
     """`knn` with `static=True`, on the results of `real_points`. The pairs become no level."""
     tensors = (x.coordinates, y.coordinates, x.batch, y.batch, x.mask, y.mask)
-    return neighbor_slots(*tensors, k, None, False, False, False, graphs)
+    return neighbor_slots(
+        *tensors, k, None, False, False, False, graphs, width=largest_cloud("knn", x)
+    )
 
 
 def edges_from_nearest(
@@ -135,17 +147,19 @@ def knn(
     static: bool = False,
     mask_x: Tensor | None = None,
     mask_y: Tensor | None = None,
+    max_num_nodes: int | None = None,
 ) -> Any:
     """The `k` nearest points of `x` for each point of `y`, as pairs (row of `y`, row of `x`).
 
     Pairs are ordered by `y`, by distance and by `x`. Points that are masked out or not finite are
     in no pair. With `static=True`, the result is `(edge_index, mask)`, with exactly `k` slots for
-    each point of `y`. `num_workers` is ignored: `torch.set_num_threads` decides.
+    each point of `y`; `max_num_nodes`, the most points that a graph has in `x`, then shortens the
+    portable form. `num_workers` is ignored: `torch.set_num_threads` decides.
 
     In a static model the pairs always fill `k` slots, and the empty ones join padding nodes.
     """
     points, queries = points_of(x, batch_x, mask_x), points_of(y, batch_y, mask_y)
-    return _search("knn", points, queries, k, batch_size, static, cosine=cosine)
+    return _search("knn", points, queries, k, batch_size, static, max_num_nodes, cosine=cosine)
 
 
 def knn_graph(
@@ -160,10 +174,13 @@ def knn_graph(
     *,
     static: bool = False,
     mask: Tensor | None = None,
+    max_num_nodes: int | None = None,
 ) -> Any:
     """Edges to each point from its `k` nearest; see `knn`. An empty static slot is a self-loop."""
     points = points_of(x, batch, mask)
-    return _search("knn_graph", points, points, k, batch_size, static, None, cosine, loop, flow)
+    return _search(
+        "knn_graph", points, points, k, batch_size, static, max_num_nodes, None, cosine, loop, flow
+    )
 
 
 def radius(
@@ -179,10 +196,13 @@ def radius(
     static: bool = False,
     mask_x: Tensor | None = None,
     mask_y: Tensor | None = None,
+    max_num_nodes: int | None = None,
 ) -> Any:
     """As `knn`, for the `max_num_neighbors` nearest points that are strictly nearer than `r`."""
     points, queries = points_of(x, batch_x, mask_x), points_of(y, batch_y, mask_y)
-    return _search("radius", points, queries, max_num_neighbors, batch_size, static, r)
+    return _search(
+        "radius", points, queries, max_num_neighbors, batch_size, static, max_num_nodes, r
+    )
 
 
 def radius_graph(
@@ -197,7 +217,10 @@ def radius_graph(
     *,
     static: bool = False,
     mask: Tensor | None = None,
+    max_num_nodes: int | None = None,
 ) -> Any:
     """As `knn_graph`, for the `max_num_neighbors` nearest that are strictly nearer than `r`."""
     points, k = points_of(x, batch, mask), max_num_neighbors
-    return _search("radius_graph", points, points, k, batch_size, static, r, False, loop, flow)
+    return _search(
+        "radius_graph", points, points, k, batch_size, static, max_num_nodes, r, False, loop, flow
+    )

@@ -11,7 +11,7 @@ from isobatch._masks.padding import Level, current
 from isobatch._ops import neighbors
 from isobatch._ops.points import farthest_points, interpolate, most_samples
 from isobatch.nn import _rows, _slots
-from isobatch.nn._neighbors import knn_slots, points_of, real_points, without_padding
+from isobatch.nn._neighbors import knn_slots, largest_cloud, points_of, real_points, without_padding
 
 
 def fps(
@@ -41,8 +41,6 @@ def fps(
     if padding is not None:
         points = without_padding(points, padding, "fps")
         batch_size = batch_size or padding.num_graphs
-        if max_num_nodes is None and batch is not None:
-            max_num_nodes = padding.width_of(batch)
     if points.batch is None:
         graphs = 1
     elif batch_size is None:
@@ -51,7 +49,7 @@ def fps(
         graphs = checks.count("fps: batch_size", batch_size)
     draw = torch.rand if random_start else torch.zeros
     start, rows = draw(graphs, dtype=torch.float32, device=x.device), x.shape[0]
-    most = _rows.largest_graph("fps", max_num_nodes, rows)
+    most = largest_cloud("fps", points, max_num_nodes)
     given = (points.coordinates, points.batch, points.mask, start, ratio)
     if padding is None and not static:
         return _slots.on_host(farthest_points, *given, None, most)[0]
@@ -92,6 +90,7 @@ def nearest(
         points.batch,
         queries.mask,
         points.mask,
+        width=largest_cloud("nearest", points),
     )
     if points.real is None:
         return index

@@ -1,14 +1,18 @@
 """Ways to run an operator, and one call of each with the inputs that it needs."""
 
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from importlib import import_module
+from importlib.util import find_spec
 from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
+import numpy as np
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
 
 from isobatch import _native, nn
 from isobatch._ops import registry
@@ -22,14 +26,43 @@ from isobatch._ops.reduce import power_mean
 from isobatch._ops.spline import spline_conv
 
 FORMS = [*_native.supported_isas(), "portable"]
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+needs_triton = pytest.mark.skipif(not find_spec("triton"), reason="needs Triton")
+TRITON = pytest.param("triton", marks=[pytest.mark.triton, needs_triton])
+with_triton = pytest.mark.parametrize("each_form", [*FORMS, TRITON], indirect=True)
+"""For the tests of an operator that has a Triton kernel."""
+
+
+def _on_the_gpu(kernel):
+    def run(*arguments):
+        result = kernel(*tree_map_only(torch.Tensor, torch.Tensor.cuda, arguments))
+        return tree_map_only(torch.Tensor, torch.Tensor.cpu, result)
+
+    return run
+
+
+@contextmanager
+def _triton_kernels():
+    """On a GPU if there is one, and otherwise in Triton's interpreter."""
+    kernels = import_module("isobatch._ops.triton_kernels")
+    with ExitStack() as stack:
+        stack.enter_context(np.errstate(all="ignore"))
+        stack.enter_context(mock.patch.object(registry, "TRITON_DEVICES", ["cpu"]))
+        for name in kernels.__all__ if torch.cuda.is_available() else ():
+            stack.enter_context(
+                mock.patch.object(kernels, name, _on_the_gpu(getattr(kernels, name)))
+            )
+        yield
 
 
 @contextmanager
 def form(name):
-    """An instruction set of the native kernels, or the portable form."""
+    """An instruction set of the native kernels, "portable" or "triton"."""
+    if name == "triton":
+        with form("portable"), _triton_kernels():
+            yield
+        return
     if name == "portable":
-        with mock.patch.object(registry, "runs_natively", return_value=False):
+        with mock.patch.object(registry, "runs_natively", lambda _: False):  # noqa: PT008
             yield
         return
     before = _native.active_isa()

@@ -129,7 +129,7 @@ def test_batches_behave_like_pyg_batches(source):
     assert_same(list(pickle.loads(pickle.dumps(DataLoader(graphs, 4)))), [batch])
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.gpu
 def test_pins_memory_and_reads_cuda_tensors():
     assert next(iter(DataLoader(Stored(varied(4)), 2, pin_memory=True))).x.is_pinned()
     batch = next(iter(DataLoader([data.cuda() for data in varied(4)], 2)))

@@ -5,7 +5,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from op_support import identical, same, with_gradients
+from op_support import identical, same, with_gradients, with_triton
 from torch_geometric import EdgeIndex, utils
 from torch_geometric import nn as pyg
 
@@ -64,6 +64,7 @@ def test_reductions_against_a_loop(each_form, data, reduce):
         same(ours, theirs)
 
 
+@with_triton
 @given(
     segmented(), st.lists(st.floats(0, 1), min_size=1, max_size=3), st.sampled_from(INTERPOLATIONS)
 )
@@ -77,6 +78,7 @@ def test_quantiles_against_numpy(each_form, data, q, method):
     same(nn.QuantileAggregation(q, method, 7.0)(x, index, dim_size=count), expected)
 
 
+@with_triton
 @given(segmented())
 def test_a_tied_median_passes_its_gradient_to_one_row_in_stable_order(each_form, data):
     x, index, count = data
@@ -91,6 +93,7 @@ def test_a_tied_median_passes_its_gradient_to_one_row_in_stable_order(each_form,
     identical(actual[1], expected[1])
 
 
+@with_triton
 @given(segmented(), st.integers(0, 70))
 def test_sort_against_a_loop(each_form, data, k):
     x, index, count = data
@@ -125,6 +128,7 @@ def test_long_segments(channels, each_form):
             same(ours, theirs)
 
 
+@with_triton
 @each_kind
 def test_as_pyg_by_index_and_by_ptr(kind, each_form):
     ptr = torch.tensor([0, 4, 4, 11, 12, 30, 30])
@@ -150,6 +154,7 @@ def test_any_dim_as_pyg(kind, shape, dim):
     same(make(nn, kind)(x, index, dim=dim), make(pyg, kind)(x, index, dim=dim))
 
 
+@with_triton
 def test_sort_along_any_dim(each_form):
     x, ptr = torch.randn(2, 9, 3), torch.tensor([1, 4, 8])
     sort = nn.SortAggregation(2)
@@ -192,6 +197,7 @@ def test_a_segment_ignores_its_place_and_its_mates(kind, channels):
         identical(actual[1], expected[1])
 
 
+@with_triton
 @pytest.mark.parametrize("before", range(4))
 def test_nearest_rounds_within_the_segment(before, each_form):
     x, index = column(*[0] * before, 10, 20), torch.tensor([0] * before + [1, 1])
@@ -204,6 +210,7 @@ def test_a_quantile_after_a_million_rows():
     assert out[1] == 300
 
 
+@with_triton
 @pytest.mark.parametrize("kind", ["Median", "Quantile", "Min", "Max", "PowerMean"])
 @pytest.mark.parametrize("size", [3, 200])
 def test_nan_stays_in_its_segment_and_channel(kind, size, each_form):
@@ -214,6 +221,7 @@ def test_nan_stays_in_its_segment_and_channel(kind, size, each_form):
     assert not out[:, 1::2].isnan().any()
 
 
+@with_triton
 def test_quantiles_of_extreme_values(each_form):
     module = nn.QuantileAggregation([0, 0.5, 1])
     identical(module(column(1, INF)), [[1, INF, INF]])
@@ -221,6 +229,7 @@ def test_quantiles_of_extreme_values(each_form):
     identical(module(column(-1e308, 1e308)), [[-1e308, 0, 1e308]])
 
 
+@with_triton
 def test_empty_segments_take_the_fill_value(each_form):
     median = nn.MedianAggregation(fill_value=5.0)
     identical(median(column(1, 2), torch.tensor([1, 1]), dim_size=3), column(5, 1, 5))
@@ -236,6 +245,7 @@ def test_a_checkpoint_brings_its_own_quantiles():
     same(module(column(0, 1000)), [[300, 100]])
 
 
+@with_triton
 def test_sort_keeps_every_value_and_the_order_of_ties(each_form):
     identical(nn.SortAggregation(2)(column(1, -1e8).float()), [[1, -1e8]])
     identical(nn.SortAggregation(3)(column(1, -INF)), [[1, -INF, 0]])
@@ -300,6 +310,7 @@ def test_segment_and_the_other_reductions_of_scatter():
     identical(nn.scatter(x, index, reduce="mul"), utils.scatter(x, index, reduce="mul"))
 
 
+@with_triton
 @pytest.mark.parametrize("reduce", ["sum", "mean", "min", "max"])
 @pytest.mark.parametrize("channels", [1, 24])
 def test_gather_reduce_as_message_passing(reduce, channels, each_form):

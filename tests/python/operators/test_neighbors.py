@@ -1,11 +1,12 @@
 import math
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from op_support import identical
+from op_support import Calls, form, identical, with_triton
 
 from isobatch import nn
 
@@ -30,6 +31,11 @@ def assert_slots_hold(slots, pairs, k, points):
     assert ((edges[1] >= 0) & (edges[1] < max(points, 1))).all()
 
 
+def affordable(cloud, form, most):
+    """Triton's interpreter can take only so many queries."""
+    return [part[:: len(part) // most + 1] for part in cloud] if form == "triton" else cloud
+
+
 @st.composite
 def clouds(draw, dimensions):
     """Points on a coarse grid, so that distances are exact and often tie."""
@@ -43,11 +49,13 @@ def clouds(draw, dimensions):
     )
 
 
+@with_triton
 @given(
     st.data(), st.sampled_from([1, 2, 3, 9, 20]), st.integers(0, 80), st.none() | st.integers(0, 12)
 )
 def test_against_sorting_all_distances(each_form, data, dimensions, k, r):
-    (x, batch_x, mask_x), (y, batch_y, mask_y) = (data.draw(clouds(dimensions)) for _ in range(2))
+    x, batch_x, mask_x = data.draw(clouds(dimensions))
+    y, batch_y, mask_y = affordable(data.draw(clouds(dimensions)), each_form, 16)
     allowed = (batch_y[:, None] == batch_x) & mask_x & mask_y[:, None]
     options = {"batch_x": batch_x, "batch_y": batch_y, "mask_x": mask_x, "mask_y": mask_y}
 
@@ -63,9 +71,30 @@ def test_against_sorting_all_distances(each_form, data, dimensions, k, r):
     assert_slots_hold(slots, expected, k, len(x))
 
 
+@given(st.data(), st.integers(1, 20), st.booleans())
+def test_the_portable_form_searches_graph_by_graph(data, k, is_shuffled):
+    (x, batch_x, mask_x), (y, batch_y, _) = (data.draw(clouds(2)) for _ in range(2))
+    batch_x = batch_x[torch.randperm(len(x))] if is_shuffled else batch_x
+    width = int(batch_x[mask_x].bincount(minlength=1).max())
+    search = partial(nn.knn, x, y, k, batch_x, batch_y, static=True, mask_x=mask_x)
+    with form("portable"), Calls() as calls:
+        slots = search(max_num_nodes=width)
+    expected = plain_pairs(x, y, k, None, (batch_y[:, None] == batch_x) & mask_x)
+    assert_slots_hold(slots, expected, k, len(x))
+    compared = [args[0].shape[1] for op, args in calls.seen if op is torch.ops.aten.topk.default]
+    assert max(compared, default=0) <= max(width, k)
+
+
+def test_a_graph_beyond_the_stated_size_is_never_cut():
+    x, batch = torch.randn(9, 2), torch.arange(9) // 5
+    with form("portable"), pytest.raises(RuntimeError, match="more points than its max_num_nodes"):
+        nn.knn_graph(x, 2, batch, static=True, max_num_nodes=4)
+
+
+@with_triton
 @given(clouds(2), st.integers(1, 9), st.booleans())
 def test_graphs_against_sorting_all_distances(each_form, cloud, k, loop):
-    x, batch, mask = cloud
+    x, batch, mask = affordable(cloud, each_form, 40)
     allowed = (batch[:, None] == batch) & mask & mask[:, None]
     allowed &= loop | ~torch.eye(len(x), dtype=torch.bool)
     identical(
@@ -111,17 +140,20 @@ def test_duplicates_among_other_points_tie_by_index(dimensions, share, k, r):
     identical(graph[:, graph[1] < 60].flip(0), plain_pairs(x, x[:60], k, r, others))
 
 
+@with_triton
 def test_too_few_points_leave_masked_self_loops(each_form):
     edges, mask = nn.knn_graph(torch.tensor([0.0, 1, 5]), 2, torch.tensor([0, 0, 1]), static=True)
     assert edges.tolist() == [[1, 0, 0, 1, 2, 2], [0, 0, 1, 1, 2, 2]]
     assert mask.tolist() == [True, False, True, False, False, False]
 
 
+@with_triton
 def test_ties_on_a_grid_go_by_index(each_form):
     grid = torch.cartesian_prod(torch.arange(6), torch.arange(6))
     assert nn.knn_graph(grid, 6)[0].view(36, 6)[14].tolist() == [8, 13, 15, 20, 7, 9]
 
 
+@with_triton
 def test_sixteen_bit_and_distant_points_are_exact(each_form):
     far = torch.tensor([0.0, 300, 900]).half()
     assert nn.knn_graph(far, 1).tolist() == [[1, 0, 1], [0, 1, 2]]
@@ -129,6 +161,7 @@ def test_sixteen_bit_and_distant_points_are_exact(each_form):
     identical(nn.radius(x, x, 0.1), plain_pairs(x, x, 32, 0.1))
 
 
+@with_triton
 def test_a_radius_keeps_the_nearest_strictly_inside(each_form):
     x, y = torch.tensor([0.9, 0.5, 0.1, 1.0]), torch.tensor([0.0])
     assert nn.radius(x, y, 1, max_num_neighbors=1).tolist() == [[0], [2]]
@@ -140,11 +173,13 @@ def test_a_huge_limit_costs_nothing():
     assert nn.radius_graph(x, 1.5, max_num_neighbors=2**62).shape == (2, 1998)
 
 
+@with_triton
 def test_points_that_are_not_finite_are_left_out(each_form):
     x = torch.tensor([0.0, math.nan, 1, math.inf])
     assert nn.knn_graph(x, 3).tolist() == [[2, 0], [0, 2]]
 
 
+@with_triton
 def test_cosine_ranks_by_angle(each_form):
     x, y = torch.randn(90, 5, dtype=torch.float64), torch.randn(7, 5, dtype=torch.float64)
     x[3] = 0

@@ -15,7 +15,6 @@ from op_support import (
     cast,
     form,
     identical,
-    needs_cuda,
     same,
     threads,
     with_gradients,
@@ -217,7 +216,7 @@ def test_the_portable_form_never_reads_a_value(sample):
     assert (on_meta.shape, on_meta.dtype) == (expected.shape, expected.dtype)
 
 
-@needs_cuda
+@pytest.mark.gpu
 @each_sample
 def test_on_a_gpu_without_synchronising(sample):
     inputs = sample.make(200, 5)

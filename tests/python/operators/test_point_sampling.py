@@ -7,7 +7,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from op_support import FORMS, form, identical, same, with_gradients
+from op_support import FORMS, form, identical, same, with_gradients, with_triton
 
 from isobatch import nn
 
@@ -36,20 +36,19 @@ def farthest(points, count, first=0):
     return taken[:count]
 
 
+@with_triton
 @given(clouds(), st.sampled_from([0.125, 0.5, 0.75, 1.0]))
-def test_fps_as_a_plain_loop(cloud, ratio):
+def test_fps_as_a_plain_loop(each_form, cloud, ratio):
     x, batch, mask = cloud
     expected = []
     for graph in range(4):
         rows = usable(*cloud, graph)
         expected += rows[farthest(x[rows], math.ceil(ratio * len(rows)))].tolist()
-    for name in FORMS:
-        with form(name):
-            assert nn.fps(x, batch, ratio, False, mask=mask).tolist() == expected
-            index, used = nn.fps(x, batch, ratio, False, 4, static=True, mask=mask)
-        empty = len(index) - len(expected)
-        assert index.tolist() == expected + [len(x) - 1] * empty
-        assert used.tolist() == [True] * len(expected) + [False] * empty
+    assert nn.fps(x, batch, ratio, False, mask=mask).tolist() == expected
+    index, used = nn.fps(x, batch, ratio, False, 4, static=True, mask=mask)
+    empty = len(index) - len(expected)
+    assert index.tolist() == expected + [len(x) - 1] * empty
+    assert used.tolist() == [True] * len(expected) + [False] * empty
 
 
 def test_fps_of_a_large_cloud_is_exact():
@@ -57,12 +56,14 @@ def test_fps_of_a_large_cloud_is_exact():
     assert nn.fps(x, None, 0.05, False).tolist() == farthest(x, 300)
 
 
+@with_triton
 def test_fps_counts_as_its_peers_do(each_form):
     """In float64, 0.07 * 100 would round up to 8."""
     assert len(nn.fps(torch.randn(100, 2, 2), ratio=0.07)) == 7
     assert len(nn.fps(torch.randn(5), ratio=1e-60)) == 1
 
 
+@with_triton
 def test_fps_starts_anywhere_and_follows_the_seed(each_form):
     x, batch = torch.randn(200, 3), torch.arange(40).repeat_interleave(5)
     torch.manual_seed(1)

@@ -7,7 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from ipu_support import Function, small
-from op_support import identical, same, with_gradients
+from op_support import identical, same, with_gradients, with_triton
 from torch_geometric import nn as pyg
 from torch_geometric.utils import to_torch_coo_tensor
 
@@ -45,6 +45,7 @@ def graph(nodes, edges, channels, dim):
     return x, torch.randint(nodes, (2, edges)), torch.rand(edges, dim, dtype=torch.float64)
 
 
+@with_triton
 @given(
     degree=st.integers(1, 3),
     axes=st.lists(st.tuples(st.integers(1, 3), st.booleans()), min_size=1, max_size=4),

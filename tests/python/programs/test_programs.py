@@ -7,11 +7,16 @@ from importlib import import_module
 from types import ModuleType
 
 import figures
+import gpu
 import operators
 import pytest
+import torch
 import transforming
 from conftest import ROOT
+from op_support import needs_triton
 from workloads import molecules
+
+from isobatch._ops import registry
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*.md")])
 
@@ -59,6 +64,22 @@ def test_the_operator_benchmarks_run(name, capsys):
 def test_the_transform_benchmarks_run(capsys):
     transforming.run(molecules(None, 64), None, 1, "Cartesian")
     assert "| `Cartesian` | 64 molecules |" in capsys.readouterr().out
+
+
+@needs_triton
+@pytest.mark.skipif(torch.cuda.is_available(), reason="`make bench-gpu` runs it in full")
+@pytest.mark.filterwarnings("ignore::isobatch.IsobatchWarning")
+def test_the_gpu_benchmarks_run_on_the_cpu(capsys, monkeypatch):
+    with pytest.raises(SystemExit):
+        gpu.main([])
+    assert "PyTorch sees no GPU" in capsys.readouterr().err
+    tiny = ["--device=cpu", "--rounds=1", "--calls=1", "--workers=0", "--backend=eager"]
+    gpu.main([*tiny, "--graphs=8", "--only=epochs"])
+    monkeypatch.setattr(registry, "runs_natively", lambda _: False)
+    gpu.main([*tiny, "--graphs=1", "--only=kernels"])
+    output = capsys.readouterr().out
+    for row in ("GIN | 32", "GAT, 4 heads | 128", "SchNet | 32", "Sort", "Farthest points"):
+        assert re.search(rf"\| {row} \|.* ms", output), row
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

@@ -1,12 +1,12 @@
-"""Static models under torch.compile, torch.export and CUDA graphs."""
+"""Static models under torch.compile and torch.export, and on a GPU."""
 
 import copy
 import io
 
 import pytest
 import torch
-from op_support import needs_cuda, same
-from static_cases import CASES, NETWORKS, AllCases, build
+from op_support import same
+from static_cases import CASES, AllCases, build
 from static_support import CLOSE, Model, padded_batches, random_graphs
 from torch.nn import functional
 from torch.utils import _pytree as pytree
@@ -116,32 +116,9 @@ def test_a_batch_class_that_is_made_after_the_model_exports():
     same(torch.export.export(static, (first,)).module()(last), static(last))
 
 
-@needs_cuda
+@pytest.mark.gpu
 @pytest.mark.parametrize("name", CASES)
 def test_on_a_gpu(name, batches):
     static = make_static(build(name)[0].double())
     actual = copy.deepcopy(static).cuda()(batches[1].clone().cuda())
     same(actual.cpu(), static(batches[1]), **CLOSE)
-
-
-@needs_cuda
-@pytest.mark.parametrize("name", NETWORKS)
-def test_a_training_step_is_captured_in_a_cuda_graph(name, batches):
-    eager = make_static(build(name)[0].double().cuda())
-    static, held = copy.deepcopy(eager), batches[0].clone().cuda()
-
-    def step(model, batch):
-        loss = nn.masked_loss(functional.mse_loss, model(batch), batch.y, batch.graphs_mask)
-        return [loss.detach(), *torch.autograd.grad(loss, list(model.parameters()))]
-
-    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        step(static, held)
-    torch.cuda.current_stream().wait_stream(stream)
-    with torch.cuda.graph(graph):
-        captured = step(static, held)
-    for key, value in batches[2].items():
-        held[key].copy_(value)
-    graph.replay()
-    torch.testing.assert_close(captured, step(eager, held), **CLOSE)
