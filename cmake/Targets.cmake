@@ -7,6 +7,10 @@ if(ISOBATCH_X86_64)
 endif()
 set(ISOBATCH_FLAGS_avx2 -mavx2 -mfma -mf16c)
 set(ISOBATCH_FLAGS_avx512 ${ISOBATCH_FLAGS_avx2} -mavx512f -mavx512vl -mavx512bw -mavx512dq)
+# GCC 12 warns of the undefined vectors in its own intrinsics.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+  list(APPEND ISOBATCH_FLAGS_avx512 -Wno-uninitialized -Wno-maybe-uninitialized)
+endif()
 # A multiply-add that is fused in one loop and not in another would break ties between equal values.
 set(ISOBATCH_FLOAT_FLAGS -ffp-contract=off -fno-trapping-math -fno-math-errno)
 

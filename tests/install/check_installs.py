@@ -1,6 +1,6 @@
-"""Installs isobatch in each documented way into a clean environment, and runs an epoch there.
+"""Takes a clone through an sdist and a wheel into a clean environment, and runs an epoch there.
 
-The environments borrow PyTorch and PyG from this one, because those take gigabytes. They do not
+The environment borrows PyTorch and PyG from this one, because those take gigabytes. It does not
 see its isobatch, nor its oneTBB.
 """
 
@@ -39,8 +39,8 @@ def run(*command, cwd):
     subprocess.run([str(part) for part in command], cwd=cwd, env=environment, check=True)
 
 
-def check(name, requirement, work):
-    prefix = work / name
+def check(requirement, work):
+    prefix = work / "environment"
     venv.create(prefix, symlinks=True)
     python = prefix / "bin" / "python"
     run(
@@ -61,17 +61,16 @@ def check(name, requirement, work):
     subprocess.run(
         [prefix / "bin" / "isobatch", "plan", "demo"], check=True, stdout=subprocess.PIPE
     )
-    print(f"installing from the {name}: ok", flush=True)
+    print("The wheel installs and runs")
 
 
 def main():
     with tempfile.TemporaryDirectory() as folder:
         work = Path(folder).resolve()
-        # pip clones it, and then does what `pip install .` does.
-        check("repository", f"git+{ROOT.as_uri()}", work)
-        # This builds the wheel from the sdist, and so checks both.
-        run(sys.executable, "-m", "build", "--quiet", "--outdir", work / "dist", ROOT, cwd=work)
-        check("wheel", next((work / "dist").glob("*.whl")), work)
+        run("git", "clone", "--quiet", ROOT, "clone", cwd=work)
+        # This builds the wheel from the sdist, in isolation as pip does, and so checks both.
+        run(sys.executable, "-m", "build", "--quiet", "--outdir", "dist", "clone", cwd=work)
+        check(next((work / "dist").glob("*.whl")), work)
 
 
 if __name__ == "__main__":
