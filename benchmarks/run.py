@@ -6,6 +6,7 @@ import platform
 import subprocess
 import tempfile
 import warnings
+from importlib import import_module
 from pathlib import Path
 
 import calibrate
@@ -38,6 +39,7 @@ SUITES = (
     "packing",
     "sampling",
     "operators",
+    "periodic",
     "training",
     "training-sizes",
     "growth",
@@ -103,6 +105,9 @@ def main() -> None:
         "packing": lambda: packing.run(stored, data, rounds),
         "sampling": lambda: sampling.run(data, len(stored), rounds, matching),
         "operators": lambda: operators.run(stored, data, rounds, matching),
+        "periodic": lambda: import_module("periodic").run(
+            min(len(stored) / MOLHIV_GRAPHS, 1), rounds
+        ),
         "training": lambda: training.run(stored, rounds, matching),
         "training-sizes": lambda: training.run_sizes(stored, rounds, matching),
         "growth": lambda: growth.run(min(len(stored) / MOLHIV_GRAPHS, 1), rounds),

@@ -10,13 +10,16 @@ isobatch_add_library(
   src/graclus.cpp
   src/graph_attention.cpp
   src/grouped_edges.cpp
+  src/image_grid.cpp
   src/interpolate.cpp
+  src/lattice.cpp
   src/linear.cpp
   src/neighbor_lists.cpp
   src/neighbors.cpp
   src/normalize.cpp
   src/operands.cpp
   src/partition.cpp
+  src/periodic.cpp
   src/point_tree.cpp
   src/power_mean.cpp
   src/propagate.cpp

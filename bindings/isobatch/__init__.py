@@ -26,9 +26,11 @@ if TYPE_CHECKING:
     from isobatch._loaders.fixed_size import FixedSizeDataLoader
     from isobatch._loaders.link import FixedSizeLinkNeighborLoader, LinkNeighborLoader
     from isobatch._loaders.neighbor import FixedSizeNeighborLoader, NeighborLoader
+    from isobatch._loaders.packing_sampler import PackingSampler
     from isobatch._loaders.samplers import FixedBatchSampler, StreamPackingSampler
     from isobatch._loaders.variable import DataLoader
     from isobatch._masks.padding import StaticError
+    from isobatch._reading.dict_graphs import DictDataset
     from isobatch._schema.packing import pack
     from isobatch._static.batches import use_padding
     from isobatch._static.check import check_static
@@ -43,6 +45,7 @@ _MODULES = {
     "ClusterLoader": "_loaders.cluster",
     "DataLoader": "_loaders.variable",
     "DenseDataLoader": "_loaders.dense",
+    "DictDataset": "_reading.dict_graphs",
     "Field": "_base.field",
     "FixedBatchSampler": "_loaders.samplers",
     "FixedSizeClusterLoader": "_loaders.cluster",
@@ -58,6 +61,7 @@ _MODULES = {
     "LoaderStats": "_base.stats",
     "NeighborLoader": "_loaders.neighbor",
     "OverSizeStrategy": "_base.strategies",
+    "PackingSampler": "_loaders.packing_sampler",
     "StaticError": "_masks.padding",
     "StaticReport": "_static.report",
     "StreamPackingSampler": "_loaders.samplers",
@@ -77,6 +81,7 @@ __all__ = [
     "ClusterLoader",
     "DataLoader",
     "DenseDataLoader",
+    "DictDataset",
     "Field",
     "FixedBatchSampler",
     "FixedSizeClusterLoader",
@@ -95,6 +100,7 @@ __all__ = [
     "NeighborLoader",
     "OverSizeError",
     "OverSizeStrategy",
+    "PackingSampler",
     "StaticError",
     "StaticReport",
     "StreamPackingSampler",

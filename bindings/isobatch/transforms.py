@@ -1,8 +1,9 @@
 """PyG's transforms, of which isobatch's loaders run the common ones natively, on whole batches.
 
 `import isobatch.transforms as T` replaces `import torch_geometric.transforms as T`. The classes
-defined here are subclasses of PyG's, with its arguments; every other name is PyG's own. Where PyG
-cannot be imported they still serve `ArrayLoader`, but cannot be called on a graph.
+defined here are subclasses of PyG's, with its arguments, and `PeriodicRadiusGraph`; every other
+name is PyG's own. Where PyG cannot be imported they still serve `ArrayLoader`, but cannot be called
+on a graph.
 """
 
 from collections.abc import Sequence
@@ -314,6 +315,31 @@ class RadiusGraph(_Native, _pyg.RadiusGraph):
         data.edge_index = radius_graph(data.pos, self.r, data.batch, self.loop, most, self.flow)
         data.edge_attr = None
         return data
+
+
+@dataclass(eq=False, repr=False)
+class PeriodicRadiusGraph(_Native, _pyg.BaseTransform):
+    """Gives a structure the `edge_index` and `shifts` of `isobatch.nn.periodic_radius_graph`.
+
+    It reads `pos`, `cell` and `pbc`. Without `pbc`, all axes are periodic.
+    """
+
+    _needs = ("pos", "cell")
+    r: float
+
+    def forward(self, data: Any) -> Any:
+        from isobatch.nn import periodic_radius_graph
+
+        self._check(data)
+        cell, pbc = data.cell.reshape(-1, 3, 3), getattr(data, "pbc", True)
+        data.edge_index, data.shifts = periodic_radius_graph(
+            data.pos, self.r, cell, pbc, data.batch
+        )
+        data.edge_attr = None
+        return data
+
+    def __repr__(self) -> str:
+        return f"PeriodicRadiusGraph(r={self.r})"
 
 
 class VirtualNode(_Native, _pyg.VirtualNode):

@@ -1,6 +1,7 @@
 #include "isobatch/ops/clusters.hpp"
 #include "isobatch/ops/farthest_points.hpp"
 #include "isobatch/ops/interpolate.hpp"
+#include "isobatch/ops/periodic.hpp"
 #include "isobatch/ops/reduce.hpp"
 #include "isobatch/ops/softmax.hpp"
 #include "isobatch/ops/triplets.hpp"
@@ -52,6 +53,13 @@ void bind_points(Class& cls) {
                         Tensor mask_x, Tensor mask_y) {
     return call.tensor(
         call(ops::nearest, points(call, x, batch_x, mask_x), points(call, y, batch_y, mask_y)));
+  });
+  cls.def("periodic_pairs", [](Call call, Tensor pos, Tensor batch, Tensor mask, Tensor cell,
+                               Tensor pbc, double r, Slots slots) {
+    auto result = call(ops::periodic_pairs, points(call, pos, batch, mask),
+                       ops::Cells{call.view(cell), call.view(pbc)}, r, slots);
+    return tensors(call, std::move(result.edge_index), std::move(result.shifts),
+                   std::move(result.mask));
   });
   const auto stencil = [](Call call, Tensor pos_x, Tensor pos_y, Tensor neighbors, Tensor mask) {
     return ops::Stencil{call.view(pos_x), call.view(pos_y), call.view(neighbors), call.view(mask)};

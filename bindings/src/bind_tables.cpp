@@ -48,8 +48,10 @@ void bind_tables(py::module_& module) {
       }));
 
   py::class_<FixedSizeOptions>(module, "Options")
-      .def(py::init<std::map<std::string, std::int64_t>, std::int64_t, Scalar, Scalar, Scalar>(),
-           "slots"_a, "num_graphs"_a, "node_pad_value"_a, "edge_pad_value"_a, "graph_pad_value"_a)
+      .def(py::init<std::map<std::string, std::int64_t>, std::int64_t, Scalar, Scalar, Scalar,
+                    bool>(),
+           "slots"_a, "num_graphs"_a, "node_pad_value"_a, "edge_pad_value"_a, "graph_pad_value"_a,
+           "pairs_spare_nodes"_a = false)
       .def_readonly("slots", &FixedSizeOptions::slots)
       .def_readonly("num_graphs", &FixedSizeOptions::num_graphs)
       .def("capacities", [](const FixedSizeOptions& self, const Schema& schema) {

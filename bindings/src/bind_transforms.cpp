@@ -4,7 +4,9 @@
 #include <utility>
 #include <vector>
 
+#include "isobatch/ops/periodic.hpp"
 #include "isobatch/transforms/transforms.hpp"
+#include "numpy_bridge.hpp"
 #include "python_support.hpp"
 #include "value_type.hpp"
 
@@ -33,9 +35,22 @@ py::tuple measure(const Chain& chain, const Graphs& graphs, bool exact) {
   return py::make_tuple(Offsets(result.nodes), attributes);
 }
 
+/// For one structure, without PyTorch.
+py::tuple periodic_pairs(const py::array_t<double, py::array::c_style>& pos,
+                         const std::array<double, 9>& cell, const std::array<bool, 3>& pbc,
+                         double r) {
+  const ops::Points atoms{
+      {pos.data(), DType::Float64, Shape(pos.shape(), pos.shape() + pos.ndim())}};
+  const ops::Cells cells{{cell.data(), DType::Float64, {1, 3, 3}},
+                         {pbc.data(), DType::Bool, {1, 3}}};
+  ops::PeriodicPairs found = ops::periodic_pairs(atoms, cells, r);
+  return py::make_tuple(to_numpy(std::move(found.edge_index)), to_numpy(std::move(found.shifts)));
+}
+
 }  // namespace
 
 void bind_transforms(py::module_& module) {
+  module.def("periodic_pairs", periodic_pairs);
   py::register_exception<UnsupportedError>(module, "UnsupportedError", PyExc_ValueError);
   py::class_<Transform>(module, "Transform")
       .def_static("normalize_features", normalize_features)
@@ -63,6 +78,7 @@ void bind_transforms(py::module_& module) {
       .def_static("face_to_edge", face_to_edge)
       .def_static("knn_graph", knn_graph)
       .def_static("radius_graph", radius_graph)
+      .def_static("periodic_radius_graph", periodic_radius_graph)
       .def_static("virtual_node", virtual_node);
   py::class_<Graphs>(module, "Graphs").def(py::init(&graphs_of));
   py::class_<Chain>(module, "Chain")

@@ -108,7 +108,7 @@ void fill_with(std::span<std::byte> out, std::span<const std::byte> pattern) {
   }
   // Copies from a prefix that doubles in length, up to a size that stays in the cache.
   constexpr std::size_t kLongestPrefix = 4096;
-  std::memcpy(out.data(), pattern.data(), pattern.size());
+  std::memcpy(out.data(), pattern.data(), std::min(pattern.size(), out.size()));
   for (std::size_t done = pattern.size(), prefix = done; done < out.size();) {
     const std::size_t step = std::min(prefix, out.size() - done);
     std::memcpy(out.data() + done, out.data(), step);

@@ -21,7 +21,7 @@ const char* remedy_for(const Dimension& dimension) {
              : "; lower the budget";
 }
 
-std::int64_t slots_of(const Dimension& dimension, const FixedSizeOptions& options, bool spare) {
+std::int64_t slots_of(const Dimension& dimension, const FixedSizeOptions& options, int spare) {
   if (dimension.kind == DimensionKind::Counter) return 0;
   if (dimension.kind == DimensionKind::Graphs) {
     return volume(std::array{options.num_graphs, dimension.rows_per_graph});
@@ -29,9 +29,9 @@ std::int64_t slots_of(const Dimension& dimension, const FixedSizeOptions& option
   const auto entry = options.slots.find(dimension.name);
   if (entry == options.slots.end()) fail("the options give no budget for ", dimension.name);
   const std::int64_t slots = entry->second;
-  if (slots < (spare ? 1 : 0)) {
+  if (slots < spare) {
     fail("the budget for ", dimension.name, " is ", slots, ", but it must be at least ",
-         spare ? "1, a slot for padding" : "0");
+         std::array{"0", "1, a slot for padding", "2, a pair for padding"}[spare]);
   }
   if (slots > kMaxSlots) {
     fail("a budget of ", slots, " ", dimension.name, " is too large to allocate: the limit is ",
@@ -93,13 +93,14 @@ FixedSizeOptions FixedSizeOptions::from_table(const GraphTable& table, std::int6
 }
 
 Budget::Budget(const Schema& schema, const FixedSizeOptions& options)
-    : num_graphs_(options.num_graphs) {
+    : num_graphs_(options.num_graphs), pairs_spare_nodes_(options.pairs_spare_nodes) {
   check_num_graphs(num_graphs_);
   for (int d = 0; d < schema.num_dimensions(); ++d) {
     const Dimension& dimension = schema.dimensions()[d];
-    const bool spare = dimension.has_budget() && schema.needs_spare(d);
+    int spare = dimension.has_budget() && schema.needs_spare(d) ? 1 : 0;
+    if (pairs_spare_nodes_ && dimension.kind == DimensionKind::Nodes) spare = 2;
     slots_.push_back(slots_of(dimension, options, spare));
-    capacity_.push_back(slots_.back() - (spare ? 1 : 0));
+    capacity_.push_back(slots_.back() - spare);
   }
   check_memory(schema);
   for (const Field& field : schema.fields()) {

@@ -44,7 +44,9 @@ int Schema::add(Field field) {
   const Dimension& level = dimensions_[field.level];
   const Shape filled =
       field.type.shape(level.kind == DimensionKind::Graphs ? level.rows_per_graph : 1);
-  if (!field.fill_values.empty() && std::ssize(field.fill_values) != volume(filled)) {
+  const bool is_pair =
+      level.kind == DimensionKind::Nodes && std::ssize(field.fill_values) == 2 * volume(filled);
+  if (!field.fill_values.empty() && std::ssize(field.fill_values) != volume(filled) && !is_pair) {
     fail("'", field.name, "' needs fill values of the shape ", to_string(filled), ", not ",
          field.fill_values.size(), " of them");
   }

@@ -29,15 +29,18 @@ BatchLayout::BatchLayout(const GraphTable& table, std::span<const std::int64_t> 
 
 void BatchLayout::pad(const Schema& schema, const Budget& budget) {
   const auto& dimensions = schema.dimensions();
+  in_pairs_ = budget.pairs_spare_nodes();
   for (int d = 0; d < schema.num_dimensions(); ++d) {
     if (dimensions[d].kind != DimensionKind::Counter) {
-      split_evenly(d, budget.slots(d) - real_rows(d));
+      split_evenly(d, budget.slots(d) - real_rows(d), group(dimensions[d]));
     }
   }
   for (int d = 0; d < schema.num_dimensions(); ++d) {
     if (!dimensions[d].has_budget() || dimensions[d].kind == DimensionKind::Nodes) continue;
     const auto anchor = schema.anchor(d);
-    if (anchor && dimensions[*anchor].kind == DimensionKind::Nodes) follow(d, *anchor);
+    if (anchor && dimensions[*anchor].kind == DimensionKind::Nodes) {
+      follow(d, *anchor, group(dimensions[*anchor]));
+    }
   }
 }
 
@@ -46,23 +49,24 @@ std::span<std::int64_t> BatchLayout::spare_starts(int dimension) {
                                     num_slots_ - num_real_ + 1);
 }
 
-void BatchLayout::split_evenly(int dimension, std::int64_t spare) {
+void BatchLayout::split_evenly(int dimension, std::int64_t spare, std::int64_t group) {
   const auto bounds = spare_starts(dimension);
   const std::int64_t slots = std::ssize(bounds) - 1;
   for (std::int64_t slot = 0; slot < slots; ++slot) {
-    bounds[slot + 1] = bounds[slot] + spare_share(spare, slot, slots);
+    bounds[slot + 1] = bounds[slot] + (group * spare_share(spare / group, slot, slots));
   }
+  bounds.back() += spare % group;
 }
 
-// Padding edge j lies on spare node j * nodes / edges, and belongs to that node's graph.
-void BatchLayout::follow(int dimension, int anchor) {
+// Padding edge j lies on spare node, or pair, j * nodes / edges, and belongs to its graph.
+void BatchLayout::follow(int dimension, int anchor, std::int64_t group) {
   const std::int64_t edges = spare_rows(dimension);
-  const std::int64_t nodes = spare_rows(anchor);
+  const std::int64_t nodes = spare_rows(anchor) / group;
   if (nodes == 0) return;
   const auto edge_bounds = spare_starts(dimension);
   const auto node_bounds = spare_starts(anchor);
   for (std::size_t slot = 1; slot < edge_bounds.size(); ++slot) {
-    const std::int64_t nodes_before = node_bounds[slot] - node_bounds[0];
+    const std::int64_t nodes_before = (node_bounds[slot] - node_bounds[0]) / group;
     edge_bounds[slot] = edge_bounds[0] + (((nodes_before * edges) + nodes - 1) / nodes);
   }
 }

@@ -31,13 +31,19 @@ class BatchLayout {
     return rows(dimension) - real_rows(dimension);
   }
 
+  /// The spare rows that one padding index may choose from come in groups of this many.
+  [[nodiscard]] std::int64_t group(const Dimension& dimension) const {
+    return in_pairs_ && dimension.kind == DimensionKind::Nodes ? 2 : 1;
+  }
+
  private:
   [[nodiscard]] std::span<std::int64_t> spare_starts(int dimension);
-  void split_evenly(int dimension, std::int64_t spare);
-  void follow(int dimension, int anchor);
+  void split_evenly(int dimension, std::int64_t spare, std::int64_t group);
+  void follow(int dimension, int anchor, std::int64_t group);
 
   std::int64_t num_real_;
   std::int64_t num_slots_;
+  bool in_pairs_ = false;
   std::vector<std::int64_t> starts_;
 };
 

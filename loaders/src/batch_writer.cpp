@@ -36,6 +36,24 @@ bool out_of_range(const Field& field, T value, std::int64_t size) {
   return false;
 }
 
+bool joins_nodes(const Schema& schema, const Field& field) {
+  const auto& dimensions = schema.dimensions();
+  const DimensionKind kind = dimensions[field.level].kind;
+  return (kind == DimensionKind::Edges || kind == DimensionKind::Own) && field.is_offset() &&
+         dimensions[field.offset_by[0]].kind == DimensionKind::Nodes;
+}
+
+/// The two ends of an edge may be two fields, such as senders and receivers.
+std::int64_t ends_before(const Schema& schema, const Field& field) {
+  std::int64_t ends = 0;
+  for (const Field* other = schema.fields().data(); other != &field; ++other) {
+    if (other->level == field.level && joins_nodes(schema, *other)) {
+      ends += other->type.planes() * other->type.row_size();
+    }
+  }
+  return ends;
+}
+
 }  // namespace
 
 BatchWriter::BatchWriter(const GraphTable& table, std::span<const std::int64_t> graphs,
@@ -225,8 +243,12 @@ void BatchWriter::pad_indices(const Field& field, T* out) const {
     }
     const std::int64_t row =
         ((lane / row_size) * layout_.rows(field.level)) + layout_.real_rows(field.level);
-    spread(out + (row * row_size) + (lane % row_size), row_size, layout_.spare_rows(field.level),
-           first, layout_.spare_rows(target));
+    T* const values = out + (row * row_size) + (lane % row_size);
+    const std::int64_t count = layout_.spare_rows(field.level);
+    const std::int64_t group =
+        joins_nodes(schema_, field) ? layout_.group(schema_.dimensions()[target]) : 1;
+    const std::int64_t end = group > 1 ? (ends_before(schema_, field) + lane) % group : 0;
+    spread(values, row_size, count, first + end, layout_.spare_rows(target) / group, group);
   }
 }
 

@@ -24,7 +24,8 @@ std::int64_t padding_degree(const Schema& schema, const BatchLayout& layout) {
   for (const Field& field : schema.fields()) {
     if (schema.dimensions()[field.level].kind != DimensionKind::Edges) continue;
     for (const int target : field.offset_by) {
-      const std::int64_t nodes = layout.spare_rows(target);
+      const std::int64_t nodes =
+          layout.spare_rows(target) / layout.group(schema.dimensions()[target]);
       if (nodes > 0)
         degree = std::max(degree, (layout.spare_rows(field.level) + nodes - 1) / nodes);
     }
@@ -115,7 +116,7 @@ Collator::Collator(std::shared_ptr<const Schema> schema, const std::optional<Pad
   if (!padding) return;
   budget_.emplace(*schema_, padding->options);
   over_size_ = padding->over_size;
-  allow_exact_fit_ = padding->allow_exact_fit;
+  allow_exact_fit_ = padding->allow_exact_fit && !budget_->pairs_spare_nodes();
 }
 
 Batch Collator::collate(const GraphTable& table, std::span<const std::int64_t> graphs) const {

@@ -22,8 +22,9 @@ std::string describe_graphs(const Excess& excess, std::int64_t total) {
 std::string describe_excess(std::int64_t size, std::int64_t capacity, std::int64_t slots,
                             OverSizeStrategy strategy) {
   const std::int64_t spare = slots - capacity;
+  const char* verb = spare > 1 ? " are" : " is";
   return message(", but the budget is ", slots,
-                 spare > 0 ? message(", of which ", spare, " is kept for padding") : "",
+                 spare > 0 ? message(", of which ", spare, verb, " kept for padding") : "",
                  trims(strategy) ? ", and the over-size strategy cannot trim that far" : "",
                  ". Give FixedSizeOptions a budget of at least ", size + spare);
 }

@@ -11,10 +11,10 @@ inline void write_mask(std::byte* out, std::int64_t real, std::int64_t total) {
   std::memset(out + real, 0, total - real);
 }
 
-/// out[j * stride] = first + j * width / count, without a division for each j.
+/// out[j * stride] = first + step * (j * width / count), without a division for each j.
 template <typename T>
-void spread(T* out, std::int64_t stride, std::int64_t count, std::int64_t first,
-            std::int64_t width) {
+void spread(T* out, std::int64_t stride, std::int64_t count, std::int64_t first, std::int64_t width,
+            std::int64_t step = 1) {
   const std::int64_t whole = width / count;
   const std::int64_t fraction = width % count;
   std::int64_t remainder = 0;
@@ -23,7 +23,7 @@ void spread(T* out, std::int64_t stride, std::int64_t count, std::int64_t first,
     remainder += fraction;
     const bool carry = remainder >= count;
     remainder -= carry ? count : 0;
-    first += whole + (carry ? 1 : 0);
+    first += (whole + (carry ? 1 : 0)) * step;
   }
 }
 

@@ -27,6 +27,7 @@ add_executable(
   op_support.cpp
   options_test.cpp
   parallel_test.cpp
+  periodic_test.cpp
   planner_test.cpp
   power_mean_test.cpp
   prefetcher_test.cpp
@@ -46,6 +47,8 @@ add_executable(
   tight_pack_test.cpp
   transforms_test.cpp
   trim_test.cpp)
+# The tests' own code takes longer to optimise than to run.
+target_compile_options(isobatch_tests PRIVATE $<$<CONFIG:Release>:-O1>)
 isobatch_configure(isobatch_tests)
 target_link_libraries(isobatch_tests PRIVATE isobatch::loaders isobatch::ops isobatch::transforms
                                              GTest::gtest_main)

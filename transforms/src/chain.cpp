@@ -104,6 +104,11 @@ Graphs Chain::measure(const Graphs& graphs, bool exact) const {
   // Only exact sizes tell whether an attribute that was left behind still lines up.
   exact |= std::ranges::count(result.attributes, Level::Outdated, &Attribute::level) > 0;
   const std::size_t computed = exact ? steps_that_decide_sizes() : 0;
+  for (std::size_t step = computed; exact && step < steps_.size(); ++step) {
+    if (steps_[step].has_bound) continue;
+    fail<UnsupportedError>("after a random transform, the sizes of ", steps_[step].name,
+                           " cannot be known ahead");
+  }
   const std::int64_t count = graphs.size();
   if (computed == 0 || count == 0) return result;
 

@@ -95,6 +95,7 @@ class FixedSizeOptions:
         *,
         fields: Fields | None = None,
         exclude_keys: Iterable[str] | None = None,
+        padding_edge_length: float | None = None,
     ) -> "FixedSizeOptions":
         """Room for any `batch_size - 1` graphs: the largest graph times that, plus one, per type.
 
@@ -105,11 +106,18 @@ class FixedSizeOptions:
             progress_bar: By default a bar appears on a terminal, if the pass is long.
             fields: As for the loaders.
             exclude_keys: As for the loaders.
+            padding_edge_length: As for the loaders, which then keep a second node for padding.
         """
         from isobatch._loaders.measure import measure_dataset
 
         return measure_dataset(
-            dataset, batch_size, sample_limit, progress_bar, fields, exclude_keys
+            dataset,
+            batch_size,
+            sample_limit,
+            progress_bar,
+            fields,
+            exclude_keys,
+            padding_edge_length,
         )
 
     @classmethod
@@ -132,6 +140,7 @@ class FixedSizeOptions:
         max_bytes: int | None = None,
         fields: Fields | None = None,
         exclude_keys: Iterable[str] | None = None,
+        padding_edge_length: float | None = None,
     ) -> "FixedSizeOptions":
         """The budget that wastes least while `TightPack` averages `graphs_per_batch` real graphs.
 
@@ -146,10 +155,19 @@ class FixedSizeOptions:
             max_bytes: The most that the tensors of one batch may take.
             fields: As for the loaders.
             exclude_keys: As for the loaders.
+            padding_edge_length: As for the loaders, which then keep a second node for padding.
         """
         from isobatch._loaders.measure import plan_options
 
-        return plan_options(dataset, graphs_per_batch, multiple_of, max_bytes, fields, exclude_keys)
+        return plan_options(
+            dataset,
+            graphs_per_batch,
+            multiple_of,
+            max_bytes,
+            fields,
+            exclude_keys,
+            padding_edge_length,
+        )
 
     def to_json(self) -> str:
         """The options as JSON text, which `from_json` reads in this and every later release."""

@@ -25,14 +25,15 @@ def checksum(*arrays: ArrayLike, start: int = 0) -> int:
     return start
 
 
-def budget_identity(options: FixedSizeOptions) -> str:
+def budget_identity(options: FixedSizeOptions, edge_length: float | None = None) -> str:
     """The slots, in an order that does not depend on how they were written."""
 
     def in_order(budget: Any) -> Any:
         return dict(sorted(budget.items(), key=repr)) if isinstance(budget, Mapping) else budget
 
     nodes, edges = in_order(options.num_nodes), in_order(options.num_edges)
-    return f"{nodes} nodes, {edges} edges and {options.num_graphs} graphs"
+    spare = "" if edge_length is None else ", with two spare nodes"
+    return f"{nodes} nodes, {edges} edges and {options.num_graphs} graphs{spare}"
 
 
 @dataclass(slots=True)

@@ -192,6 +192,11 @@ class Watch:
                 "Keep every row, and mask with torch.where, isobatch.nn.masked_loss or "
                 "masked_mean. For a model, use make_static",
             )
+        if op.name() == "isobatch::periodic_pairs":
+            self._refuse(
+                "calls periodic_radius_graph, which runs on the host",
+                "Let the loader find the edges, with isobatch.transforms.PeriodicRadiusGraph",
+            )
         if reads_a_value(op, self.function):
             self._refuse(f"reads a tensor on the host ({name})", _REMEDY_FOR_READS)
         self._has_exchanged |= "c10d" in op.namespace

@@ -2,9 +2,11 @@
 
 import argparse
 import json
+import math
 import os
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -13,8 +15,8 @@ from isobatch._base.text import printable
 from isobatch._cli.terminal import complain, plain_warnings
 
 _GRAPHS = (
-    "a table; a TU folder; an .npz file; MODULE:NAME for a dataset in Python, or a function that "
-    "returns one; or 'demo' for generated molecules"
+    "a table; a TU folder; an .npz file; an extended XYZ file or an ASE database; MODULE:NAME for "
+    "a dataset in Python, or a function that returns one; or 'demo' for generated molecules"
 )
 
 
@@ -36,7 +38,17 @@ def _integer(least: int) -> Callable[[str], int]:
     return parse
 
 
-def _add_exclude(command: argparse.ArgumentParser) -> None:
+def _length(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number above 0, such as 5.0")
+
+
+def _add_reading_options(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--cutoff", type=_length, metavar="R", help="join the atoms that are nearer than this"
+    )
     command.add_argument(
         "--exclude", action="append", default=[], metavar="KEY", help="leave a key out; repeatable"
     )
@@ -50,7 +62,7 @@ def _add_table_commands(commands: Any) -> None:
     convert.add_argument(
         "--attributes", action="store_true", help="keep a TU folder's node and edge attributes"
     )
-    _add_exclude(convert)
+    _add_reading_options(convert)
     about = "show a table's sizes and fields"
     info = commands.add_parser("info", help=about, description=about)
     info.add_argument("--json", action="store_true", help="print JSON, for scripts")
@@ -79,7 +91,7 @@ def _parser() -> argparse.ArgumentParser:
         ("--edge-bytes", 0, None, "the same for an edge, without edge_index"),
     ):
         plan.add_argument(flag, type=_integer(least), default=default, metavar="N", help=text)
-    _add_exclude(plan)
+    _add_reading_options(plan)
     plan.add_argument("--json", action="store_true", help="print JSON, for scripts")
     plan.add_argument(
         "--plot", type=Path, metavar="FILE", help="draw sizes and fill (.png, .svg, .pdf)"
@@ -94,7 +106,7 @@ def _plan(arguments: argparse.Namespace) -> int:
     from isobatch._cli.report import PlanRequest, as_text, make_report
     from isobatch._cli.sources import read_source
 
-    source = read_source(arguments.data, arguments.exclude)
+    source = read_source(arguments.data, arguments.exclude, arguments.cutoff)
     request = PlanRequest(*(getattr(arguments, name) for name in PlanRequest._fields))
     report = make_report(source, request)
     if arguments.plot is not None:
@@ -115,7 +127,13 @@ def _run(arguments: argparse.Namespace) -> int:
     from isobatch._cli.tables import convert, info, verify
 
     if arguments.command == "convert":
-        return convert(arguments.source, arguments.table, arguments.exclude, arguments.attributes)
+        return convert(
+            arguments.source,
+            arguments.table,
+            arguments.exclude,
+            arguments.attributes,
+            arguments.cutoff,
+        )
     if arguments.command == "info":
         return info(arguments.table, arguments.json)
     return verify(arguments.table)

@@ -132,10 +132,10 @@ def make_report(source: SizedData, request: PlanRequest) -> Report:
     per_batch = min(request.graphs_per_batch, len(source.sizes))
     step = request.multiple_of
 
-    def padded_slots(size: int) -> int:
-        return (size * per_batch + step) // step * step
+    def padded_slots(size: int, spare: int = 1) -> int:
+        return (size * per_batch + max(spare, 1) + step - 1) // step * step
 
-    largest = {demand.name: padded_slots(demand.sizes.largest) for demand in source.demands}
+    largest = {d.name: padded_slots(d.sizes.largest, d.spare) for d in source.demands}
     padded = _native.Options(largest, padded_slots(1), 0, 0, 0)
     strategies = {
         strategy.name: _try_strategy(source, planned, strategy, costs)
@@ -145,6 +145,7 @@ def make_report(source: SizedData, request: PlanRequest) -> Report:
     }
     options = source.options(planned)
     exclude = f"exclude_keys={request.exclude!r}, " if request.exclude else ""
+    geometry = f"padding_edge_length={source.edge_length!r}, " if source.edge_length else ""
     return {
         "data": source.name,
         "num_graphs": len(source.sizes),
@@ -156,7 +157,7 @@ def make_report(source: SizedData, request: PlanRequest) -> Report:
         or (request.node_bytes, request.edge_bytes) != (None, None),
         "options": json.loads(options.to_json()),
         "python": "loader = isobatch.FixedSizeDataLoader(dataset, shuffle=True, "
-        f"{exclude}fixed_size_options=isobatch.{options!r}, "
+        f"{exclude}{geometry}fixed_size_options=isobatch.{options!r}, "
         "fixed_size_strategy=isobatch.FixedSizeStrategy.TightPack)",
     }
 

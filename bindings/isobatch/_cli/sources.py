@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from isobatch import _native
 from isobatch._base.options import FixedSizeOptions
-from isobatch._cli.readers import graphs_of, kind_of
+from isobatch._cli.readers import check_cutoff, graphs_of, kind_of
 from isobatch._cli.sizes_csv import read_sizes_csv
 from isobatch._cli.tu_folder import read_tu_sizes
 from isobatch._columns import conform
@@ -39,6 +39,8 @@ class SizedData:
     options: Callable[[_native.Options], FixedSizeOptions]
     lines: NDArray[np.int64] | None = None
     """Where each graph is, in a CSV file."""
+    edge_length: float | None = None
+    """That of padding edges, for atoms."""
 
 
 def _homogeneous(
@@ -68,14 +70,16 @@ def _homogeneous(
     return SizedData(name, sizes, demands, feature_bytes[2] + _INDEX + 1, _INDEX, options, lines)
 
 
-def _read_graphs(data: str, name: str, exclude: list[str]) -> SizedData:
-    with graphs_of(data, exclude) as graphs:
+def _read_graphs(data: str, name: str, exclude: list[str], cutoff: float | None) -> SizedData:
+    with graphs_of(data, exclude, cutoff=cutoff) as graphs:
         blocks = blocks_of(graphs, frozenset(exclude), "Reading sizes", None, cut=False)
         parts = [block.sizes_only() for block in blocks]
     if not parts:
         raise ValueError(f"{data}: there are no graphs")
     block = conform.join(parts, sizes_only=True)
-    layouts = [padded_layout(block, {}, sizes_only=True)]
+    # Models of atoms need padding with a geometry, and so a second spare node.
+    length = None if cutoff is None else 2 * cutoff
+    layouts = [padded_layout(block, {}, length, sizes_only=True)]
     demands, graph_bytes, batch_bytes = demands_of(layouts, [block])
     if not demands:
         raise ValueError(f"{data}: these graphs have no nodes or edges to plan a budget for")
@@ -84,11 +88,13 @@ def _read_graphs(data: str, name: str, exclude: list[str]) -> SizedData:
         if demand.kind in OVERHEAD:
             sizes[:, int(demand.kind == DimensionKind.Edges)] += demand.sizes.sizes()
     options = partial(planned_options, layouts, [block])
-    return SizedData(name, sizes, demands, graph_bytes, batch_bytes, options)
+    return SizedData(name, sizes, demands, graph_bytes, batch_bytes, options, edge_length=length)
 
 
-def read_source(data: str, exclude: list[str]) -> SizedData:
+def read_source(data: str, exclude: list[str], cutoff: float | None = None) -> SizedData:
     kind, path = kind_of(data), Path(data)
+    if kind != "atoms":
+        check_cutoff(data, cutoff)
     if kind == "csv":
         if exclude:
             raise ValueError(f"{data}: a CSV file has no keys to --exclude; omit it")
@@ -97,4 +103,4 @@ def read_source(data: str, exclude: list[str]) -> SizedData:
     if kind == "tu" and not exclude:  # Its one-hot labels may not fit in memory.
         return _homogeneous(*read_tu_sizes(path))
     name = "Generated molecules" if kind == "demo" else absolute(path).name
-    return _read_graphs(data, name, exclude)
+    return _read_graphs(data, name, exclude, cutoff)

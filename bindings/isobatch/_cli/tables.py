@@ -14,8 +14,10 @@ from isobatch._tables.reader import StoredTable, absolute, open_stored
 from isobatch._tables.table import GraphTable
 
 
-def convert(source: str, target: str, exclude: list[str], attributes: bool) -> int:
-    with graphs_of(source, exclude, attributes) as graphs:
+def convert(
+    source: str, target: str, exclude: list[str], attributes: bool, cutoff: float | None
+) -> int:
+    with graphs_of(source, exclude, attributes, cutoff) as graphs:
         table = GraphTable.write(target, graphs, exclude_keys=exclude)
     print(f"Wrote {len(table):,} graphs, {as_bytes(table.nbytes)}")
     return 0

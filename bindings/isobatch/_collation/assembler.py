@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from isobatch._collation.marks import MASK_KEYS, NUM_REAL
+from isobatch._collation.marks import EDGE_LENGTH, MASK_KEYS, NUM_REAL
 from isobatch._collation.recipe import Recipe, Selection, Slot, put
 from isobatch._collation.widths import WIDTHS
 from isobatch._columns.block import FieldSpec, StoreKey
@@ -85,6 +85,8 @@ class Assembler:
             mask_keys = tuple((x.store, x.path[0]) for x in outputs if x.is_mask)
             self._marks = {NUM_GRAPHS: padding.num_graphs, MASK_KEYS: mask_keys}
             self._marks[WIDTHS] = tuple(padding.widths.items())
+            if layout.edge_length is not None:
+                self._marks[EDGE_LENGTH] = layout.edge_length
         specials = (spec.special for spec in layout.structure.fields if spec.special)
         self._device = next((s.device for s in specials if s.device.type != "cpu"), None)
 

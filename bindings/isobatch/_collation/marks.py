@@ -7,6 +7,8 @@ from isobatch._compat.batches import marks_of
 NUM_REAL = "_num_real_graphs"
 MASK_KEYS = "_mask_keys"
 """The type and the key of each mask."""
+EDGE_LENGTH = "_padding_edge_length"
+"""Only if the padding has a geometry."""
 MINI_BATCHES = "_mini_batches"
 """In a step for an IPU: how many batches it joins."""
 

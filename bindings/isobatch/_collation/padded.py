@@ -1,19 +1,43 @@
 """Collation into PyG batches of one shape."""
 
 from collections.abc import Sequence
+from numbers import Number
 from typing import Any
 
 import numpy as np
 
+from isobatch._base.field import Field
 from isobatch._base.stats import StatsRecorder
 from isobatch._collation.assembler import PaddingStyle
 from isobatch._collation.collator import BlockCollator
 from isobatch._columns.block import Block, Indices
 from isobatch._columns.conform import align
 from isobatch._native import Offsets, PackingProblem, Table
-from isobatch._reading.chunk import GRAPH, Chunk, rebuild
-from isobatch._schema.budget import Budget, BudgetSetup
+from isobatch._reading.chunk import GRAPH, VALUE, Chunk, leaves_of, rebuild
+from isobatch._schema.budget import Budget, BudgetSetup, Part
+from isobatch._schema.layout import example
 from isobatch._schema.settings import Settings
+
+
+def _report_objects(part: Part, style: PaddingStyle, settings: Settings, *, is_item: bool) -> None:
+    """An object other than text or a number may hold data that the user expects to be padded."""
+    for index, sample in style.samples.items():
+        spec = part.layout.structure.fields[index]
+        odd = [x for x in leaves_of(sample) if not isinstance(x, str | bytes | Number | None)]
+        if not odd or spec.name in style.defaults or part.layout.override(spec) != Field():
+            continue
+        kind = type(odd[0]).__name__
+        if is_item:
+            raise TypeError(
+                f"the items are of the type {kind}, which cannot be padded. Give the loader Data "
+                "objects, or DictDataset(dataset, to_dict=...)"
+            )
+        settings.warnings.warn(
+            f"object {spec.label}",
+            f"'{spec.label}' holds an object of the type {kind}, so a batch has a list of them, "
+            f"which is not padded. Make it a tensor, or {spec.exclusion}. To keep the list, pass "
+            f"{example(spec, level='graph')}",
+        )
 
 
 class PaddedCollator:
@@ -32,6 +56,7 @@ class PaddedCollator:
                 {i: block.values[i][0] for i, spec in specs if spec.form == "object"},
                 {key: budget.widths[key] for key in part.layout.node_types if key in budget.widths},
             )
+            _report_objects(part, style, settings, is_item=sample.tree == VALUE)
             self.parts.append(BlockCollator(part.layout, settings, (part, style)))
 
     def conform(self, chunk: Chunk) -> Chunk:

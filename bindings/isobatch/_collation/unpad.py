@@ -8,7 +8,7 @@ from torch import Tensor
 from torch_geometric.data import Batch
 from torch_geometric.data.data import BaseData
 
-from isobatch._collation.marks import MASK_KEYS, MINI_BATCHES, NUM_REAL, is_padded
+from isobatch._collation.marks import EDGE_LENGTH, MASK_KEYS, MINI_BATCHES, NUM_REAL, is_padded
 from isobatch._collation.real_rows import levels_of, real_rows
 from isobatch._collation.sampled_batch import SampledBatch, real_part
 from isobatch._collation.widths import TOO_WIDE, WIDTHS
@@ -37,6 +37,10 @@ def unpad(batch: Any, *tensors: Any) -> Any:
     """
     padded = list(filter(is_padded, leaves_of(batch, Batch)))
     if not padded:
+        if isinstance(batch, Mapping) and "graphs_mask" in batch:
+            raise TypeError(
+                "unpad cannot cut a batch that is a dict. Select its rows with its masks"
+            )
         if not isinstance(batch, BaseData) and container_of(batch) is None:
             raise TypeError(f"unpad takes a batch, not a {type(batch).__name__}")
         return (batch, *tensors) if tensors else batch
@@ -88,7 +92,7 @@ def _unpad_batch(batch: Any, real: int) -> Any:
         lambda _, v, __: v if v is None else v[:real], slices, increments, ""
     )
     marks[NUM_GRAPHS] = real
-    for mark in (NUM_REAL, MASK_KEYS, WIDTHS, TOO_WIDE):
+    for mark in (NUM_REAL, MASK_KEYS, WIDTHS, TOO_WIDE, EDGE_LENGTH):
         marks.pop(mark, None)
     return result
 

@@ -22,6 +22,8 @@ class Packer:
     strategy: FixedSizeStrategy = FixedSizeStrategy.PadToMax
     drop_last: bool = False
     skips: bool = False
+    multiple_of: int = 1
+    """Of an epoch's batches. Full ones are split, for ranks that can take no masked batch."""
 
     @property
     def regroups(self) -> bool:
@@ -35,6 +37,8 @@ class Packer:
 
     def evens_lengths(self, variation: Variation) -> bool:
         """Whether it may change a plan to give all epochs one length."""
+        if self.multiple_of > 1:
+            return True
         if self.strategy is FixedSizeStrategy.TightPack:
             return variation in (Variation.SHUFFLED, Variation.UNKNOWN)
         return self.regroups and variation is Variation.SHUFFLED
@@ -97,7 +101,14 @@ class EpochPlanner:
         if self._length is None or self._length.graphs_hash != graphs_hash:
             reference = problem.reference_plan(groups.graphs, self._packing)
             drops_end = self._packer.drops_end_of(reference, budget)
-            self._length = _Length(graphs_hash, len(reference), drops_end)
+            batches = len(reference) + -len(reference) % self._packer.multiple_of
+            if batches > max(len(reference), len(reference.graphs)):
+                raise ValueError(
+                    f"{len(reference.graphs)} graphs, which fill {len(reference)} batches, cannot "
+                    f"give {self._packer.multiple_of} ranks equally many batches with none empty. "
+                    "Use fewer ranks, or raise the capacity"
+                )
+            self._length = _Length(graphs_hash, batches, drops_end)
         return self._length
 
     def _remembered(self, groups: Plan, how: tuple[int, bool]) -> Plan | None:

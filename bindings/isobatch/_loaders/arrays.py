@@ -56,6 +56,8 @@ class ArrayLoader:
         world_size: The number of ranks.
         seed: With the number of the epoch, it decides the order and a transform's draws.
         transform: Native transforms of `isobatch.transforms`, which run after the dataset's own.
+        padding_edge_length: Gives every padding edge this length, by `pos`, and padding graphs a
+            valid `cell`. Two nodes are then kept for padding.
     """
 
     def __init__(
@@ -78,6 +80,7 @@ class ArrayLoader:
         world_size: int | None = None,
         seed: int = 0,
         transform: Any = None,
+        padding_edge_length: float | None = None,
     ) -> None:
         checks.member("fixed_size_strategy", fixed_size_strategy, FixedSizeStrategy)
         checks.member("over_size_strategy", over_size_strategy, OverSizeStrategy)
@@ -85,7 +88,7 @@ class ArrayLoader:
             steps_per_epoch = checks.count("steps_per_epoch", steps_per_epoch, 1)
         self.batch_size = graph_slots(batch_size, fixed_size_options)
         seed, int32 = checks.seed("seed", seed), _is_int32(index_dtype)
-        settings = Settings.of(follow_batch, exclude_keys, fields)
+        settings = Settings.of(follow_batch, exclude_keys, fields, padding_edge_length)
         is_sharded = rank is not None or world_size is not None
         place = checked_rank(rank, world_size) if is_sharded else (0, 1)
         with _explaining():
@@ -102,7 +105,7 @@ class ArrayLoader:
         self._epochs = Pipeline(order, packer, self._source, steps_per_epoch)
         with _explaining():
             self._epochs.check_first_epoch()
-        self.fixed_size_options = budgets.options
+        self.fixed_size_options, self.padding_edge_length = budgets.options, padding_edge_length
         self._arguments = {
             "fixed_size_strategy": strategy.name,
             "over_size_strategy": over_size_strategy.name,
@@ -122,7 +125,7 @@ class ArrayLoader:
             "kind": "ArrayLoader",
             "number of graphs": len(self.dataset),
             "checksum of graphs": _graphs_checksum(self._source.block()),
-            "budget": budget_identity(self.fixed_size_options),
+            "budget": budget_identity(self.fixed_size_options, self.padding_edge_length),
             **self._arguments,
         }
 

@@ -14,6 +14,7 @@ from isobatch._compat.loading import batch_pinner
 from isobatch._compat.samplers import records_predictions
 from isobatch._epochs.pipeline import Pipeline
 from isobatch._loaders.lightning import PredictionLog
+from isobatch._reading.dict_graphs import as_dict
 
 
 class Resumable(Protocol):
@@ -111,4 +112,4 @@ class PipelineLoader(ResumableLoader):
         finishers = [] if pin is None else [pin]
         if records_predictions(self.batch_sampler):
             finishers.append(PredictionLog(self, self._epochs, mini_batches_of(self.options)))
-        return self._epochs.iterate(self, finishers)
+        return self._epochs.iterate(self, [*finishers, as_dict])

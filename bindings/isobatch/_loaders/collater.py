@@ -14,6 +14,7 @@ from isobatch._base.strategies import OverSizeStrategy
 from isobatch._collation.padded import CollatorSetup, PaddedCollator
 from isobatch._loaders.base import follow_torch_threads
 from isobatch._reading.chunk import Chunk, read_chunk
+from isobatch._reading.dict_graphs import as_dict
 from isobatch._reading.tensors import encode_fill
 from isobatch._schema.budget import BudgetSetup, PaddingRules
 from isobatch._schema.settings import Settings
@@ -40,6 +41,8 @@ class FixedSizeCollater:
         follow_batch: Keys that get a `<key>_batch` and a `<key>_ptr` vector.
         exclude_keys: Keys to leave out.
         fields: Overrides by key; see `Field`.
+        padding_edge_length: Gives every padding edge this length, by `pos`, and padding graphs a
+            valid `cell`. Two nodes are then kept for padding.
     """
 
     def __init__(
@@ -52,12 +55,13 @@ class FixedSizeCollater:
         exclude_keys: list[str] | None = None,
         *,
         fields: Fields | None = None,
+        padding_edge_length: float | None = None,
     ) -> None:
         over_size = _TRIMMING[bool(trim_nodes), bool(trim_edges)]
         rules = PaddingRules(
             over_size, add_masks_to_batch, allow_exact_fit=True, encode_fill=encode_fill
         )
-        settings = Settings.of(follow_batch, exclude_keys, fields)
+        settings = Settings.of(follow_batch, exclude_keys, fields, padding_edge_length)
         self._use(CollatorSetup(BudgetSetup(own_options(fixed_size_options), rules, settings)))
 
     @classmethod
@@ -106,4 +110,4 @@ class FixedSizeCollater:
         )
         totals = [sizes.total for sizes in collator.sizes(chunk)]
         collator.budget.record(self._recorder, totals, chunk.size, 1)
-        return batch
+        return as_dict(batch)

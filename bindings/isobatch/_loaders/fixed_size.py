@@ -52,6 +52,8 @@ class FixedSizeDataLoader(PipelineLoader):
         world_size: The number of ranks.
         seed: With it, or with a rank, the order follows from the seed and `set_epoch` alone. Ranks
             use 0 by default.
+        padding_edge_length: Gives every padding edge this length, by `pos`, and padding graphs a
+            valid `cell`. Two nodes are then kept for padding.
         **kwargs: Any argument of `torch.utils.data.DataLoader`.
     """
 
@@ -73,6 +75,7 @@ class FixedSizeDataLoader(PipelineLoader):
         rank: int | None = None,
         world_size: int | None = None,
         seed: int | None = None,
+        padding_edge_length: float | None = None,
         **kwargs: Any,
     ) -> None:
         check_collate_fn(kwargs.pop("collate_fn", None), FixedSizeCollater)
@@ -90,6 +93,7 @@ class FixedSizeDataLoader(PipelineLoader):
         self.options = options
         self.fields = fields
         self.steps_per_epoch = steps_per_epoch
+        self.padding_edge_length = padding_edge_length
         self.rank, self.world_size, self.seed = rank, world_size, seed
         sharding = Sharding(rank, world_size, seed, mini_batches_of(options))
         super().__init__(
@@ -100,7 +104,7 @@ class FixedSizeDataLoader(PipelineLoader):
         vars(self)["batch_size"] = num_graphs
 
         rules = PaddingRules(over_size_strategy, add_pad_masks, encode_fill=encode_fill)
-        settings = Settings.of(follow_batch, exclude_keys, fields)
+        settings = Settings.of(follow_batch, exclude_keys, fields, padding_edge_length)
         budgets = BudgetSetup(fixed_size_options, rules, settings, num_graphs, fixed_size_strategy)
         self._set_up(budgets, sharding, made_sampler=makes_own_sampler(kwargs))
 
@@ -173,7 +177,7 @@ class FixedSizeDataLoader(PipelineLoader):
         return {
             "kind": "FixedSizeDataLoader",
             **dataset_identity(self.dataset),
-            "budget": budget_identity(self.fixed_size_options),
+            "budget": budget_identity(self.fixed_size_options, self.padding_edge_length),
             "fixed_size_strategy": self.fixed_size_strategy.name,
             "over_size_strategy": self.over_size_strategy.name,
             "steps_per_epoch": self.steps_per_epoch,

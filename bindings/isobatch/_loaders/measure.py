@@ -37,7 +37,10 @@ def measure_items(
     if not parts:
         raise ValueError("the dataset is empty, so it has no sizes to go by")
     measured = Chunk.join(parts, sizes_only=True)
-    layouts = [padded_layout(block, settings.fields, sizes_only=True) for block in measured.blocks]
+    layouts = [
+        padded_layout(block, settings.fields, settings.edge_length, sizes_only=True)
+        for block in measured.blocks
+    ]
     return measured, layouts
 
 
@@ -64,7 +67,7 @@ def _measure(
 ) -> tuple[list[Block], list[Layout]]:
     if parts := _table_sizes(datasets, settings.exclude, limit):
         blocks = [conform.join(parts, sizes_only=True)]
-        layouts = [padded_layout(blocks[0], settings.fields, sizes_only=True)]
+        layouts = [padded_layout(blocks[0], settings.fields, settings.edge_length, sizes_only=True)]
     else:
         measured, layouts = measure_items(datasets, settings, limit, show)
         blocks = measured.blocks
@@ -115,12 +118,13 @@ def plan_options(
     max_bytes: int | None,
     fields: Fields | None,
     exclude_keys: Iterable[str] | None,
+    edge_length: float | None,
 ) -> FixedSizeOptions:
     target = checks.graphs_per_batch(graphs_per_batch)
     multiple_of = checks.count("multiple_of", multiple_of, 1)
     limit = None if max_bytes is None else checks.count("max_bytes", max_bytes, 1)
     datasets = _datasets_in(dataset)
-    blocks, layouts = _measure(datasets, Settings.of(None, exclude_keys, fields))
+    blocks, layouts = _measure(datasets, Settings.of(None, exclude_keys, fields, edge_length))
     allowance = limit
     while True:
         planner = BudgetPlanner(layouts, blocks, multiple_of, allowance)
@@ -140,8 +144,11 @@ def measure_dataset(
     show: bool | None,
     fields: Fields | None,
     exclude_keys: Iterable[str] | None,
+    edge_length: float | None,
 ) -> FixedSizeOptions:
     num_graphs = checks.graph_budget("batch_size", batch_size)
     limit = None if sample_limit is None else checks.count("sample_limit", sample_limit, 1)
-    blocks, layouts = _measure([dataset], Settings.of(None, exclude_keys, fields), limit, show)
+    blocks, layouts = _measure(
+        [dataset], Settings.of(None, exclude_keys, fields, edge_length), limit, show
+    )
     return padded_to_max(layouts, blocks, num_graphs)

@@ -28,6 +28,7 @@ from isobatch._loaders.base import (
 from isobatch._loaders.samplers import StreamPackingSampler
 from isobatch._native import step_seed
 from isobatch._reading.datasets import as_indices
+from isobatch._reading.dict_graphs import as_dict
 from isobatch._reading.stored_items import ItemReader
 from isobatch._reading.transformed import read_columns
 from isobatch._schema.settings import Settings
@@ -110,7 +111,7 @@ class DataLoader(ResumableLoader):
         follow_torch_threads()
         progress = self._epochs.progress
         progress.leave()
-        return Epoch(self._start, late=progress.resumable(None) is not None)
+        return Epoch(self._start, [as_dict], late=progress.resumable(None) is not None)
 
     def _start(self) -> Started:
         order = self._epochs

@@ -62,11 +62,15 @@ class Site(NamedTuple):
 class Padding:
     """The masks of one forward pass: the batch's, and those of rows that the model has made."""
 
-    def __init__(self, levels: list[Level], graphs_mask: Tensor, stated: Levels) -> None:
+    def __init__(
+        self, levels: list[Level], graphs_mask: Tensor, stated: Levels, has_geometry: bool = False
+    ) -> None:
         self.levels = levels
         self.graphs_mask = graphs_mask
         self.num_graphs: int = graphs_mask.shape[0]
         self.stated = stated
+        self.has_geometry = has_geometry
+        """Whether the padding nodes come in pairs that are some way apart."""
         self.layer_edges: Level | None = None
         """The edges that the running layer works on."""
 
@@ -79,7 +83,7 @@ class Padding:
 
     def fresh(self, stated: Levels) -> "Padding":
         """For another model's run on the same batch."""
-        return Padding(self.levels, self.graphs_mask, stated)
+        return Padding(self.levels, self.graphs_mask, stated, self.has_geometry)
 
     def owner_of(self, index: Tensor | None) -> Level | None:
         """The nodes whose `batch` vector this is."""

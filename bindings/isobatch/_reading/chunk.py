@@ -97,7 +97,10 @@ def collate_parts(
                 raise
             remedy = ""
             if isinstance(items[0], Mapping) and not holds(items[0], BaseData):
-                remedy = ". If these dicts are graphs, read them with GraphTable.from_dataset"
+                remedy = (
+                    ". If these dicts are graphs, load them as DictDataset(dataset), or read them "
+                    "with GraphTable.from_dataset"
+                )
             raise type(error)(
                 f"the items' part {key!r} cannot be stacked: {error}{remedy}"
             ) from None

@@ -12,9 +12,10 @@ from isobatch._base.stats import StatsRecorder
 from isobatch._base.strategies import FixedSizeStrategy, OverSizeStrategy
 from isobatch._base.warnings import WarnOnce
 from isobatch._columns.block import Block, FieldSpec, StoreKey
-from isobatch._native import Collated, Offsets
+from isobatch._native import Collated, DimensionKind, Offsets
 from isobatch._schema import slots
 from isobatch._schema.fills import fill_of, pad_value_of
+from isobatch._schema.geometry import check_positions, geometric_fill
 from isobatch._schema.layout import BUDGETED, Dimension, Layout, native_schema
 from isobatch._schema.levels import padded_layout
 from isobatch._schema.planner import default_options
@@ -80,10 +81,26 @@ class Budget:
         dtypes = {spec.type[0] for layout in layouts for spec in layout.structure.fields}
         self._is_16_bit = not dtypes.isdisjoint(("float16", "bfloat16"))
 
+    @classmethod
+    def of_capacities(cls, capacities: Sequence[int], max_graphs: int) -> "Budget":
+        """For bare sizes, which have no layout and no padding."""
+        options, rules = (
+            FixedSizeOptions(1, 0, max_graphs + 1),
+            PaddingRules(OverSizeStrategy.Error, False),
+        )
+        budget = cls([], options, rules, WarnOnce(), {})
+        for index, capacity in enumerate(capacities):
+            dimension = Dimension(f"column {index}", DimensionKind.Own, None, None)
+            budget.limits.append(Limit(dimension.name, 0, index, dimension, capacity, capacity))
+        budget._slots = {**{x.name: x.slots for x in budget.limits}, "graphs": max_graphs}
+        return budget
+
     def _add_part(self, layout: Layout, suffix: str) -> None:
         budgeted = [(i, d) for i, d in enumerate(layout.dimensions) if d.kind in BUDGETED]
         counts = {d.name: slots.stated_slots(self.options, d) or 0 for _, d in budgeted}
-        native = slots.native_options(self.options, counts)
+        native = slots.native_options(self.options, counts, layout.edge_length is not None)
+        if layout.edge_length is not None:
+            check_positions(layout)
         fills = {index: self._fill(layout, index, spec) for index, spec in layout.tensor_fields()}
         schema = native_schema(layout, fills)
         capacities = native.capacities(schema)
@@ -96,6 +113,8 @@ class Budget:
 
     def _fill(self, layout: Layout, index: int, spec: FieldSpec) -> Fill | None:
         fill = fill_of(layout, index, spec, self.options, self._warnings)
+        if fill is None and layout.edge_length is not None:
+            fill = geometric_fill(layout, index, spec, layout.edge_length)
         placement = layout.placements[index]
         if spec.special is None or placement.offset_by or self.rules.encode_fill is None:
             return fill
@@ -175,7 +194,10 @@ class BudgetSetup:
         return self._options
 
     def infer(self, blocks: Sequence[Block]) -> list[Layout]:
-        return [padded_layout(block, self.settings.fields) for block in blocks]
+        return [
+            padded_layout(block, self.settings.fields, self.settings.edge_length)
+            for block in blocks
+        ]
 
     def resolve(
         self,

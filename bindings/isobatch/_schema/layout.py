@@ -62,6 +62,8 @@ class Layout:
 
     structure: Structure
     overrides: Fields
+    edge_length: float | None = None
+    """That of padding edges, which then join pairs of spare nodes."""
     dimensions: list[Dimension] = field(default_factory=list)
     placements: dict[int, Placement] = field(default_factory=dict)
     """By field; only those that the native code collates."""
@@ -123,6 +125,11 @@ class Layout:
     def node_types(self) -> list[StoreKey]:
         """The stores whose nodes are counted. That of a homogeneous graph is None."""
         return [store.key for store in self.structure.stores if store.counted and store.has_nodes]
+
+    @property
+    def spare_nodes(self) -> int:
+        """How many nodes of each type a batch keeps for padding."""
+        return 1 if self.edge_length is None else 2
 
     def level_of(self, index: int) -> int:
         """The dimension of a field. One of objects has a row for each graph."""

@@ -13,9 +13,13 @@ from isobatch._schema.lengths import check_features, features_of
 from isobatch._schema.level_names import OWN_KEYS, level_by_name
 
 
-def padded_layout(block: Block, overrides: Fields, *, sizes_only: bool = False) -> Layout:
+def padded_layout(
+    block: Block, overrides: Fields, edge_length: float | None = None, *, sizes_only: bool = False
+) -> Layout:
     """Infers each field's level. With `sizes_only`, a field that cannot be padded is no error."""
-    return _Inference(block, overrides, sizes_only).run()
+    layout = _Inference(block, overrides, sizes_only).run()
+    layout.edge_length = edge_length
+    return layout
 
 
 def stored_layout(block: Block) -> Layout:

@@ -35,16 +35,28 @@ def _integers(name: str, values: ArrayLike) -> NDArray[Any]:
     return array
 
 
-def _constraint(table: NDArray[Any], column: int, limit: int) -> _native.Constraint:
-    capacity = min(checks.count(f"capacity[{column}]", limit), MAX_CAPACITY)
-    sizes = _native.Offsets.from_sizes(np.ascontiguousarray(table[:, column], dtype=np.int64))
-    if sizes.largest > capacity:
-        graph = int(table[:, column].argmax())
-        raise _native.OverSizeError(
-            f"sizes[{graph}, {column}] is {sizes.largest}, but capacity[{column}] is {capacity}. "
-            "Raise the capacity, or leave that graph out"
+def checked_columns(
+    sizes: ArrayLike, capacity: ArrayLike
+) -> tuple[list[_native.Offsets], list[int]]:
+    """Each column of the sizes, and its capacity."""
+    table, given = _integers("sizes", sizes), np.atleast_1d(_integers("capacity", capacity))
+    if table.ndim == 1 and (len(given) == 1 or table.size == 0):
+        table = table.reshape(len(table), len(given))
+    if table.ndim != 2 or given.shape != table.shape[1:]:
+        raise ValueError(
+            f"sizes must have the shape [n, d] and capacity [d], not {list(table.shape)} and "
+            f"{list(given.shape)}"
         )
-    return _native.Constraint(f"in column {column}", _native.DimensionKind.Own, sizes, capacity, 0)
+    columns, limits = [], []
+    for d, limit in enumerate(given.tolist()):
+        limits.append(min(checks.count(f"capacity[{d}]", limit), MAX_CAPACITY))
+        columns.append(_native.Offsets.from_sizes(np.ascontiguousarray(table[:, d], np.int64)))
+        if columns[d].largest > limits[d]:
+            raise _native.OverSizeError(
+                f"sizes[{int(table[:, d].argmax())}, {d}] is {columns[d].largest}, but "
+                f"capacity[{d}] is {limits[d]}. Raise the capacity, or leave that graph out"
+            )
+    return columns, limits
 
 
 def pack(
@@ -77,25 +89,15 @@ def pack(
     if seed and not shuffle:
         warn("seed is not used: without shuffle there is one order")
     seed = checks.seed("seed", seed) if shuffle else 0
-    table, limits = _integers("sizes", sizes), np.atleast_1d(_integers("capacity", capacity))
-    if table.ndim == 1 and (len(limits) == 1 or table.size == 0):
-        table = table.reshape(len(table), len(limits))
-    if table.ndim != 2 or limits.shape != table.shape[1:]:
-        raise ValueError(
-            f"sizes must have the shape [n, d] and capacity [d], not {list(table.shape)} and "
-            f"{list(limits.shape)}"
-        )
     constraints = [
-        _constraint(table, column, limit) for column, limit in enumerate(limits.tolist())
+        _native.Constraint(f"in column {d}", _native.DimensionKind.Own, column, limit, 0)
+        for d, (column, limit) in enumerate(zip(*checked_columns(sizes, capacity), strict=True))
     ]
-    problem = _native.PackingProblem(
-        len(table), constraints, max_graphs, _native.OverSize.Error, ()
-    )
+    count = len(np.asarray(sizes))
+    problem = _native.PackingProblem(count, constraints, max_graphs, _native.OverSize.Error, ())
     # TightPack shuffles by its seed in any case.
     in_order = not shuffle or strategy is FixedSizeStrategy.TightPack
-    order = (
-        np.arange(len(table)) if in_order else np.random.default_rng(seed).permutation(len(table))
-    )
+    order = np.arange(count) if in_order else np.random.default_rng(seed).permutation(count)
     plan = make_plan(
         problem, _native.Plan.chunks(order, max_graphs), strategy, seed + bool(shuffle)
     )

@@ -57,7 +57,8 @@ def demands_of(layouts: Sequence[Layout], blocks: Sequence[Block]) -> tuple[list
             if dimension.kind not in BUDGETED:
                 per_graph += row_bytes[index] * dimension.rows_per_graph
                 continue
-            spare = int(dimension.kind == DimensionKind.Nodes or index in indexed)
+            is_nodes = dimension.kind == DimensionKind.Nodes
+            spare = layout.spare_nodes if is_nodes else int(index in indexed)
             sizes = checked_sizes(dimension, block)
             demands.append(
                 Demand(f"{part} {index}", dimension.kind, sizes, spare, row_bytes[index])
@@ -126,7 +127,8 @@ class BudgetPlanner:
             return None
         batches, slots, name, sizes = max(loads, key=lambda load: load[0])
         average = count / ceil(max(batches, count / (options.num_graphs - 1)))
-        if average <= WELL_MORE * graphs_per_batch or slots > sizes.largest + self._multiple_of:
+        forced = sizes.largest + self._layouts[0].spare_nodes - 1 + self._multiple_of
+        if average <= WELL_MORE * graphs_per_batch or slots > forced:
             return None
         return Forcing(int(sizes.sizes().argmax()), sizes.largest, name, average)
 

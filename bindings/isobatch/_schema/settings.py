@@ -10,6 +10,7 @@ from isobatch._base.field import Field, Fields, checked_fields
 from isobatch._base.options import FixedSizeOptions
 from isobatch._base.warnings import WarnOnce
 from isobatch._columns.block import TENSOR_FORMS, Block
+from isobatch._schema.geometry import checked_length
 from isobatch._schema.layout import Layout
 
 TypedKeys = set[tuple[Any, Any]]
@@ -26,6 +27,7 @@ class Settings:
     warnings: WarnOnce
     takes_fields: bool = True
     """False for a drop-in loader, which has no `fields` or `exclude_keys` to settle a doubt."""
+    edge_length: float | None = None
 
     @classmethod
     def of(
@@ -33,12 +35,14 @@ class Settings:
         follow_batch: Iterable[str] | None = None,
         exclude_keys: Iterable[str] | None = None,
         fields: Fields | None = None,
+        padding_edge_length: float | None = None,
     ) -> "Settings":
         return cls(
             checks.keys("follow_batch", follow_batch),
             checks.keys("exclude_keys", exclude_keys),
             checked_fields(fields),
             WarnOnce(),
+            edge_length=checked_length(padding_edge_length),
         )
 
     def ignore(self, argument: str, reason: str) -> None:

@@ -33,10 +33,12 @@ def stated_widths(options: FixedSizeOptions, layouts: Sequence[Layout]) -> dict[
     return {key: typed_budget(stated, "max_graph_nodes", key) for key in types}
 
 
-def native_options(options: FixedSizeOptions, slots: dict[str, int]) -> Options:
+def native_options(
+    options: FixedSizeOptions, slots: dict[str, int], in_pairs: bool = False
+) -> Options:
     """`slots` are by the name of each dimension."""
     pad_values = options.node_pad_value, options.edge_pad_value, options.graph_pad_value
-    return Options(slots, options.num_graphs, *pad_values)
+    return Options(slots, options.num_graphs, *pad_values, in_pairs)
 
 
 def options_from(
@@ -88,8 +90,9 @@ def padded_to_max(
     layouts: Sequence[Layout], blocks: Sequence[Block], num_graphs: int
 ) -> FixedSizeOptions:
     def slots_of(part: int, dimension: int) -> int:
-        largest = checked_sizes(layouts[part].dimensions[dimension], blocks[part]).largest
-        return largest * (num_graphs - 1) + 1
+        layout, own = layouts[part], layouts[part].dimensions[dimension]
+        spare = layout.spare_nodes if own.kind == DimensionKind.Nodes else 1
+        return checked_sizes(own, blocks[part]).largest * (num_graphs - 1) + spare
 
     return options_from(layouts, blocks, num_graphs, slots_of)
 

@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
-from isobatch._collation.marks import MASK_KEYS
+from isobatch._collation.marks import EDGE_LENGTH, MASK_KEYS
 from isobatch._collation.widths import TOO_WIDE, WIDTHS
 from isobatch._compat.graph_parts import fields_of
 from isobatch._compat.stores import stores_of
@@ -79,7 +79,8 @@ def padding_of(batches: list[Any], stated: Levels) -> Padding | None:
             if not [other for other in levels if other.mask is level.mask]:
                 levels.append(level)
     masks = [level.mask for level in levels if level.kind == "graph"]
-    return Padding(levels, masks[0], stated) if masks else None
+    lengths = [stores_of(batch)[None].__dict__.get(EDGE_LENGTH) for batch in batches]
+    return Padding(levels, masks[0], stated, None not in lengths) if masks else None
 
 
 class use_padding:

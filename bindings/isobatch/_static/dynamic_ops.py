@@ -54,6 +54,8 @@ def has_dynamic_shape(op: OpOverload, args: Any, kwargs: Any) -> bool:
         return has_mask and (name.startswith("aten::index.") or args[2].numel() > 1)
     if name.startswith("aten::repeat_interleave"):
         return kwargs.get("output_size") is None
+    if name == "isobatch::periodic_pairs":
+        return args[-1] is None
     return name in _SEARCHES or torch.Tag.dynamic_output_shape in op.tags
 
 

@@ -33,6 +33,7 @@ _FUNCTIONS_WITH_LEVELS = [
     "max_pool",
     "max_pool_x",
     "nearest",
+    "periodic_radius_graph",
     "radius",
     "radius_graph",
     "scatter",

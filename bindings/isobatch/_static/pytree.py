@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Batch, Data, HeteroData
 
-from isobatch._collation.marks import MASK_KEYS
+from isobatch._collation.marks import EDGE_LENGTH, MASK_KEYS
 from isobatch._collation.sampled_batch import SampledBatch
 from isobatch._compat.batches import CLASS_LISTENERS, NUM_GRAPHS
 from isobatch._compat.graph_parts import (
@@ -22,7 +22,7 @@ from isobatch._compat.graph_parts import (
 from isobatch._compat.stores import stores_of
 
 # Of a store's own attributes, only these are the same in every batch of a loader.
-_FIXED = (NUM_GRAPHS, MASK_KEYS)
+_FIXED = (NUM_GRAPHS, MASK_KEYS, EDGE_LENGTH)
 
 
 @dataclass(frozen=True)

@@ -63,6 +63,7 @@ _READERS: dict[str, Callable[[Any], Step]] = {
     "NormalizeFeatures": lambda t: ("normalize_features", tuple(t.attrs)),
     "NormalizeScale": lambda t: ("normalize_scale",),
     "OneHotDegree": lambda t: ("one_hot_degree", t.max_degree, t.in_degree, t.cat),
+    "PeriodicRadiusGraph": lambda t: ("periodic_radius_graph", t.r),
     "Polar": lambda t: ("polar", t.norm, t.max, t.cat),
     "RadiusGraph": lambda t: ("radius_graph", t.r, t.loop, t.max_num_neighbors, _from_neighbors(t)),
     "RandomFlip": lambda t: ("random_flip", t.axis, t.p),
@@ -126,5 +127,11 @@ def steps_of(transform: Any, *, stock: bool = False) -> list[Step]:
 
 def has_bounds(steps: list[Step]) -> bool:
     """Whether measuring may give upper bounds in place of sizes."""
-    inexact = ("face_to_edge", "knn_graph", "radius_graph", "to_undirected")
+    inexact = (
+        "face_to_edge",
+        "knn_graph",
+        "periodic_radius_graph",
+        "radius_graph",
+        "to_undirected",
+    )
     return any(step[0] in inexact for step in steps)

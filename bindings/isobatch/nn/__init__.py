@@ -34,6 +34,7 @@ from isobatch.nn._hypergraph import HypergraphConv
 from isobatch.nn._masked import edge_length, masked_loss, masked_mean
 from isobatch.nn._molecule_models import DimeNet, DimeNetPlusPlus, SchNet
 from isobatch.nn._neighbors import knn, knn_graph, radius, radius_graph
+from isobatch.nn._periodic import periodic_radius_graph
 from isobatch.nn._point_convs import GravNetConv, XConv
 from isobatch.nn._points import fps, knn_interpolate, nearest
 from isobatch.nn._pool import (
@@ -110,6 +111,7 @@ __all__ = [
     "max_pool_neighbor_x",
     "max_pool_x",
     "nearest",
+    "periodic_radius_graph",
     "radius",
     "radius_graph",
     "scatter",

@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
 from isobatch._base import checks
@@ -103,10 +102,9 @@ def _search(
     if padding is not None:
         edge_index, used = neighbor_slots(*tensors, *options, width=width)
         sides = (x, y) if flow == "source_to_target" else (y, x)
-        if not static:
-            edge_index = torch.stack(
-                [_slots.onto_padding(op, edge_index[i], used, sides[i].real) for i in (0, 1)]
-            )
+        if not static or padding.has_geometry:
+            clouds = [(side.coordinates, side.real) for side in sides]
+            edge_index = _slots.edges_onto_padding(padding, op, edge_index, used, *clouds)
         first, second = sides[0].real, sides[1].real
         ends = None if static or first is None or second is None else (first, second)
         padding.add(Level(op, None, used, None, edge_index, signature, ends=ends))

@@ -31,16 +31,39 @@ def distinct_size(padding: Padding | None, least: int) -> int:
     return least
 
 
-def onto_padding(op: str, ends: Tensor, used: Tensor, real: Tensor | None) -> Tensor:
-    """Spreads the empty slots over the padding nodes that come after the last real one."""
+def _first_spare(real: Tensor) -> Tensor:
+    return (torch.arange(1, real.shape[0] + 1, device=real.device) * real).amax(0)
+
+
+def onto_padding(
+    op: str, ends: Tensor, used: Tensor, real: Tensor | None, group: int = 1
+) -> Tensor:
+    """Spreads the empty slots over the padding nodes that come after the last real one, or over
+    the first of each `group` of them."""
     assert real is not None
-    first = (torch.arange(1, real.shape[0] + 1, device=real.device) * real).amax(0)
+    first = _first_spare(real)
     spare = real.shape[0] - first
     assert_async(
         (spare > 0) | used.all(), f"{op}: empty slots need a padding node, but the batch has none"
     )
-    turns = torch.arange(used.shape[0], device=ends.device) % spare.clamp(min=1)
-    return torch.where(used, ends, first + turns)
+    turns = torch.arange(used.shape[0], device=ends.device)
+    if group == 1:
+        return torch.where(used, ends, first + turns % spare.clamp(min=1))
+    return torch.where(used, ends, first + turns % (spare // group).clamp(min=1) * group)
+
+
+def edges_onto_padding(
+    padding: Padding, op: str, edge_index: Tensor, used: Tensor, *sides: tuple[Tensor, Any]
+) -> Tensor:
+    """The same for both ends, of which `sides` has the positions and the masks. If the padding has
+    a geometry, an empty slot joins two nodes that are apart."""
+    group = 2 if padding.has_geometry else 1
+    ends = [onto_padding(op, edge_index[i], used, sides[i][1], group) for i in (0, 1)]
+    # The other side may be a sample of the batch's nodes, whose padding lies at one place.
+    for i in (1, 0) if padding.has_geometry else ():
+        is_loop = (sides[0][0][ends[0]] == sides[1][0][ends[1]]).all(1) & ~used
+        ends[i] = (ends[i] + is_loop).clamp(max=sides[i][0].shape[0] - 1)
+    return torch.stack(ends)
 
 
 def on_host(operator: Operator, *arguments: Any) -> Any:

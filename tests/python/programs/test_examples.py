@@ -6,6 +6,7 @@ import runpy
 import sys
 
 import pytest
+import torch
 from conftest import ROOT
 from sampling_support import allow_trimming
 from support import allow_sparse_batches, on_two_ranks
@@ -55,6 +56,17 @@ def test_an_example_learns(name, run):
         assert "cycles" in output
     if name == "jax_training":
         assert output.count("Tracing") == 1
+
+
+def test_the_potential_learns_and_compiles_once(run):
+    settings = {"error_on_recompile": True, "trace_autograd_ops": False}
+    with torch._dynamo.config.patch(settings):
+        output = run("interatomic_potential", "--epochs", 6, "--backend", "aot_eager")
+    before, after = (
+        list(map(float, re.findall(r"\d\.\d+", x))) for x in output.splitlines()[-3:-1]
+    )
+    assert all(new < old / 2 for new, old in zip(after, before, strict=True))
+    assert "gives what it gives without either" in output
 
 
 @pytest.mark.parametrize("name", [name for name in QUICK if QUICK[name][1]])

@@ -50,6 +50,7 @@ def test_the_benchmarks_run():
     assert "| `GraphTable` | 32 |" in result.stdout
     assert "| Edges = nodes², 32 a batch |" in result.stdout
     assert "| GraphSAGE |" in result.stdout
+    assert "| One copper crystal |" in result.stdout
     assert "| `ArrayLoader`: second epoch |" in result.stdout or sys.platform != "linux"
     assert "'calibration' is left out: it needs --native and --data" in result.stdout
 

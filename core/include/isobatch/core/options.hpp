@@ -22,6 +22,9 @@ struct FixedSizeOptions {
   Scalar node_pad_value = std::int64_t{0};
   Scalar edge_pad_value = std::int64_t{0};
   Scalar graph_pad_value = std::int64_t{0};
+  /// Two nodes are held back, and a padding edge joins two spare nodes and is no self-loop. With
+  /// `Field::fill_values` for two rows of the positions, it then has a length.
+  bool pairs_spare_nodes = false;
 
   /// Room for any `batch_size - 1` graphs of the table, and one spare slot.
   static FixedSizeOptions from_table(const GraphTable& table, std::int64_t batch_size);
@@ -35,6 +38,7 @@ class Budget {
   Budget(const Schema& schema, const FixedSizeOptions& options);
 
   [[nodiscard]] std::int64_t num_graphs() const { return num_graphs_; }
+  [[nodiscard]] bool pairs_spare_nodes() const { return pairs_spare_nodes_; }
   /// Zero for a counter.
   [[nodiscard]] std::int64_t slots(int dimension) const { return slots_[dimension]; }
   /// The slots that real graphs may take.
@@ -48,6 +52,7 @@ class Budget {
   void check_index_range(const Schema& schema, const Field& field) const;
 
   std::int64_t num_graphs_;
+  bool pairs_spare_nodes_;
   std::vector<std::int64_t> slots_;
   std::vector<std::int64_t> capacity_;
   std::vector<ElementBytes> fills_;

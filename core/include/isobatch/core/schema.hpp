@@ -44,7 +44,7 @@ struct Field {
   /// Replaces the budget's pad value. Offset fields have none: they point at padding.
   std::optional<Scalar> fill{};
   /// In place of `fill`: the elements of one padding row, in row-major order. At the level of a
-  /// `Graphs` dimension, those of all rows of one graph.
+  /// `Graphs` dimension, those of all rows of one graph. Nodes may have two rows, which alternate.
   std::vector<Scalar> fill_values{};
   /// A negative value that names no row. It is neither checked nor offset, and padding holds it.
   std::optional<std::int64_t> ignore_index{};

@@ -30,6 +30,7 @@ struct Padding {
 ///
 /// Spare nodes are split evenly over the spare graph slots, later slots taking the remainder.
 /// Padding indices are spread evenly, in ascending order, over the spare rows that they index.
+/// With `pairs_spare_nodes`, both hold for pairs of nodes, and an odd one is in the last slot.
 class Collator {
  public:
   /// Without `padding`, a batch is as large as its graphs.

@@ -67,6 +67,8 @@ struct Transform {
   bool searches = false;
   /// Whether the sizes of its result depend on values, and not only on sizes.
   bool sizes_need_values = false;
+  /// If not, the sizes that it states without values are only a guess.
+  bool has_bound = true;
 };
 
 /// Transforms that run in turn on many graphs at once. A graph's result depends only on its own
@@ -80,6 +82,7 @@ class Chain {
 
   /// The keys, types and sizes of the result; its columns must not be read. Sizes that depend on
   /// values are upper bounds, unless `exact` is set and no random draw can change them.
+  /// With `exact`, it throws `UnsupportedError` where there is neither a size nor a bound.
   [[nodiscard]] Graphs measure(const Graphs& graphs, bool exact) const;
 
   [[nodiscard]] bool is_random() const;

@@ -59,6 +59,9 @@ using LoopFill = std::variant<std::vector<double>, std::string>;
                                   bool source_to_target, bool cosine);
 [[nodiscard]] Transform radius_graph(double r, bool loop, std::int64_t max_num_neighbors,
                                      bool source_to_target);
+/// The pairs of `ops::periodic_pairs`, as `edge_index` and `shifts`. It reads `cell`, and `pbc` if
+/// there is one; otherwise all axes are periodic.
+[[nodiscard]] Transform periodic_radius_graph(double r);
 [[nodiscard]] Transform virtual_node();
 
 }  // namespace isobatch::transforms
