@@ -26,7 +26,7 @@ def write_crystals(path: Path, count: int) -> None:
     """Strained and rattled metals, labelled by ASE's effective-medium theory."""
     random = np.random.default_rng(0)
     for _ in range(count):
-        atoms = bulk(random.choice(["Al", "Cu", "Ni"])).repeat(random.integers(1, 3, 3))
+        atoms = bulk(random.choice(["Al", "Cu", "Pd"])).repeat(random.integers(1, 3, 3))
         strain = np.eye(3) + random.normal(0, 0.02, (3, 3))
         atoms.set_cell(atoms.cell @ strain, scale_atoms=True)
         atoms.rattle(0.08, rng=random)

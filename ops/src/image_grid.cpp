@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <limits>
-#include <numeric>
 #include <utility>
 
+#include "counting_sort.hpp"
 #include "isobatch/core/error.hpp"
 #include "isobatch/core/machine.hpp"
 #include "isobatch/ops/periodic.hpp"
@@ -53,10 +53,10 @@ struct Axis {
             static_cast<int>((high - depths[atom]) / height)};
   }
 
-  [[nodiscard]] std::uint64_t bin_of(std::size_t atom, int image) const {
+  [[nodiscard]] std::int64_t bin_of(std::size_t atom, int image) const {
     const double bin = (depths[atom] + (image * height) - median) / width;
-    return static_cast<std::uint64_t>(std::clamp(bin, -kFarthestBin, kFarthestBin) + kFarthestBin +
-                                      1);
+    return static_cast<std::int64_t>(std::clamp(bin, -kFarthestBin, kFarthestBin) + kFarthestBin +
+                                     1);
   }
 
   /// 0 if it is open.
@@ -91,12 +91,59 @@ std::int64_t count_images(const Axes& axes, std::size_t atoms) {
   return total;
 }
 
+/// An image's bin and shift, as far as some axes decide them.
+struct Partial {
+  std::int64_t bin = 0;
+  Vec3 shift{};
+};
+
+/// A bin, and the number of an image in it.
+using Key = std::pair<std::int64_t, std::int32_t>;
+
+/// By counting, unless most bins between the first and the last are empty.
+std::vector<Key> sorted(std::vector<Key> keys) {
+  const auto along = [](const Key& key, int axis) {
+    return (key.first >> ((2 - axis) * kAxisBits)) & ((1 << kAxisBits) - 1);
+  };
+  std::array<std::int64_t, 3> low{};
+  std::array<std::int64_t, 3> extent{};
+  for (int axis = 0; axis < 3; ++axis) {
+    std::int64_t high = low[axis] = along(keys[0], axis);
+    for (const Key& key : keys) {
+      low[axis] = std::min(low[axis], along(key, axis));
+      high = std::max(high, along(key, axis));
+    }
+    extent[axis] = high - low[axis] + 1;
+  }
+  const std::int64_t bins = extent[0] * extent[1] * extent[2];
+  if (bins > 8 * std::ssize(keys)) {
+    std::ranges::sort(keys);
+    return keys;
+  }
+  const auto number_of = [&](const Key& key) {
+    const std::int64_t row = ((along(key, 0) - low[0]) * extent[1]) + along(key, 1) - low[1];
+    return (row * extent[2]) + along(key, 2) - low[2];
+  };
+  std::vector<Key> result(keys.size());
+  counting_sort(
+      std::ssize(keys), [&](std::int64_t i) { return keys[i]; }, bins, number_of, result.data());
+  return result;
+}
+
 }  // namespace
 
 struct ImageGrid::Unsorted {
+  void add(std::size_t atom, const Partial& image, bool home) {
+    if (largest_in(image.shift) > kLargestShift)
+      fail("has an atom over 10^9 cells away from its cell");
+    const auto whole = [&](int d) { return static_cast<std::int32_t>(image.shift[d]); };
+    keys.emplace_back(image.bin, images.size());
+    images.push_back({static_cast<std::int32_t>(atom), {whole(0), whole(1), whole(2)}});
+    is_home.push_back(home ? 1 : 0);
+  }
+
   std::vector<Image> images;
-  /// Each image's bin, and its number.
-  std::vector<std::pair<std::uint64_t, std::int32_t>> keys;
+  std::vector<Key> keys;
   std::vector<std::uint8_t> is_home;
 };
 
@@ -120,26 +167,23 @@ ImageGrid::Unsorted ImageGrid::make_images(const Lattice& lattice, double reach)
   Unsorted found;
   found.images.reserve(total);
   found.keys.reserve(total);
-  const auto add = [&](std::size_t atom, const std::array<int, 3>& image) {
-    std::uint64_t bin = 0;
-    Vec3 steps;
-    for (int axis = 0; axis < 3; ++axis) {
-      bin = (bin << kAxisBits) + axes[axis].bin_of(atom, image[axis]);
-      steps[axis] = axes[axis].wraps[atom] + image[axis];
-    }
-    const Vec3 shift = moved({}, steps, lattice.steps);
-    if (largest_in(shift) > kLargestShift) fail("has an atom over 10^9 cells away from its cell");
-    found.keys.emplace_back(bin, found.images.size());
-    found.is_home.push_back(image == std::array<int, 3>{} ? 1 : 0);
-    Image& added = found.images.emplace_back(Image{static_cast<std::int32_t>(atom), {}});
-    std::ranges::transform(shift, added.shift.begin(), [](double x) { return std::int32_t(x); });
+  found.is_home.reserve(total);
+  // Adds one axis to an image's bin and shift.
+  const auto with = [&](Partial image, std::size_t atom, int axis, int step) {
+    image.bin = (image.bin << kAxisBits) + axes[axis].bin_of(atom, step);
+    for (int d = 0; d < 3; ++d)
+      image.shift[d] += (axes[axis].wraps[atom] + step) * lattice.steps[axis][d];
+    return image;
   };
   for (std::size_t atom = 0; atom < atoms_.size(); ++atom) {
     const std::array span{axes[0].images_of(atom), axes[1].images_of(atom),
                           axes[2].images_of(atom)};
     for (int a = span[0][0]; a <= span[0][1]; ++a) {
       for (int b = span[1][0]; b <= span[1][1]; ++b) {
-        for (int c = span[2][0]; c <= span[2][1]; ++c) add(atom, {a, b, c});
+        const Partial row = with(with({}, atom, 0, a), atom, 1, b);
+        for (int c = span[2][0]; c <= span[2][1]; ++c) {
+          found.add(atom, with(row, atom, 2, c), (a | b | c) == 0);
+        }
       }
     }
   }
@@ -147,19 +191,18 @@ ImageGrid::Unsorted ImageGrid::make_images(const Lattice& lattice, double reach)
 }
 
 void ImageGrid::sort_into_bins(Unsorted found) {
-  auto& keys = found.keys;
-  std::ranges::sort(keys);
+  const std::vector<Key> keys = sorted(std::move(found.keys));
   const auto count = static_cast<std::int32_t>(keys.size());
   images_.reserve(count);
   positions_.reserve(count);
   homes_.resize(atoms_.size());
   // The bins come in order, so the bounds of their runs only ever advance.
   Runs runs{};
-  const auto advance = [&](std::int32_t& bound, std::uint64_t key) {
+  const auto advance = [&](std::int32_t& bound, std::int64_t key) {
     while (bound < count && keys[bound].first < key) ++bound;
   };
-  std::uint64_t current = 0;
-  for (const auto [key, number] : keys) {
+  std::int64_t current = 0;
+  for (const auto& [key, number] : keys) {
     const Image& image = images_.emplace_back(found.images[number]);
     const auto& [a, b, c] = image.shift;
     positions_.push_back(moved(atoms_[image.atom], {1.0 * a, 1.0 * b, 1.0 * c}, cell_));
@@ -179,7 +222,7 @@ void ImageGrid::sort_into_bins(Unsorted found) {
 
 std::int64_t ImageGrid::num_candidates(std::int64_t atom) const {
   std::int64_t count = 0;
-  for (const auto [begin, end] : runs_[homes_[atom].bin]) count += end - begin;
+  for (const auto& [begin, end] : runs_[homes_[atom].bin]) count += end - begin;
   return count;
 }
 

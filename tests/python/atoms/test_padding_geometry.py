@@ -73,7 +73,7 @@ def test_the_planner_counts_the_second_spare_node():
     with pytest.raises(OverSizeError, match=f"2 are kept for padding.* at least {largest + 2}"):
         FixedSizeDataLoader(GRAPHS, fixed_size_options=FixedSizeOptions(largest + 1, 99), **LENGTH)
     trim = OverSizeStrategy.TrimNodesAndEdges
-    with pytest.warns(isobatch.IsobatchWarning, match="trim"):
+    with pytest.warns(isobatch.IsobatchWarning, match="did not fit"):
         trimmed = list(
             FixedSizeDataLoader(
                 GRAPHS, None, False, FixedSizeOptions(5, 30), over_size_strategy=trim, **LENGTH

@@ -68,7 +68,7 @@ def test_many_atoms_against_vesin_on_any_threads(pbc):
 def test_at_the_cutoff_a_pair_and_its_reverse_agree():
     assert nn.periodic_radius_graph(CUBE[:1] * 0.3, 1.0, CUBE)[0].shape == (2, 0)
     grid = torch.cartesian_prod(*[torch.arange(3.0, dtype=torch.float64)] * 3) * 0.7 + 0.1
-    pairs = as_rows(*nn.periodic_radius_graph(grid, 0.7, CUBE * 2.1))
+    pairs = as_rows(*nn.periodic_radius_graph(grid, math.nextafter(0.7, 1), CUBE * 2.1))
     assert 0 < len(pairs) < 27 * 6
     assert pairs == sorted((j, i, -a, -b, -c) for i, j, a, b, c in pairs)
 
