@@ -75,6 +75,18 @@ void check_against_reference(std::uint64_t seed, std::int64_t count, std::int64_
   ASSERT_EQ(integers(batch["nodes_batch"]), expected.batch) << "seed " << seed;
 }
 
+TEST(Collator, JoinsPairsOfSpareNodesWithinPaddingGraphs) {
+  const GraphTable table = make_table(two_graphs());
+  FixedSizeOptions options = budget_of(10, 9, 4);
+  options.pairs_spare_nodes = true;
+  const Batch batch = pad(table, {options});
+  EXPECT_EQ(integers(batch["edge_index"]),
+            (Integers{0, 1, 2, 0, 3, 5, 5, 7, 7, 1, 2, 0, 1, 4, 6, 6, 8, 8}));
+  EXPECT_EQ(integers(batch["nodes_batch"]), (Integers{0, 0, 0, 1, 1, 2, 2, 3, 3, 3}));
+  options.slots["nodes"] = 6;
+  EXPECT_THROW(pad(table, {options}), OverSizeError);
+}
+
 class EveryIsa : public ::testing::TestWithParam<Isa> {
  protected:
   void SetUp() override { set_active_isa(GetParam()); }

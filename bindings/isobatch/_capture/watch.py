@@ -144,7 +144,7 @@ class Watch:
             self._refuse(
                 "makes a tensor of values on the host, which a GPU cannot copy in a replay",
                 "Make it once outside the step, on the model's device, as a buffer would be. For a "
-                "list of indices, use a slice or such a tensor",
+                "list of indices, use a slice or such a tensor, and for x[index] = 0, index_fill_",
             )
 
     def _is_exempt(self) -> bool:
@@ -199,6 +199,8 @@ class Watch:
             )
         if reads_a_value(op, self.function):
             self._refuse(f"reads a tensor on the host ({name})", _REMEDY_FOR_READS)
+        if op.name().startswith("aten::index_put") and self._puts_a_number(args):
+            self._refuse_upload()
         self._has_exchanged |= "c10d" in op.namespace
         if op is torch.ops.aten.lift_fresh.default:
             details = self._see_constant(args[0])
@@ -213,8 +215,13 @@ class Watch:
             self._sources[storage] = f"result {len(self.trace)}"
         return result
 
+    def _puts_a_number(self, args: Any) -> bool:
+        """As `x[index] = 0` does, which copies the number to a GPU unless the index is a mask."""
+        is_mask = [index.dtype == torch.bool for index in args[1] if index is not None]
+        return is_mask != [True] and self._sources.get(_storage_of(args[2])) == "a constant"
+
     def _see_constant(self, x: Tensor) -> tuple[str, ...]:
-        self._sources[_storage_of(x)] = f"result {len(self.trace)}"
+        self._sources[_storage_of(x)] = "a constant"
         if x.dim() > 0 and x.numel() > 0:
             self._refuse_upload()
         return (repr(x.item()),) if x.is_cpu and x.dim() == 0 else ()
@@ -224,9 +231,12 @@ class Watch:
         on_host = [x for x in (*given, *made) if x.is_cpu and x.numel() > 0]
         if self._device.type == "cpu" or not on_host:
             return
-        if any(x.is_cpu for x in made) and not all(x.is_cpu for x in given):
+        # Attention keeps its seeds on the host, except while it is captured.
+        is_on_host = all(x.is_cpu for x in made)
+        if made and is_on_host and not all(x.is_cpu for x in given):
             self._refuse(f"copies a tensor to the host ({self.function[0]})", _REMEDY_FOR_READS)
-        is_constant = torch.Tag.nondeterministic_seeded not in op.tags and all(
+        is_draw = is_on_host and torch.Tag.nondeterministic_seeded in op.tags
+        is_constant = not is_draw and all(
             x.dim() == 0 and _storage_of(x) not in self.outside for x in on_host
         )
         if not is_constant and self._first_modes is not None:

@@ -54,6 +54,7 @@ FAULTS = {
     "mask": (lambda batch: batch.y[batch.graphs_mask], SHAPE, 1),
     "unique": (lambda batch: batch.batch.unique(), SHAPE, 1),
     "indices": (lambda batch: batch.x[:, [0, 2]], UPLOAD, 2),
+    "number": (lambda batch: batch.x.clone().__setitem__((batch.batch,) * 2, 0), UPLOAD, 2),
     "constant": (lambda batch: batch.x * batch.x.new_tensor(2.0), UPLOAD, 2),
 }
 
