@@ -331,6 +331,9 @@ class PeriodicRadiusGraph(_Native, _pyg.BaseTransform):
         from isobatch.nn import periodic_radius_graph
 
         self._check(data)
+        for key in data.edge_attrs() if "edge_index" in data else ():
+            if "shift" in key or "offs" in key:
+                del data[key]
         cell, pbc = data.cell.reshape(-1, 3, 3), getattr(data, "pbc", True)
         data.edge_index, data.shifts = periodic_radius_graph(
             data.pos, self.r, cell, pbc, data.batch

@@ -69,6 +69,12 @@ Transform periodic_radius_graph(double r) {
     const auto write_shifts = [&](std::int64_t graph, Out<std::int32_t> out) {
       std::ranges::copy(found[graph].shifts.values<std::int32_t>(), out.data);
     };
+    std::erase_if(editor.graphs.attributes, [](const Attribute& old) {
+      const auto is_in_key = [&](const char* word) {
+        return old.key.find(word) != std::string::npos;
+      };
+      return old.level == Level::Edge && (is_in_key("shift") || is_in_key("offs"));
+    });
     editor.outdate(Level::Edge);
     editor.set("edge_index", editor.make<std::int64_t>({DType::Int64, {2}}, rows, write_edges),
                Level::Edge);

@@ -1,11 +1,13 @@
 """Finds the Python objects that a function can reach: its globals, its closure, and their parts."""
 
 import functools
+import io
+import itertools
 import random
 import sys
 from argparse import Namespace
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from types import CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -37,6 +39,10 @@ class Place(NamedTuple):
     read: Callable[[], Any]
     write: Callable[[Any], Any] | None = None
 
+    @property
+    def is_gradient(self) -> bool:
+        return self.name.endswith(".grad")
+
 
 def item_of(name: str, holder: dict[Any, Any], key: Any) -> Place:
     def write(value: Any) -> None:
@@ -53,8 +59,14 @@ def part_name(holder: str, key: Any) -> str:
     return f"{holder}{key}" if holder.endswith(".") else f"{holder}[{key!r}]"
 
 
-def _is_users(module: str | None) -> bool:
-    return (module or "").partition(".")[0] not in _LIBRARIES
+def _package_of(module: str | None) -> str:
+    return (module or "").partition(".")[0]
+
+
+@functools.cache
+def _is_installed(package: str) -> bool:
+    file = getattr(sys.modules.get(package), "__file__", None) or ""
+    return "site-packages" in file or "dist-packages" in file
 
 
 def _contents(cell: CellType) -> Any:
@@ -73,6 +85,7 @@ class Reach:
 
     def __init__(self, roots: Mapping[str, Any]) -> None:
         self._names: set[str] = set()
+        self._own_package: str | None = None
         known = -1
         while len(self._names) > known:
             known = len(self._names)
@@ -86,6 +99,12 @@ class Reach:
                 if id(value) not in self._seen and not isinstance(value, _OPAQUE):
                     self._seen[id(value)] = value
                     self._visit(name, value)
+
+    def _is_users(self, module: str | None) -> bool:
+        """Other packages' code is not followed, since there is no end to it. Their objects are."""
+        package = _package_of(module)
+        is_foreign = _is_installed(package) and package != self._own_package
+        return not (package in _LIBRARIES or is_foreign)
 
     def _add(self, place: Place) -> None:
         self.places.append(place)
@@ -115,8 +134,13 @@ class Reach:
             self.places.append(Place(name, lambda: str(value.bit_generator.state)))
         elif isinstance(value, np.random.RandomState):
             self.places.append(Place(name, lambda: str(value.get_state())))
+        elif isinstance(value, itertools.count):
+            self.places.append(Place(name, value.__repr__))
+        elif isinstance(value, Iterator) and not isinstance(value, io.IOBase):
+            # It does not tell where it stands, so it has to count as changed.
+            self.places += [Place(name, object)] if "next" in self._names else []
         elif isinstance(value, ModuleType):
-            for key in self._names & vars(value).keys() if _is_users(value.__name__) else ():
+            for key in self._names & vars(value).keys() if self._is_users(value.__name__) else ():
                 self._add_item(f"{name}.{key}", vars(value), key)
         elif isinstance(value, type):
             self._visit_class(value, value, is_whole=False)
@@ -149,9 +173,15 @@ class Reach:
 
     def _visit_function(self, name: str, function: FunctionType) -> None:
         self._queue.append((name, getattr(function, "__wrapped__", None)))
-        if not _is_users(module_of_globals(function.__globals__)):
+        code, module = function.__code__, module_of_globals(function.__globals__)
+        if _package_of(module) in _LIBRARIES:
             return
-        code = function.__code__
+        for variable, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            write = functools.partial(setattr, cell, "cell_contents")
+            self._add(Place(variable, functools.partial(_contents, cell), write))
+        self._own_package = self._own_package or _package_of(module)
+        if not self._is_users(module):
+            return
         for part in nested_code(code):
             self._names.update(part.co_names, [x for x in part.co_consts if isinstance(x, str)])
         for scope, path, _ in references_of(code):
@@ -159,9 +189,6 @@ class Reach:
                 self._add_item(path[0], own_globals(function), path[0])
             elif scope == "import":
                 self._queue.append((path[0], sys.modules.get(path[0])))
-        for variable, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            write = functools.partial(setattr, cell, "cell_contents")
-            self._add(Place(variable, functools.partial(_contents, cell), write))
         self._queue += [(name, function.__defaults__), (name, function.__kwdefaults__)]
         self._queue.append((f"{function.__name__}.", vars(function)))
 
@@ -169,7 +196,7 @@ class Reach:
         return key in self._names or not self._names.isdisjoint(_REFLECTION)
 
     def _visit_class(self, cls: type, token: Any, is_whole: bool) -> None:
-        for base in [base for base in cls.__mro__ if _is_users(base.__module__)]:
+        for base in [base for base in cls.__mro__ if self._is_users(base.__module__)]:
             for key, member in vars(base).items():
                 is_special = key.startswith("__")
                 # An object that exists has been constructed.
@@ -183,7 +210,7 @@ class Reach:
     def _visit_object(self, name: str, value: Any) -> None:
         cls = type(value)
         bases = [base for base in cls.__mro__ if base not in (object, Namespace, SimpleNamespace)]
-        is_whole = not all(_is_users(base.__module__) for base in bases)
+        is_whole = not all(self._is_users(base.__module__) for base in bases)
         self._visit_class(cls, value, is_whole)
         for key in [key for base in bases for key in vars(base).get("__slots__", ())]:
             if not is_whole and self._is_named(key):

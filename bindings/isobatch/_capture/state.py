@@ -1,7 +1,7 @@
 """The Python state that a step depends on or changes, none of which a replay would see."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from numbers import Number
 from typing import Any
 
@@ -19,14 +19,18 @@ def is_same(new: Any, old: Any, any_tensor: bool = False) -> bool:
     """Equal constants, or the same objects. With `any_tensor`, one tensor is as good as another."""
     if new is old:
         return True
+    if isinstance(new, dict) and isinstance(old, dict):
+        return is_same([*new.items()], [*old.items()], any_tensor)
     if type(new) is not type(old):
         return False
-    if isinstance(new, dict):
-        return is_same([*new.items()], [*old.items()], any_tensor)
     if isinstance(new, list | tuple):
         pairs = zip(new, old, strict=False)
         return len(new) == len(old) and all(is_same(*pair, any_tensor) for pair in pairs)
     return bool(new == old) if isinstance(new, SCALARS) else any_tensor and isinstance(new, Tensor)
+
+
+def shallow_copy(value: Any) -> Any:
+    return copy.copy(value) if isinstance(value, dict | list) else value
 
 
 def _modes() -> tuple[Any, ...]:
@@ -59,25 +63,39 @@ class State:
         self._written: list[tuple[Place, Any]] = []
         self._snapshot = Snapshot([])
 
-    def settle(self) -> list[tuple[Place, Any]]:
-        """After the call, the places that it wrote to, with their new values."""
-        self._places += self._split_changed_containers()
-        self._snapshot = Snapshot([container for _, container, _ in self._containers])
-        places, self._places = self._places, []
+    def settle(self, has_used: Callable[[Any], bool]) -> list[tuple[Place, Any]]:
+        """After the call, the places that it wrote to, with their new values.
+
+        A later call may start with other tensors in them, unless this one `has_used` the old ones.
+        """
+        places, self._places = self._places + self._split_changed_containers(), []
+        writes = []
         for place, old in places:
-            (self._places if is_same(place.read(), old) else self._written).append((place, old))
-        return [(place, place.read()) for place, _ in self._written]
+            is_written = not is_same(new := place.read(), old)
+            (self._written if is_written and not has_used(old) else self._places).append(
+                (place, old)
+            )
+            writes += [(place, shallow_copy(new))] if is_written else []
+        self._snapshot = Snapshot([container for _, container, _ in self._containers])
+        return writes
 
     def _split_changed_containers(self) -> list[tuple[Place, Any]]:
-        places, unchanged = [], []
+        changed, unchanged = {}, []
         for name, container, old in self._containers:
             new = dict(dict.items(container)) if isinstance(old, dict) else container
             if _is_identical(new, old):
                 unchanged.append((name, container, old))
             else:
-                places += _places_in(name, container, old)
+                changed[id(container)] = old, _places_in(name, container, old)
         self._containers = unchanged
-        return places
+        places = [entry for _, inside in changed.values() for entry in inside]
+        # A container that was changed and then replaced counts as it was, and no further.
+        gone = set()
+        for position, (place, old) in enumerate(places):
+            if id(old) in changed and place.read() is not old:
+                places[position] = place, changed[id(old)][0]
+                gone |= {id(inner) for inner, _ in changed[id(old)][1]}
+        return [(place, old) for place, old in places if id(place) not in gone]
 
     def difference(self) -> str | None:
         """The name of something that is no longer as it was before the call."""

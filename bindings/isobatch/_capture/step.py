@@ -13,11 +13,11 @@ import torch
 from torch import Tensor
 
 from isobatch._base.warnings import WarnOnce
-from isobatch._capture.arguments import Arguments
+from isobatch._capture.arguments import Arguments, mapped
 from isobatch._capture.cuda import Gpu
 from isobatch._capture.optimizers import Optimizers
 from isobatch._capture.reach import Place
-from isobatch._capture.state import State, is_same
+from isobatch._capture.state import State, is_same, shallow_copy
 from isobatch._capture.watch import Event, Modes, Watch, first_difference
 from isobatch._compat.dispatch import version_of
 from isobatch._masks.padding import StaticError
@@ -40,11 +40,28 @@ class _Call:
     state: State
     values: dict[str, Any]
     trace: list[Event]
-    outside: dict[int, Tensor]
+    has_used: Callable[[Any], bool]
+    """It also keeps the tensors alive that a graph will read."""
     writes: list[tuple[Place, Any]]
     warm_ups: int = 0
     replay: Callable[[], None] | None = None
     result: Any = field(default=None, repr=False)
+    older: dict[int, Tensor] = field(default_factory=dict)
+    """The tensors that were there before the capture."""
+
+    def write_again(self) -> None:
+        """Leaves what the function would. Gradients aside, the next replay does not touch it."""
+
+        def own(_: str, x: Tensor) -> Tensor:
+            return x if id(x) in self.older else x.detach().clone()
+
+        for place, value in self.writes:
+            if place.write is None:
+                continue
+            if not place.is_gradient:
+                place.write(mapped("", shallow_copy(value), own, lambda _, x: x, lambda _, x: x))
+            elif place.read() is not value:
+                place.write(value)
 
     def difference(self, arguments: Arguments) -> str | None:
         for name in arguments.values | self.values:
@@ -78,13 +95,14 @@ class CapturedStep(Generic[Parameters, Result]):
         self._known: _Call | None = None
         """A call that did the same as the one before it."""
         self._changes: dict[str, int] = {}
-        self._watched = 0
+        self._calls = self._watched = 0
         self._warnings = WarnOnce()
 
     def __call__(self, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
         arguments = Arguments(args, kwargs)
         first = self._first or self._start(arguments)
         arguments.check_shapes(first)
+        self._calls += 1
         if found := arguments.varying_fields(first, self._varying):
             self._varying |= found
             self._known = self._last = None
@@ -93,8 +111,9 @@ class CapturedStep(Generic[Parameters, Result]):
         else:
             tensors = self._gpu.load(arguments.tensors)
         known = self._known
-        if known is None or arguments.is_fully_masked or known.difference(arguments) is not None:
-            result = self._watch(arguments, tensors)
+        cause = None if known is None else known.difference(arguments)
+        if known is None or arguments.is_fully_masked or cause is not None:
+            result = self._watch(arguments, self._own(tensors), cause)
         else:
             result = self._repeat(known, arguments, tensors)
         return arguments.delivered(result)  # type: ignore[no-any-return]
@@ -112,6 +131,10 @@ class CapturedStep(Generic[Parameters, Result]):
         self._first = arguments
         return arguments
 
+    def _own(self, tensors: list[Tensor]) -> list[Tensor]:
+        """The step may keep them, and the next batch overwrites those that a graph reads."""
+        return tensors if self._gpu is None else [x.clone() for x in tensors]
+
     def _run(self, arguments: Arguments, tensors: list[Tensor]) -> Any:
         return arguments.call(self._function, [x.detach() for x in tensors], self._varying)
 
@@ -127,7 +150,7 @@ class CapturedStep(Generic[Parameters, Result]):
             yield
 
     def _repeat(self, known: _Call, arguments: Arguments, tensors: list[Tensor]) -> Any:
-        self._watched, self._changes, self._last = max(self._watched - 1, 0), {}, None
+        self._changes, self._last = {}, None
         run = functools.partial(self._run, arguments, tensors)
         if self._gpu is None:
             return run()
@@ -136,18 +159,17 @@ class CapturedStep(Generic[Parameters, Result]):
             with self._outside_a_replay():
                 if known.warm_ups < _WARM_UPS:
                     known.warm_ups += 1
-                    return run()
+                    return self._run(arguments, self._own(tensors))
                 state = self._state(arguments)
                 known.replay, known.result = _captured(self._gpu, run)
-                known.writes = state.settle()
+                known.writes = state.settle(known.has_used)
+                known.older = {id(x): x for x in state.tensors}
         known.replay()
         self.num_replays += 1
-        for place, value in known.writes:
-            if place.write is not None and place.read() is not value:
-                place.write(value)
+        known.write_again()
         return known.result
 
-    def _watch(self, arguments: Arguments, tensors: list[Tensor]) -> Any:
+    def _watch(self, arguments: Arguments, tensors: list[Tensor], changed: str | None) -> Any:
         assert self._device is not None
         last = self._last
         cause = "the start" if last is None else last.difference(arguments)
@@ -166,19 +188,20 @@ class CapturedStep(Generic[Parameters, Result]):
         if arguments.is_fully_masked:
             return result
         self._last = call = _Call(
-            state, arguments.values, watch.trace, watch.outside, state.settle()
+            state, arguments.values, watch.trace, watch.has_used, state.settle(watch.has_used)
         )
         drawn = [name for name, now in _random_states().items() if now != draws[name]]
         self._refuse_endless_changes(call, last, drawn)
         if last is not None and cause is None and call.trace == last.trace and not drawn:
             self._known = call
         self._watched += 1
-        if self._watched > _MOST_WATCHED and cause is not None:
+        changed = changed or cause
+        if self._watched > max(_MOST_WATCHED, self._calls // 4) and changed is not None:
             self._warnings.warn(
                 "watched",
-                f"{cause} keeps changing between calls, and the step can reach it, so a GPU runs "
+                f"{changed} keeps changing between calls, and the step can reach it, so a GPU runs "
                 "the step plainly, and slowly. Keep it out of the function's reach, or hold it in "
-                "a tensor that is changed in place",
+                "a tensor that is changed in place, as zero_grad(set_to_none=False) does",
             )
         return result
 
@@ -191,7 +214,7 @@ class CapturedStep(Generic[Parameters, Result]):
             for name in drawn
         }
         for place, value in call.writes if last is not None else ():
-            if not is_same(value, earlier.get(place.name), any_tensor=True):
+            if not (place.is_gradient or is_same(value, earlier.get(place.name), any_tensor=True)):
                 problems[place.name] = (
                     f"the step changes {place.name} in every call, but a replay runs no Python. "
                     "Step schedulers, count and log outside it, or add to a tensor in place"

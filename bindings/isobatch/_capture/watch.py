@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn import Module
 from torch.nn.modules.module import register_module_forward_pre_hook
 from torch.nn.parallel import DistributedDataParallel
+from torch.nn.parameter import is_lazy
 from torch.optim import Optimizer
 from torch.overrides import TorchFunctionMode
 
@@ -60,6 +61,11 @@ def _is_in_optimizer() -> bool:
     return False
 
 
+def _generator_state(device: torch.device) -> bytes:
+    state = torch.cuda.get_rng_state(device) if device.type == "cuda" else torch.get_rng_state()
+    return state.numpy().tobytes()
+
+
 def _storage_of(x: Tensor) -> int | None:
     is_plain = type(x) in (Tensor, torch.nn.Parameter) and x.layout == torch.strided
     return storage_id(x.untyped_storage()) if is_plain else None
@@ -83,6 +89,7 @@ class Watch:
         self._thread = threading.get_ident()
         self._is_paused = self._has_exchanged = False
         self._error: StaticError | None = None
+        self._draws = _generator_state(device)
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -102,6 +109,12 @@ class Watch:
     def skips_updates(self) -> bool:
         """After an exchange, the gradients are those of the other ranks' graphs."""
         return self._is_masked and not self._has_exchanged
+
+    def has_used(self, value: Any) -> bool:
+        """Whether it holds a tensor that was there before the call, and that the call used."""
+        return any(
+            isinstance(x, Tensor) and _storage_of(x) in self.outside for x in tree_leaves(value)
+        )
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -208,11 +221,26 @@ class Watch:
             details = self._described([args, kwargs])
         self.trace.append(Event(self._line(), op.name(), details))
         given = [x for x in tree_leaves([args, kwargs]) if isinstance(x, Tensor)]
-        result = op(*args, **kwargs)
+        is_random = torch.Tag.nondeterministic_seeded in op.tags
+        result = self._draw(op, args, kwargs) if is_random else op(*args, **kwargs)
         made = [x for x in tree_leaves(result) if isinstance(x, Tensor)]
         self._check_devices(op, given, made)
         for storage in {*map(_storage_of, made)} - {*map(_storage_of, given)}:
             self._sources[storage] = f"result {len(self.trace)}"
+        return result
+
+    def _draw(self, op: OpOverload, args: Any, kwargs: Any) -> Any:
+        with self.paused():
+            is_own = any(isinstance(x, torch.Generator) for x in tree_leaves([args, kwargs]))
+            if is_own or _generator_state(self._device) != self._draws:
+                self._refuse(
+                    "draws from a generator of its own, or from one that it has set, and a replay "
+                    "would not",
+                    "Use PyTorch's default generator, and seed it outside the step. Give a "
+                    "checkpoint preserve_rng_state=False",
+                )
+            result = op(*args, **kwargs)
+            self._draws = _generator_state(self._device)
         return result
 
     def _puts_a_number(self, args: Any) -> bool:
@@ -228,7 +256,7 @@ class Watch:
 
     def _check_devices(self, op: OpOverload, given: list[Tensor], made: list[Tensor]) -> None:
         """Beside a GPU, a tensor on the host may only be a number that the call itself states."""
-        on_host = [x for x in (*given, *made) if x.is_cpu and x.numel() > 0]
+        on_host = [x for x in (*given, *made) if not is_lazy(x) and x.is_cpu and x.numel() > 0]
         if self._device.type == "cpu" or not on_host:
             return
         # Attention keeps its seeds on the host, except while it is captured.
@@ -249,7 +277,7 @@ class Watch:
         return tuple(map(self._description, tree_leaves(values)))
 
     def _description(self, value: Any) -> str:
-        if not isinstance(value, Tensor):
+        if not isinstance(value, Tensor) or is_lazy(value):
             return repr(value) if isinstance(value, SCALARS) else type(value).__name__
         storage = _storage_of(value)
         if storage is not None and storage not in self._sources:
@@ -287,7 +315,8 @@ def first_difference(new: list[Event], old: list[Event]) -> str:
         line = (now if isinstance(now, Event) else max(new, old, key=len)[-1]).line
         return (
             f"{line}: the step runs other operators from call to call, and a replay would repeat "
-            "one call's. Choose with torch.where, or capture a function for each case"
+            "one call's. Choose with torch.where, or capture a function for each case. Gradients "
+            "that accumulate need zero_grad(set_to_none=False)"
         )
     pairs = zip(now.details, then.details, strict=False)
     is_now, was = next((pair for pair in pairs if pair[0] != pair[1]), ("more or less", "before"))
@@ -300,7 +329,8 @@ def first_difference(new: list[Event], old: list[Event]) -> str:
     if is_now.startswith("tensor "):
         return (
             f"{now.line}: {now.what} takes another tensor in every call, and a replay would keep "
-            "one. Update it in place, with += or copy_, or pass it as an argument"
+            "one. Update it in place, with += or copy_, or pass it as an argument. Gradients "
+            "that accumulate need zero_grad(set_to_none=False)"
         )
     return (
         f"{now.line}: {now.what} takes {is_now} in one call and {was} in another, and a replay "

@@ -5,6 +5,7 @@ import sqlite3
 import zlib
 from collections.abc import Collection, Iterator
 from contextlib import closing
+from functools import cache
 from itertools import islice
 from lzma import LZMAError
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from isobatch._base.warnings import warn
 from isobatch._cli.text_files import error_at, shown
 from isobatch._native import periodic_pairs
 
@@ -74,8 +76,17 @@ def _database_frames(path: Path) -> Frames:
             yield f"{path}: the row with the id {row.id}", atoms
 
 
-def _column(name: str, value: Any, atoms: int | None) -> Any:
-    """One row for each of `atoms`, or one for the whole structure."""
+@cache
+def _plain_name(name: str) -> str:
+    """One by which the loaders do not take it for indices."""
+    plain = "surface" if name == "face" else name.replace("index", "idx").replace("batch", "group")
+    if plain != name:
+        warn(f"{name!r} is stored as {plain!r}, since a loader would offset it by its name")
+    return plain
+
+
+def _column(name: str, value: Any, is_of_atoms: bool) -> Any:
+    """One row for each atom, or one for the whole structure."""
     from ase.stress import voigt_6_to_full_3x3_stress
 
     if isinstance(value, str):
@@ -83,7 +94,7 @@ def _column(name: str, value: Any, atoms: int | None) -> Any:
     array = np.asarray(value)
     if array.dtype.kind not in "biuf":
         return array.tolist()
-    if atoms is not None:
+    if is_of_atoms:
         return array
     if "stress" in name or "virial" in name:
         array = voigt_6_to_full_3x3_stress(array) if array.shape == (6,) else array
@@ -107,16 +118,21 @@ def _graph_of(atoms: Any, cutoff: float | None, exclude: Collection[str]) -> dic
     if cutoff is not None:
         cell, pbc = atoms.cell.array.ravel().tolist(), atoms.pbc.tolist()
         graph["edge_index"], graph["shifts"] = periodic_pairs(atoms.positions, cell, pbc, cutoff)
-    others = [(k, x, True) for k, x in atoms.arrays.items() if k not in ("numbers", "positions")]
-    others += [(name, value, False) for name, value in atoms.info.items()]
-    for name, value in getattr(atoms.calc, "results", {}).items():
-        others.append(
-            (name, value, getattr(all_outputs.get(name), "shapespec", ())[:1] == ("natoms",))
-        )
-    for name, value, is_of_atoms in others:
-        if name in graph and name not in exclude:
-            raise ValueError(f"it has a value {name!r} of its own, but that key is taken")
-        graph[name] = _column(name, value, len(atoms) if is_of_atoms else None)
+    arrays = {k: x for k, x in atoms.arrays.items() if k not in ("numbers", "positions")}
+    for given, value in (
+        *arrays.items(),
+        *atoms.info.items(),
+        *getattr(atoms.calc, "results", {}).items(),
+    ):
+        if given in exclude:
+            graph.setdefault(given, 0)
+            continue
+        name = _plain_name(given)
+        if name in graph:
+            raise ValueError(f"it has a value {given!r} of its own, but that key is taken")
+        is_of_atoms = getattr(all_outputs.get(given), "shapespec", ())[:1] == ("natoms",)
+        is_of_atoms = (is_of_atoms or "forces" in given) and np.shape(value)[:1] == (len(atoms),)
+        graph[name] = _column(name, value, is_of_atoms or value is arrays.get(given))
     return graph
 
 

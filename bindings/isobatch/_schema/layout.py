@@ -23,6 +23,8 @@ from isobatch._columns.dtypes import OFFSET_DTYPES
 from isobatch._native import DimensionKind, InvalidGraphError, Offsets
 
 BUDGETED = (DimensionKind.Nodes, DimensionKind.Edges, DimensionKind.Own)
+_ENDS_ELSEWHERE = ("idx_i", "idx_j", "receivers", "senders")
+"""What other libraries call the ends of edges."""
 GRAPHS = 0
 """The dimension with one row for each graph."""
 
@@ -188,6 +190,11 @@ class Layout:
                 "belongs to a node type, so as in PyG it is not offset, and joined along its first "
                 f"axis. If it holds indices of that type, pass {example(spec, offset=True)}, and "
                 "otherwise offset=False"
+            )
+        elif key.lstrip("_") in _ENDS_ELSEWHERE and is_integer and not spec.lanes:
+            text = (
+                'has no "index" in its name, so as in PyG it is not offset. If it names nodes, '
+                f"pass {example(spec, offset=True)}, and otherwise offset=False"
             )
         else:
             return

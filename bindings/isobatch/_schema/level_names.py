@@ -19,6 +19,12 @@ def level_by_name(name: str, fitting: Collection[str], rows: int | None) -> str 
     for level, keys in (("edge", E_KEYS), ("node", N_KEYS), ("graph", _GRAPH_KEYS)):
         if level in fitting and (level in name or name in keys):
             return level
+    # Isolated atoms and dimers have as many nodes as graphs, or as edges.
+    of_atoms = {"forces": "node", "shifts": "edge"}
+    of_atoms |= dict.fromkeys(("energy", "stress", "virial"), "graph") if rows == 1 else {}
+    for word, level in of_atoms.items():
+        if word in name and level in fitting:
+            return level
     is_label = name == "y" and "graph" in fitting
     is_of_nodes = name in _LIKELY_NODE_KEYS or name.endswith("_mask")
     if is_of_nodes and "node" in fitting and not (is_label and rows == 1):

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from atoms_support import as_rows, plain_pairs
 
-from isobatch import FixedSizeDataLoader, FixedSizeOptions, FixedSizeStrategy, GraphTable
+from isobatch import Field, FixedSizeDataLoader, FixedSizeOptions, FixedSizeStrategy, GraphTable
 from isobatch._cli.main import main
 
 ase = pytest.importorskip("ase")
@@ -123,6 +123,25 @@ def test_the_frame_at_fault_is_named(second, text, tmp_path, capsys):
         assert main([command[0], *[str(tmp_path / x) for x in command[1:]], "--cutoff=3"]) == 1
         assert re.search(text, capsys.readouterr().err)
     assert not (tmp_path / "table").exists()
+
+
+@pytest.mark.parametrize("atoms", [1, 2, 3])
+def test_labels_in_a_databases_data_keep_their_levels(atoms, tmp_path, capsys):
+    from ase.db import connect
+
+    for _ in range(2):
+        chain = ase.Atoms("H" * atoms, np.outer(range(atoms), [1, 0, 0]))
+        data = {"REF_forces": np.ones((atoms, 3)), "REF_energy": 1, "miller_index": [1, 1, 1]}
+        connect(tmp_path / "a.db").write(chain, data=data)
+    table = convert(tmp_path / "a.db", "--cutoff=1.5")
+    options, fields = FixedSizeOptions(9, 8, 3), {"miller_idx": Field(level="graph")}
+    batch = next(iter(FixedSizeDataLoader(table, fixed_size_options=options, fields=fields)))
+    assert (batch.REF_forces.shape, batch.REF_energy.shape, batch.shifts.shape) == (
+        (9, 3),
+        (3,),
+        (8, 3),
+    )
+    assert batch.miller_idx[:2].tolist() == [[1, 1, 1]] * 2
 
 
 def test_files_of_another_kind_are_refused_and_left_alone(tmp_path, capsys):

@@ -156,6 +156,14 @@ def test_objects_in_every_loader():
         isobatch.unpad(batch)
 
 
+def test_ends_of_edges_under_other_names():
+    dataset = DictDataset([{"z": g.z, "idx_i": g.edge_index[0]} for g in GRAPHS])
+    with pytest.warns(IsobatchWarning, match=r"'idx_i' has no .* Field\(offset=True\)"):
+        FixedSizeDataLoader(dataset, 4)
+    batch = next(iter(isobatch.DataLoader(dataset, 4, fields={"idx_i": Field(offset=True)})))
+    assert batch["idx_i"].equal(next(iter(isobatch.DataLoader(GRAPHS, 4))).edge_index[0])
+
+
 def test_what_cannot_be_collated_is_not_passed_through_in_silence():
     with pytest.raises(TypeError, match=r"type Structure, which cannot be padded.*DictDataset"):
         list(FixedSizeDataLoader(STRUCTURES, 4))

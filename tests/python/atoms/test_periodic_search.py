@@ -167,6 +167,17 @@ def test_the_transform_runs_natively_and_on_one_graph(loader, monkeypatch):
             identical(torch.as_tensor(ours[key]), torch.as_tensor(theirs[key]))
 
 
+def test_the_transform_drops_the_shifts_of_earlier_edges():
+    graphs, transform = crystals(), T.PeriodicRadiusGraph(2.0)
+    for graph in graphs:
+        graph.cell_offsets = graph.shifts
+    table = GraphTable.from_dataset(graphs)
+    table.transform = transform
+    for found in (transform(graphs[0]), next(iter(isobatch.DataLoader(table, 4)))):
+        assert "cell_offsets" not in found
+        assert len(found.shifts) == found.num_edges
+
+
 @allow_sparse_batches
 def test_the_transform_after_a_random_move_and_on_a_bad_cell():
     graphs = crystals(with_edges=False)

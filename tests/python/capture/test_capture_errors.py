@@ -154,7 +154,10 @@ def test_a_scheduler_inside_the_step(place):
 
 def test_python_that_a_replay_would_skip(place):
     losses, total, numbers, calls = [], 0, itertools.count(), 0
-    generator, turns = np.random.default_rng(0), itertools.cycle([torch.sin, torch.cos])
+    hidden = iter(range(9)).__next__
+    either = itertools.cycle([torch.sin, torch.cos]).__next__
+    generator, turns = np.random.default_rng(0), iter(range(99))
+    own = torch.Generator(place.device)
 
     def add(batch):
         nonlocal total
@@ -168,8 +171,12 @@ def test_python_that_a_replay_would_skip(place):
         (lambda batch: losses.append(batch.y), "changes losses in every call"),
         (count, "changes calls in every call"),
         (add, "takes another tensor in every call"),
-        (lambda batch: batch.y * next(numbers), "takes 3 in one call and 2 in another"),
-        (lambda batch: next(turns)(batch.y), "runs other operators from call to call"),
+        (lambda batch: batch.y * hidden(), "takes 3 in one call and 2 in another"),
+        (lambda batch: either()(batch.y), "runs other operators from call to call"),
+        (lambda batch: batch.y * (next(numbers) > 8), "changes numbers in every call"),
+        (lambda batch: batch.y * (next(turns) > 8), "changes turns in every call"),
+        (lambda batch: (torch.manual_seed(1), batch.y.bernoulli(0.5))[1], "one that it has set"),
+        (lambda batch: batch.y.normal_(generator=own), "a generator of its own"),
         (lambda batch: batch.y * (random.random() < 1e-9), "draws from random,"),
         (lambda batch: batch.y * (np.random.rand() < 1e-9), "draws from numpy.random,"),
         (lambda batch: batch.y * bool(generator.random() < 1e-9), "changes generator in every"),

@@ -166,6 +166,76 @@ def test_the_gradients_may_be_handled_outside(place):
     assert_as_plain(place, script, make_step=make_step)
 
 
+def test_accumulating_gradients(place):
+    batches = epoch(16)
+
+    def script(run):
+        for number, batch in enumerate(batches):
+            run.step(batch)
+            if number % 3 == 2:
+                run.optimizer.step()
+                run.optimizer.zero_grad(set_to_none=False)
+
+    make_step = lambda model, _: lambda batch: loss_of(model, batch).backward()  # noqa: E731
+    assert (
+        assert_as_plain(place, script, make_step=make_step).step.num_replays >= 10 * place.replays
+    )
+
+
+def test_a_grad_scaler(place):
+    def make_step(model, optimizer):
+        scaler = torch.amp.GradScaler(place.device, growth_interval=2)
+
+        def train_step(batch):
+            optimizer.zero_grad()
+            loss = scaler.scale(loss_of(model, batch))
+            loss.backward()
+            scaler.step(optimizer)
+            scaler.update()
+            return loss
+
+        return train_step
+
+    batches = [x.apply(lambda x: x.float() if x.is_floating_point() else x) for x in epoch()]
+    assert_as_plain(
+        place,
+        over(batches),
+        network().float(),
+        OPTIMIZERS["fused Adam"],
+        make_step,
+        rtol=1e-3,
+        atol=1e-4,
+    )
+
+
+def test_what_a_step_stores_stays_valid_and_what_it_reads_there_is_current(place):
+    box = SimpleNamespace()
+
+    def add(x):
+        box.total, box.seen = box.total + x, {"x": [x]}
+
+    step, kept = capture_step(add, place.device), []
+    for start in torch.arange(2.0, device=place.device):
+        for value in range(8):
+            box.total = start
+            step(torch.tensor(float(value)))
+            kept.append((box.total, box.seen["x"][0]))
+    assert [(int(a), int(b)) for a, b in kept] == [(s + v, v) for s in (0, 1) for v in range(8)]
+    assert (step.num_replays > 0) == place.replays
+
+
+def test_lazy_layers_and_the_objects_of_other_packages(place):
+    metrics = pytest.importorskip("torchmetrics")
+    layer = pyg.SAGEConv(-1, 3).to(place.device).double()
+    mean = metrics.MeanSquaredError().to(place.device)
+    step = capture_step(torch.no_grad()(lambda b: layer(b.x, b.edge_index)), place.device)
+    for batch in epoch():
+        same(step(batch), layer(batch.to(place.device).x, batch.edge_index).detach())
+    assert (step.num_replays > 0) == place.replays
+    with pytest.raises(isobatch.StaticError, match="_update_count in every call"):
+        over(epoch())(SimpleNamespace(step=capture_step(lambda b: mean.update(b.y, b.y * 2))))
+
+
 def test_clipping_and_a_closure(place):
     def make_step(model, optimizer):
         def train_step(batch):
@@ -302,7 +372,7 @@ def test_evaluating_between_epochs_keeps_the_graph(place):
         for _ in range(3):
             for batch in batches:
                 run.step(batch)
-                losses.append(run.model.last.clone())
+                losses.append(run.model.last)
             run.model.eval()
         return losses
 
