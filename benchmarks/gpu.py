@@ -268,7 +268,7 @@ def main(arguments: list[str] | None = None) -> None:
         parser.exit(1, "PyTorch sees no GPU. `isobatch doctor` says why.\n")
 
     warnings.simplefilter("ignore", isobatch.IsobatchWarning)
-    stored = molecules(options.data, options.graphs)[: options.graphs]
+    stored = molecules(options.data, max(options.graphs, 2))[: options.graphs]
     card = torch.cuda.get_device_name(device) if device.type == "cuda" else "No GPU"
     kind = "real" if options.data else "generated"
     print(f"{card}; PyTorch {torch.__version__}; {len(stored):,} {kind} molecules")

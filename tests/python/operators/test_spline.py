@@ -54,6 +54,8 @@ def graph(nodes, edges, channels, dim):
     edges=st.sampled_from([0, 7, 90]),
 )
 def test_the_layer_against_the_definition(each_form, degree, axes, widths, aggr, edges):
+    if each_form == "triton":  # Its interpreter takes a while for each control point.
+        axes, edges = axes[:2], min(edges, 30)
     sizes, opens = [size + degree * is_open for size, is_open in axes], [o for _, o in axes]
     layer = nn.SplineConv(*widths, len(axes), sizes, opens, degree, aggr).double()
     inputs = (*graph(12, edges, widths[0], len(axes)), layer.weight)

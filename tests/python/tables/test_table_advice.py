@@ -138,7 +138,7 @@ def test_npz_files(told, done, before, advice, after, key, values):
         ("a.npz --exclude junk", "or --exclude it", "a.npz --exclude junk --exclude one"),
         ("some:uneven", "list 'junk' in --exclude", "some:uneven --exclude junk"),
         ("some:even --exclude junks", "Did you mean 'junk'?", "some:even --exclude junk"),
-        ("absent", "an .npz file, MODULE:NAME", "some:even --exclude junk"),
+        ("absent", ".db file, MODULE:NAME", "some:even --exclude junk"),
     ],
 )
 def test_sources_of_both_commands(told, done, monkeypatch, before, advice, after):

@@ -240,7 +240,7 @@ def test_a_label_is_not_taken_for_a_feature_of_a_lone_node():
 def test_the_module_replaces_pygs():
     assert set(pyg.__all__) <= set(T.__all__)
     assert all(issubclass(getattr(T, name), getattr(pyg, name)) for name in pyg.__all__)
-    ours = [name for name in T.__all__ if getattr(T, name) is not getattr(pyg, name)]
+    ours = [name for name in pyg.__all__ if getattr(T, name) is not getattr(pyg, name)]
     assert len(ours) == 26
     for name in ours:
         found, expected = (inspect.signature(getattr(m, name)).parameters for m in (T, pyg))
