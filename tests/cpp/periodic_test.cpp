@@ -13,8 +13,8 @@ using namespace ops;
 using Pair = std::array<std::int64_t, 5>;
 using Flags = std::array<std::uint8_t, 3>;
 
-PeriodicPairs search(const Reals& atoms, const Reals& cell, Flags periodic, double radius,
-                     std::optional<std::int64_t> slots = std::nullopt) {
+PeriodicPairs pairs_of(const Reals& atoms, const Reals& cell, Flags periodic, double radius,
+                       std::optional<std::int64_t> slots = std::nullopt) {
   const Cells cells{{cell, {1, 3, 3}}, {periodic.data(), DType::Bool, {1, 3}}};
   return periodic_pairs({{atoms, {std::ssize(atoms) / 3, 3}}}, cells, radius, slots);
 }
@@ -65,26 +65,26 @@ TEST(PeriodicPairs, MatchBruteForce) {
     Reals cell = uniform(random, {3, 3}, -0.6, 0.6).values;
     for (int axis = 0; axis < 3; ++axis) cell[4 * axis] += trial > 7 && axis == 1 ? -2 : 2;
     const Reals atoms = uniform(random, {4, 3}, -2, 2).values;
-    EXPECT_EQ(sorted(search(atoms, cell, periodic, 3)), by_brute_force(atoms, cell, periodic, 3));
+    EXPECT_EQ(sorted(pairs_of(atoms, cell, periodic, 3)), by_brute_force(atoms, cell, periodic, 3));
   }
 }
 
 TEST(PeriodicPairs, AShearedCellNeedsFewImages) {
-  const auto pairs = sorted(search({0, 0, 0}, {1, 0, 0, 2000, 1, 0, 0, 3000, 1}, {1, 1, 1}, 1.1));
+  const auto pairs = sorted(pairs_of({0, 0, 0}, {1, 0, 0, 2000, 1, 0, 0, 3000, 1}, {1, 1, 1}, 1.1));
   ASSERT_EQ(pairs.size(), 6);
   EXPECT_EQ(pairs.back(), (Pair{0, 0, 6'000'000, -3000, 1}));
 }
 
 TEST(PeriodicPairs, FillSlotsOrFail) {
   const Reals atoms{0, 0, 0, 1, 0, 0, 9, 9, 9};
-  const PeriodicPairs found = search(atoms, Reals(9), {}, 2, 3);
+  const PeriodicPairs found = pairs_of(atoms, Reals(9), {}, 2, 3);
   EXPECT_TRUE(
       std::ranges::equal(found.edge_index.values<std::int64_t>(), Integers{0, 1, 1, 1, 0, 2}));
   EXPECT_TRUE(std::ranges::equal(found.mask.values<bool>(), std::array{true, true, false}));
-  EXPECT_THROW(search(atoms, Reals(9), {}, 2, 1), std::invalid_argument);
-  EXPECT_THROW(search(atoms, Reals(9), {1, 0, 0}, 2), std::invalid_argument);
-  EXPECT_THROW(search(atoms, {1, 0, 0, 0, 1, 0, 0, 0, 1}, {1, 1, 1}, 500), std::invalid_argument);
-  EXPECT_THROW(search({kNan, 0, 0}, Reals(9), {}, 2), std::invalid_argument);
+  EXPECT_THROW(pairs_of(atoms, Reals(9), {}, 2, 1), std::invalid_argument);
+  EXPECT_THROW(pairs_of(atoms, Reals(9), {1, 0, 0}, 2), std::invalid_argument);
+  EXPECT_THROW(pairs_of(atoms, {1, 0, 0, 0, 1, 0, 0, 0, 1}, {1, 1, 1}, 500), std::invalid_argument);
+  EXPECT_THROW(pairs_of({kNan, 0, 0}, Reals(9), {}, 2), std::invalid_argument);
 }
 
 }  // namespace
