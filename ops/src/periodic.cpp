@@ -146,7 +146,7 @@ PeriodicPairs periodic_pairs(const Points& atoms, const Cells& cells, double rad
 
   std::int64_t total = 0;
   for (Task& task : tasks) task.first_pair = std::exchange(total, total + std::ssize(task.images));
-  if (total > slots.value_or(total)) {
+  if (slots && total > *slots) {
     check.fail("there are ", total, " pairs, but max_num_edges is ", *slots, ". Raise it");
   }
   const Slots result(check, "pairs", total, slots);

@@ -60,8 +60,8 @@ std::vector<Pair> by_brute_force(const Reals& atoms, const Reals& cell, Flags pe
 TEST(PeriodicPairs, MatchBruteForce) {
   std::mt19937_64 random(1);
   for (int trial = 0; trial < 16; ++trial) {
-    const Flags periodic{std::uint8_t(trial & 1), std::uint8_t((trial >> 1) & 1),
-                         std::uint8_t((trial >> 2) & 1)};
+    Flags periodic{};
+    for (int axis = 0; axis < 3; ++axis) periodic[axis] = (trial >> axis) & 1;
     Reals cell = uniform(random, {3, 3}, -0.6, 0.6).values;
     for (int axis = 0; axis < 3; ++axis) cell[4 * axis] += trial > 7 && axis == 1 ? -2 : 2;
     const Reals atoms = uniform(random, {4, 3}, -2, 2).values;

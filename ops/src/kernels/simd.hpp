@@ -149,6 +149,7 @@ template <typename T>
 Vector<T> load_first(const T* values, int count) {
   [[maybe_unused]] const auto words = static_cast<std::int32_t>(count * (sizeof(T) / 4));
 #ifdef __AVX512F__
+  // NOLINTNEXTLINE(clang-analyzer-core.BitwiseShift): `count` is never negative.
   return reinterpret_cast<Vector<T>>(_mm512_maskz_loadu_ps((1U << words) - 1, values));
 #elif defined(__AVX2__)
   const auto mask = reinterpret_cast<__m256i>(lane_numbers<float>() < words);
@@ -167,6 +168,7 @@ Vector<T> load_first(const T* values, int count) {
 template <typename T>
 void store_first(T* values, Vector<T> vector, int count) {
 #ifdef __AVX512F__
+  // NOLINTNEXTLINE(clang-analyzer-core.BitwiseShift): as above.
   _mm512_mask_storeu_ps(values, (1U << (count * (sizeof(T) / 4))) - 1,
                         reinterpret_cast<__m512>(vector));
 #else
