@@ -17,7 +17,7 @@ constexpr int kAxisBits = 21;
 constexpr double kFarthestBin = (1 << (kAxisBits - 1)) - 2;
 /// The difference of two shifts must fit int32.
 constexpr double kLargestShift = 1e9;
-constexpr double kBytesOfAnImage = 128;
+constexpr std::int64_t kBytesOfAnImage = 128;
 
 double largest_in(const Vec3& v) {
   return std::max({std::abs(v[0]), std::abs(v[1]), std::abs(v[2])});
@@ -84,8 +84,10 @@ std::int64_t count_images(const Axes& axes, std::size_t atoms) {
     for (const Axis& axis : axes) own *= axis.images_of(atom)[1] - axis.images_of(atom)[0] + 1;
     total += own;
   }
-  if (total > std::numeric_limits<std::int32_t>::max() ||
-      static_cast<double>(total) * kBytesOfAnImage > static_cast<double>(memory_bytes())) {
+  // Asking for the memory reads files, which takes longer than a small cell.
+  static const std::int64_t most = std::min<std::int64_t>(memory_bytes() / kBytesOfAnImage,
+                                                          std::numeric_limits<std::int32_t>::max());
+  if (total > most) {
     fail("needs ", total, " images of its atoms, which would not fit in memory. Lower r");
   }
   return total;

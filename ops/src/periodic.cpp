@@ -140,7 +140,7 @@ PeriodicPairs periodic_pairs(const Points& atoms, const Cells& cells, double rad
     }
   }
   std::atomic<std::int64_t> found = 0;
-  const std::int64_t most = memory_bytes() / 2 / kBytesOfAPair;
+  static const std::int64_t most = memory_bytes() / 2 / kBytesOfAPair;
   parallel_for(std::ssize(tasks), [&](std::int64_t t) { search(tasks[t], found, most); });
   if (found > most) check.fail("there are over ", most, " pairs, which would not fit in memory");
 
