@@ -13,6 +13,9 @@ from isobatch import FixedSizeCollater, FixedSizeOptions
 DOCS = Path(__file__).parents[1] / "docs"
 BLUE, ORANGE, GREY = "#2166ac", "#e08214", "#d9dde1"
 HEADLINES = {
+    "Training epoch, GIN": "GIN |",
+    "Training epoch, GCN": "GCN |",
+    "Training epoch, GAT": "GAT, 4 heads |",
     "Loading, 256 graphs a batch": "`InMemoryDataset` | 256",
     "Loading, 32 graphs a batch": "`InMemoryDataset` | 32",
     "Loading a list, 256 a batch": "List of `Data` | 256",
@@ -22,21 +25,21 @@ HEADLINES = {
     "Sort aggregation": "Sort | PyG",
     "kNN in 3-D": "kNN, 3-D |",
     "Gather and sum": "Gather and sum | PyG",
-    "Training a GIN, loader swapped": "GIN |",
 }
-"""By label: how the row begins whose first ratio it shows."""
+"""By label: how the row begins whose ratio it shows: the first, or that of `make_static`."""
 
 
 def ratios() -> dict[str, float]:
     page = (DOCS / "benchmarks.md").read_text()
-    return {
-        label: float(re.findall(rf"(?m)^\| {re.escape(row)}.*?\*\*([\d.]+)x", page)[0])
-        for label, row in HEADLINES.items()
-    }
+    found = {}
+    for label, row in HEADLINES.items():
+        line = re.findall(rf"(?m)^\| {re.escape(row)}.*x\*\*", page)[0]
+        found[label] = float(re.findall(r"\*\*([\d.]+)x", line)[2 if "Training" in label else 0])
+    return found
 
 
 def speed_chart() -> Figure:
-    figure, found = Figure(figsize=(7, 3), layout="constrained"), ratios()
+    figure, found = Figure(figsize=(7, 3.4), layout="constrained"), ratios()
     axes = figure.subplots()
     bars = axes.barh(list(found), [ratio - 1 for ratio in found.values()], left=1, color=BLUE)
     axes.bar_label(bars, [f"{r:.{int(r < 10)}f}x" for r in found.values()], padding=3)
