@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from isobatch._columns.rules import names_shifts
 from isobatch._native import InvalidGraphError, UnsupportedError
 from isobatch._transforms.steps import steps_of
 
@@ -332,7 +333,7 @@ class PeriodicRadiusGraph(_Native, _pyg.BaseTransform):
 
         self._check(data)
         for key in data.edge_attrs() if "edge_index" in data else ():
-            if "shift" in key or "offs" in key:
+            if names_shifts(key):
                 del data[key]
         cell, pbc = data.cell.reshape(-1, 3, 3), getattr(data, "pbc", True)
         data.edge_index, data.shifts = periodic_radius_graph(

@@ -8,7 +8,7 @@ import sys
 from argparse import Namespace
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from types import CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +20,7 @@ from torch.optim import Optimizer
 from torch.utils.data import DataLoader, Dataset
 
 from isobatch._capture.optimizers import is_capturable
-from isobatch._compat.rebind import module_of_globals, own_globals
+from isobatch._compat.rebind import content_of, module_of_globals, own_globals
 from isobatch._compat.references import nested_code, references_of
 from isobatch._compat.snapshot import Memo
 
@@ -67,13 +67,6 @@ def _package_of(module: str | None) -> str:
 def _is_installed(package: str) -> bool:
     file = getattr(sys.modules.get(package), "__file__", None) or ""
     return "site-packages" in file or "dist-packages" in file
-
-
-def _contents(cell: CellType) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return MISSING
 
 
 class Reach:
@@ -178,7 +171,7 @@ class Reach:
             return
         for variable, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             write = functools.partial(setattr, cell, "cell_contents")
-            self._add(Place(variable, functools.partial(_contents, cell), write))
+            self._add(Place(variable, functools.partial(content_of, cell, MISSING), write))
         self._own_package = self._own_package or _package_of(module)
         if not self._is_users(module):
             return

@@ -150,6 +150,11 @@ def names_indices(key: str) -> bool:
     return "index" in key or key == "face"
 
 
+def names_shifts(key: str) -> bool:
+    """Whether a field of edges holds their periodic shifts, under any library's name."""
+    return "shift" in key or "offs" in key
+
+
 def holds_indices(store: StoreSpec, key: str) -> bool:
     if store.role == "graph":
         return names_indices(key)

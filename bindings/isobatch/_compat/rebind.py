@@ -139,11 +139,11 @@ def is_followed(function: FunctionType) -> bool:
     return module_of(function).partition(".")[0] not in _NOT_FOLLOWED
 
 
-def _content(cell: CellType) -> Any:
+def content_of(cell: CellType, empty: Any = _MISSING) -> Any:
     try:
         return cell.cell_contents
     except ValueError:
-        return _MISSING
+        return empty
 
 
 def _root(function: FunctionType, reference: Reference) -> Any:
@@ -151,7 +151,7 @@ def _root(function: FunctionType, reference: Reference) -> Any:
     if reference.scope == "import":
         return sys.modules.get(name, _MISSING)
     if reference.scope == "closure":
-        return _content((function.__closure__ or ())[function.__code__.co_freevars.index(name)])
+        return content_of((function.__closure__ or ())[function.__code__.co_freevars.index(name)])
     names = function.__globals__
     return names[name] if name in names else _MISSING  # noqa: SIM401 (`get` skips __getitem__)
 
@@ -294,7 +294,7 @@ class Rebinder:
                 if self._copies[value] is not value:
                     return True
             elif not assigns_globals(value.__code__):
-                cells = map(_content, value.__closure__ or ())
+                cells = map(content_of, value.__closure__ or ())
                 waiting += [held for held in cells if not isinstance(held, type)]
                 if is_followed(value):
                     references = references_of(value.__code__)
@@ -352,7 +352,7 @@ class Rebinder:
         new_cells = {
             name: CellType()
             for name, cell in old_cells.items()
-            if name != "__class__" and (name in paths["closure"] or self._changes(_content(cell)))
+            if name != "__class__" and (name in paths["closure"] or self._changes(content_of(cell)))
         }
         replaced = paths["global"]
         names = _Globals(function, replaced, read) if replaced else function.__globals__
@@ -361,7 +361,7 @@ class Rebinder:
         copy = self._copies[function] = FunctionType(code, names, function.__name__, None, cells)
         for name, cell in new_cells.items():
             below = paths["closure"].get(name, {})
-            cell.cell_contents = self._replaced(name, _content(old_cells[name]), below)
+            cell.cell_contents = self._replaced(name, content_of(old_cells[name]), below)
         for name, module in imports.items():
             for attribute, below in paths["import"][name].items():
                 value = getattr(module, attribute, None)

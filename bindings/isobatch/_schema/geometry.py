@@ -12,6 +12,7 @@ import numpy as np
 from isobatch._base import checks
 from isobatch._base.checks import Fill
 from isobatch._columns.block import FieldSpec
+from isobatch._columns.rules import names_shifts
 from isobatch._native import DimensionKind
 from isobatch._schema.layout import Layout
 
@@ -60,6 +61,5 @@ def geometric_fill(layout: Layout, index: int, spec: FieldSpec, length: float) -
         side = math.isqrt(values := level.rows_per_graph * math.prod(before + after))
         edge = math.ceil(2 * length)
         return tuple((edge * np.eye(side)).ravel().tolist()) if side * side == values else edge
-    is_shift = "shift" in spec.name or "offs" in spec.name
     is_plain = not layout.placements[index].offset_by
-    return 0 if level.kind == DimensionKind.Edges and is_shift and is_plain else None
+    return 0 if level.kind == DimensionKind.Edges and names_shifts(spec.name) and is_plain else None

@@ -31,17 +31,13 @@ def distinct_size(padding: Padding | None, least: int) -> int:
     return least
 
 
-def _first_spare(real: Tensor) -> Tensor:
-    return (torch.arange(1, real.shape[0] + 1, device=real.device) * real).amax(0)
-
-
 def onto_padding(
     op: str, ends: Tensor, used: Tensor, real: Tensor | None, group: int = 1
 ) -> Tensor:
     """Spreads the empty slots over the padding nodes that come after the last real one, or over
     the first of each `group` of them."""
     assert real is not None
-    first = _first_spare(real)
+    first = (torch.arange(1, real.shape[0] + 1, device=real.device) * real).amax(0)
     spare = real.shape[0] - first
     assert_async(
         (spare > 0) | used.all(), f"{op}: empty slots need a padding node, but the batch has none"
