@@ -1,12 +1,24 @@
 find_package(pybind11 3.0 CONFIG REQUIRED)
 
-pybind11_add_module(
+function(isobatch_add_module name)
+  pybind11_add_module(${name} NO_EXTRAS ${ARGN})
+  isobatch_configure(${name})
+  if(NOT APPLE)
+    # A RUNPATH would hide the interpreter's own search path. In a conda environment the module would
+    # then load the system's libstdc++, which can be too old for the PyTorch imported after it.
+    target_link_options(${name} PRIVATE LINKER:--exclude-libs,ALL LINKER:--disable-new-dtags)
+  endif()
+  if(SKBUILD)
+    set_target_properties(${name} PROPERTIES INSTALL_RPATH $<IF:$<BOOL:${APPLE}>,@loader_path,$ORIGIN>/lib)
+    install(TARGETS ${name} DESTINATION isobatch)
+  endif()
+endfunction()
+
+isobatch_add_module(
   _native
-  NO_EXTRAS
   src/bind_attention.cpp
   src/bind_collation.cpp
   src/bind_columns.cpp
-  src/bind_device.cpp
   src/bind_graph_ops.cpp
   src/bind_layers.cpp
   src/bind_ops.cpp
@@ -22,20 +34,14 @@ pybind11_add_module(
   src/op_caller.cpp
   src/storage_pin.cpp
   src/tensor_bridge.cpp)
-isobatch_configure(_native)
-target_link_libraries(_native PRIVATE isobatch::device isobatch::loaders isobatch::ops isobatch::transforms
-                                      ${CMAKE_DL_LIBS})
+target_link_libraries(_native PRIVATE isobatch::loaders isobatch::ops isobatch::transforms ${CMAKE_DL_LIBS})
 target_compile_definitions(_native PRIVATE ISOBATCH_VERSION="${PROJECT_VERSION}")
-if(NOT APPLE)
-  # A RUNPATH would hide the interpreter's own search path. In a conda environment the module would
-  # then load the system's libstdc++, which can be too old for the PyTorch imported after it.
-  target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL LINKER:--disable-new-dtags)
-endif()
+
+isobatch_add_module(_simulator src/simulator_module.cpp)
+target_link_libraries(_simulator PRIVATE isobatch::device isobatch::loaders)
 
 if(SKBUILD)
-  # The wheel carries its own oneTBB, with that library's licence, beside the module.
-  set_target_properties(_native PROPERTIES INSTALL_RPATH $<IF:$<BOOL:${APPLE}>,@loader_path,$ORIGIN>/lib)
-  install(TARGETS _native DESTINATION isobatch)
+  # The wheel carries its own oneTBB, with that library's licence, beside the modules.
   install(CODE "
     file(REAL_PATH \"$<TARGET_FILE:TBB::tbb>\" library)
     file(INSTALL \"\${library}\" DESTINATION \"\${CMAKE_INSTALL_PREFIX}/isobatch/lib\"

@@ -49,8 +49,15 @@ target_include_directories(isobatch_poplar SYSTEM PRIVATE ${json_include_dir})
 target_link_libraries(isobatch_poplar PRIVATE isobatch::ops ${CMAKE_DL_LIBS})
 target_compile_options(isobatch_poplar PRIVATE ${ISOBATCH_FLOAT_FLAGS})
 
-isobatch_add_library(device src/ops/neighbors.cpp src/ops/ordering.cpp src/ops/reduce.cpp
-                     src/ops/spline.cpp)
+isobatch_add_library(
+  device
+  src/ops/dense.cpp
+  src/ops/farthest_points.cpp
+  src/ops/neighbors.cpp
+  src/ops/quantile.cpp
+  src/ops/reduce.cpp
+  src/ops/sorting.cpp
+  src/ops/spline.cpp)
 target_include_directories(isobatch_device PRIVATE ${PROJECT_SOURCE_DIR}/ops/src)
 target_link_libraries(isobatch_device PUBLIC isobatch::poplar isobatch::ops)
 target_compile_options(isobatch_device PRIVATE ${ISOBATCH_FLOAT_FLAGS})

@@ -1,6 +1,5 @@
 // For benchmarks/calibrate.py. Reads lines of "gather|scatter table_rows channels indices", builds
-// each as a program for a Bow, and prints its profile's cycles, the part of them that is compute,
-// and the work that this part is made of.
+// each as a program for a Bow, and prints its compute cycles and the work that they are made of.
 #include <iostream>
 
 #include "isobatch/device/profile.hpp"
@@ -23,11 +22,8 @@ void report(bool is_gather, std::size_t rows, std::size_t channels, std::size_t 
                         ? device::gather(graph, x, index, prog)
                         : device::scatter(graph, x, {index, rows}, ops::Reduction::Sum, prog));
   tiles::costliest_work = nullptr;
-  const device::Cycles cycles = device::estimate_profile(poplar::Engine(graph, prog)).cycles;
-  std::cout << cycles.on_chip() << ' ' << cycles.compute;
-  using tiles::Work;
-  for (const auto kind :
-       {&Work::vertices, &Work::indices, &Work::rows, &Work::words, &Work::partial_words}) {
+  std::cout << device::estimate_profile(poplar::Engine(graph, prog)).cycles.compute;
+  for (const auto kind : tiles::kKindsOfWork) {
     double total = 0;
     for (const auto& [set, work] : steps) total += work.*kind;
     std::cout << ' ' << total;

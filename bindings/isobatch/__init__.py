@@ -4,6 +4,7 @@ Names are imported on first use, so `import isobatch` loads neither PyTorch nor 
 """
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from isobatch._moved import install_aliases as _install_aliases
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from isobatch._loaders.arrays import ArrayLoader
     from isobatch._loaders.cluster import ClusterLoader, FixedSizeClusterLoader
     from isobatch._loaders.cluster_data import ClusterData
-    from isobatch._loaders.collater import FixedSizeCollater
+    from isobatch._loaders.collater import CombinedBatchingCollater, FixedSizeCollater
     from isobatch._loaders.dense import DenseDataLoader
     from isobatch._loaders.fixed_size import FixedSizeDataLoader
     from isobatch._loaders.link import FixedSizeLinkNeighborLoader, LinkNeighborLoader
@@ -38,11 +39,13 @@ if TYPE_CHECKING:
     from isobatch._static.model import make_static
     from isobatch._static.report import StaticReport
     from isobatch._tables.table import GraphTable
+    from isobatch.ipu._stepper import TrainingStepper
 
 _MODULES = {
     "ArrayLoader": "_loaders.arrays",
     "ClusterData": "_loaders.cluster_data",
     "ClusterLoader": "_loaders.cluster",
+    "CombinedBatchingCollater": "_loaders.collater",
     "DataLoader": "_loaders.variable",
     "DenseDataLoader": "_loaders.dense",
     "DictDataset": "_reading.dict_graphs",
@@ -65,6 +68,7 @@ _MODULES = {
     "StaticError": "_masks.padding",
     "StaticReport": "_static.report",
     "StreamPackingSampler": "_loaders.samplers",
+    "TrainingStepper": "ipu._stepper",
     "capture_step": "_capture.step",
     "check_static": "_static.check",
     "make_exclude_keys": "_static.helpers",
@@ -79,6 +83,7 @@ __all__ = [
     "ArrayLoader",
     "ClusterData",
     "ClusterLoader",
+    "CombinedBatchingCollater",
     "DataLoader",
     "DenseDataLoader",
     "DictDataset",
@@ -104,6 +109,7 @@ __all__ = [
     "StaticError",
     "StaticReport",
     "StreamPackingSampler",
+    "TrainingStepper",
     "__version__",
     "capture_step",
     "check_static",
@@ -119,7 +125,7 @@ _install_aliases()
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("datasets", "ipu", "nn", "transforms"):
+    if name.isidentifier() and not name.startswith("_") and find_spec(f"isobatch.{name}"):
         return import_module(f"isobatch.{name}")
     if name not in _MODULES:
         raise AttributeError(f"module 'isobatch' has no attribute {name!r}")

@@ -71,5 +71,4 @@ PYBIND11_MODULE(_native, module) {
   bind_collation(module);
   bind_sampling(module);
   bind_ops(module);
-  bind_device(module);
 }

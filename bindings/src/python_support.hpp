@@ -64,6 +64,5 @@ void bind_transforms(py::module_& module);
 void bind_collation(py::module_& module);
 void bind_sampling(py::module_& module);
 void bind_ops(py::module_& module);
-void bind_device(py::module_& module);
 
 }  // namespace isobatch::python

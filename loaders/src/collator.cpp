@@ -145,7 +145,8 @@ void Collator::add(const GraphTable& table, std::span<const std::int64_t> graphs
                    Batch& batch) const {
   check_arguments(table, graphs);
   const std::int64_t slots = budget_ ? budget_->num_graphs() : std::ssize(graphs);
-  if (budget_ && std::ssize(graphs) >= slots) fail_too_many_graphs(std::ssize(graphs), slots - 1);
+  if (budget_ && !has_graph_slots(table, graphs))
+    fail_too_many_graphs(std::ssize(graphs), slots - 1);
   BatchLayout layout(table, graphs, slots);
   if (!budget_ || fits(layout)) {
     write(table, graphs, layout, part, batch);
@@ -175,7 +176,7 @@ std::int64_t Collator::typical_bytes(const GraphTable& table, std::int64_t num_g
 
 bool Collator::fits(const GraphTable& table, std::span<const std::int64_t> graphs) const {
   check_arguments(table, graphs);
-  if (budget_ && std::ssize(graphs) >= budget_->num_graphs()) return false;
+  if (budget_ && !has_graph_slots(table, graphs)) return false;
   return fits(BatchLayout(table, graphs, std::ssize(graphs)));
 }
 
@@ -183,6 +184,19 @@ void Collator::check_arguments(const GraphTable& table,
                                std::span<const std::int64_t> graphs) const {
   if (table.schema() != schema_) fail("the table and the collator must share one schema");
   check_graph_indices(graphs, table.num_graphs());
+}
+
+bool Collator::has_graph_slots(const GraphTable& table,
+                               std::span<const std::int64_t> graphs) const {
+  const std::int64_t count = std::ssize(graphs);
+  if (count != budget_->num_graphs() || !allow_exact_fit_) return count < budget_->num_graphs();
+  // The last slot is for the padding, unless there is none.
+  const BatchLayout layout(table, graphs, count);
+  for (int d = 0; d < schema_->num_dimensions(); ++d) {
+    if (schema_->dimensions()[d].has_budget() && layout.real_rows(d) != budget_->slots(d))
+      return false;
+  }
+  return true;
 }
 
 bool Collator::fits(const BatchLayout& layout) const {

@@ -163,6 +163,10 @@ TEST(Collator, AcceptsAnExactFitOnlyWhenAskedAndNoEdgeNeedsANode) {
       [&] { return pad(table, {budget_of(5, 6, 3), OverSizeStrategy::Error, true}); },
       "at least 6"));
   EXPECT_TRUE(throws<OverSizeError>([&] { return pad(table, {budget_of(9, 9, 2)}); }, "2 graphs"));
+  const Batch full = pad(table, {budget_of(5, 5, 2), OverSizeStrategy::Error, true});
+  EXPECT_EQ(integers(full["nodes_ptr"]), (Integers{0, 3, 5}));
+  EXPECT_TRUE(throws<OverSizeError>(
+      [&] { return pad(table, {budget_of(6, 5, 2), OverSizeStrategy::Error, true}); }, "2 graphs"));
 }
 
 TEST(Collator, OffsetsEachEndOfAnEdgeTypeByItsOwnNodes) {

@@ -21,8 +21,8 @@ def make_environment(build):
     venv.create(folder, clear=True, symlinks=True)
     (packages,) = folder.glob("lib/python*/site-packages")
     shutil.copytree(ROOT / "bindings" / "isobatch", packages / "isobatch")
-    (module,) = (build / "bindings").glob("_native.*.so")
-    (packages / "isobatch" / module.name).symlink_to(module)
+    for module in (build / "bindings").glob("*.so"):
+        (packages / "isobatch" / module.name).symlink_to(module)
     (packages / "others.pth").write_text(sysconfig.get_path("purelib") + "\n")
     return folder / "bin" / "python"
 

@@ -25,8 +25,8 @@ def _by_key(name: str, value: Any) -> dict[Any, Any]:
     return dict(value or {})
 
 
-def _total(budget: int | Mapping[Any, int]) -> int:
-    return sum(budget.values()) if isinstance(budget, Mapping) else budget
+def _total(budget: int | Mapping[Any, int], types: int) -> int:
+    return sum(budget.values()) if isinstance(budget, Mapping) else budget * types
 
 
 @keeps_stored_path
@@ -53,6 +53,8 @@ class FixedSizeOptions:
     """
 
     max_graph_nodes: int | dict[NodeType, int] | None = None
+    _type_counts = (1, 1)
+    """The node and edge types that an int stands for. A loader sets it in its own copy."""
 
     def __init__(
         self,
@@ -171,7 +173,7 @@ class FixedSizeOptions:
 
     def to_json(self) -> str:
         """The options as JSON text, which `from_json` reads in this and every later release."""
-        return json.dumps(options_json.encode(vars(self)))
+        return json.dumps(options_json.encode(self.__getstate__()))
 
     @classmethod
     def from_json(cls, text: str | bytes) -> "FixedSizeOptions":
@@ -194,11 +196,14 @@ class FixedSizeOptions:
 
     @property
     def total_num_nodes(self) -> int:
-        return _total(self.num_nodes)
+        return _total(self.num_nodes, self._type_counts[0])
 
     @property
     def total_num_edges(self) -> int:
-        return _total(self.num_edges)
+        return _total(self.num_edges, self._type_counts[1])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_type_counts"}
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, FixedSizeOptions):
@@ -207,7 +212,7 @@ class FixedSizeOptions:
         def comparable(options: FixedSizeOptions) -> list[Any]:
             defaults = options.pad_graph_defaults.items()
             plain = {k: v.tolist() if hasattr(v, "tolist") else v for k, v in defaults}
-            values = {**vars(options), "pad_graph_defaults": plain}
+            values = {**options.__getstate__(), "pad_graph_defaults": plain}
             values.pop("max_graph_nodes", None)
             return ["nan" if value != value else value for value in values.values()]
 
@@ -218,7 +223,7 @@ class FixedSizeOptions:
     __hash__ = None  # type: ignore[assignment]
 
     def __repr__(self) -> str:
-        shown = {k: v for k, v in vars(self).items() if v or k.startswith("num_")}
+        shown = {k: v for k, v in self.__getstate__().items() if v or k.startswith("num_")}
         return f"FixedSizeOptions({', '.join(f'{k}={v!r}' for k, v in shown.items())})"
 
 

@@ -62,6 +62,13 @@ def mutates(op: OpOverload) -> bool:
     return bool(op._schema.is_mutable)
 
 
+def named_arguments(op: OpOverload, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+    """In the schema's order, with its defaults."""
+    parameters = op._schema.arguments
+    values = {x.name: x.default_value for x in parameters}
+    return values | dict(zip(values, args, strict=False)) | kwargs
+
+
 def storage_id(storage: torch.UntypedStorage) -> int:
     """Equal for the storages of two views of one tensor, even a fake one."""
     return int(storage._cdata)

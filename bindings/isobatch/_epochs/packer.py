@@ -24,6 +24,8 @@ class Packer:
     skips: bool = False
     multiple_of: int = 1
     """Of an epoch's batches. Full ones are split, for ranks that can take no masked batch."""
+    in_steps: bool = False
+    """Whether batches make steps for an IPU, so that `drop_last` drops only an incomplete step."""
 
     @property
     def regroups(self) -> bool:
@@ -45,6 +47,9 @@ class Packer:
 
     def drops_end_of(self, plan: Plan, budget: Budget) -> bool:
         """`drop_last` for packed batches. A batch sampler applies it to its own."""
+        return not self.in_steps and self.ends_short(plan, budget)
+
+    def ends_short(self, plan: Plan, budget: Budget) -> bool:
         is_short = len(plan) > 0 and len(plan[len(plan) - 1]) < budget.options.num_graphs - 1
         return self.regroups and self.drop_last and is_short
 

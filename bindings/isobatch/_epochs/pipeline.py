@@ -103,7 +103,11 @@ class Pipeline(Generic[Loader]):
             return draw.groups
         plan = partial(self._planner.plan, sizes, draw.groups, draw.packing_seed)
         even = self._packer.evens_lengths(self._order.variation)
-        even = even and (resumed is None or resumed.evens_length)
+        if resumed is not None and not resumed.evens_length:
+            # A state of version 1. Its epoch kept its own length, and dropped any short last pack.
+            found, packer = plan(even=False), self._packer
+            drops = packer.in_steps and packer.ends_short(found, sizes.budget)
+            return found.resized(len(found) - drops)
         if self._steps is None:
             return plan(even=even)
         # Masked batches even the lengths here, so only a plan that is too long has to change.

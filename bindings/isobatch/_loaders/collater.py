@@ -1,17 +1,19 @@
-"""`FixedSizeCollater`: padding for any PyTorch loader."""
+"""Collaters for any PyTorch loader: one pads a batch, and one joins batches for an IPU."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from torch.utils.data import get_worker_info
 from torch_geometric.data.data import BaseData
 
+from isobatch._base import checks
 from isobatch._base.field import Fields
 from isobatch._base.options import FixedSizeOptions, own_options
 from isobatch._base.stats import LoaderStats, StatsRecorder
 from isobatch._base.strategies import OverSizeStrategy
 from isobatch._collation.padded import CollatorSetup, PaddedCollator
+from isobatch._collation.steps import join_batches
 from isobatch._loaders.base import follow_torch_threads
 from isobatch._reading.chunk import Chunk, read_chunk
 from isobatch._reading.dict_graphs import as_dict
@@ -31,7 +33,7 @@ class FixedSizeCollater:
     """Pads a list of graphs to a fixed-size batch; a `collate_fn` for any PyTorch loader.
 
     The first call fixes the schema. Unlike a loader, it also accepts graphs that fill the nodes
-    and the edges exactly.
+    and the edges exactly, and then as many graphs as there are graph slots.
 
     Args:
         fixed_size_options: The budget.
@@ -111,3 +113,29 @@ class FixedSizeCollater:
         totals = [sizes.total for sizes in collator.sizes(chunk)]
         collator.budget.record(self._recorder, totals, chunk.size, 1)
         return as_dict(batch)
+
+
+class CombinedBatchingCollater:
+    """Collates mini-batches one by one, and joins them on dimension 0 into a step for an IPU.
+
+    Args:
+        collater: Makes a mini-batch from a list of graphs, as `FixedSizeCollater` does.
+        mini_batch_size: The graphs in a mini-batch. By default, all that a call gets.
+    """
+
+    def __init__(
+        self, collater: Callable[[list[Any]], Any], mini_batch_size: int | None = None
+    ) -> None:
+        if mini_batch_size is not None:
+            mini_batch_size = checks.count("mini_batch_size", mini_batch_size, 1)
+        self.collater, self.mini_batch_size = collater, mini_batch_size
+
+    def __call__(self, batch: Sequence[Any]) -> Any:
+        size = self.mini_batch_size or len(batch)
+        if len(batch) == 0 or len(batch) % size:
+            raise ValueError(
+                f"{len(batch)} graphs do not divide into mini-batches of {size}. Give the loader a "
+                "batch_size that does, and drop_last=True"
+            )
+        parts = [self.collater(list(batch[i : i + size])) for i in range(0, len(batch), size)]
+        return parts[0] if len(parts) == 1 else join_batches(parts)

@@ -118,7 +118,9 @@ class FixedSizeDataLoader(PipelineLoader):
             )
         drop_last = getattr(self.batch_sampler, "drop_last", False)
         skips = self.over_size_strategy is OverSizeStrategy.Skip
-        packer = Packer(self.fixed_size_strategy, drop_last, skips)
+        packer = Packer(
+            self.fixed_size_strategy, drop_last, skips, in_steps=self.options is not None
+        )
         plans = not packer.keeps_groups
         order = SamplerOrder(
             self, sharding, made_sampler=made_sampler, regroup=packer.regroups, looks_ahead=plans

@@ -30,8 +30,31 @@ _Sizes = list[tuple[int, Dimension, _native.Offsets]]
 _STREAMED_INDICES = 4096
 
 
-def _capacity(name: str, value: _Capacity) -> _Capacity:
-    return None if value is None else checked_budget(name, value, 0)
+class _Limit:
+    """A sampler's limit. One that was left out reads as the most that a batch can have."""
+
+    def __init__(self, kind: DimensionKind) -> None:
+        self._kind = kind
+
+    def __set__(self, sampler: "StreamPackingSampler", value: _Capacity) -> None:
+        name = f"max_num_{self._kind.name.lower()}"
+        sampler._stated[self._kind] = None if value is None else checked_budget(name, value, 0)
+
+    def __get__(self, sampler: "StreamPackingSampler | None", _: type) -> Any:
+        if sampler is None:
+            return self
+        if sampler._stated[self._kind] is not None:
+            return sampler._stated[self._kind]
+        totals = _totals([x for x in sampler._sizes() if x[1].kind == self._kind])
+        return max((int(sizes.max()) for sizes in totals), default=0) * sampler.max_num_graphs
+
+
+def _totals(sizes: _Sizes) -> list[Any]:
+    """For each part of the items, each graph's size over all types."""
+    totals: dict[int, Any] = {}
+    for part, _, offsets in sizes:
+        totals[part] = totals.get(part, 0) + offsets.sizes()
+    return list(totals.values())
 
 
 class StreamPackingSampler(Sampler[list[int]]):
@@ -44,11 +67,15 @@ class StreamPackingSampler(Sampler[list[int]]):
         data_source: A dataset of graphs.
         max_num_graphs: The most graphs in a batch.
         max_num_nodes: The most nodes in a batch: an int for all types together, or a dict by type.
+            Left out, it is the largest graph's times `max_num_graphs`, which limits nothing.
         max_num_edges: The same for edges.
         base_sampler: The order of the graphs; sequential by default.
         allow_skip_data: Whether a graph that fits no batch is skipped, or an error.
         exclude_keys: Keys that are not looked at.
     """
+
+    max_num_nodes = _Limit(DimensionKind.Nodes)
+    max_num_edges = _Limit(DimensionKind.Edges)
 
     def __init__(
         self,
@@ -63,8 +90,8 @@ class StreamPackingSampler(Sampler[list[int]]):
     ) -> None:
         self.data_source = data_source
         self.max_num_graphs = checks.count("max_num_graphs", max_num_graphs, 1)
-        self.max_num_nodes = _capacity("max_num_nodes", max_num_nodes)
-        self.max_num_edges = _capacity("max_num_edges", max_num_edges)
+        self._stated: dict[DimensionKind, _Capacity] = {}
+        self.max_num_nodes, self.max_num_edges = max_num_nodes, max_num_edges
         self.base_sampler = SequentialSampler(data_source) if base_sampler is None else base_sampler
         self.allow_skip_data = allow_skip_data
         self.skipped: tuple[int, ...] = ()
@@ -94,7 +121,7 @@ class StreamPackingSampler(Sampler[list[int]]):
 
     def _sizes(self) -> _Sizes:
         dataset = self.data_source
-        if len(dataset) == 0 or (self.max_num_nodes is None and self.max_num_edges is None):
+        if len(dataset) == 0:
             return []
         state = len(dataset), transforms_of(dataset)
         if self._lazy_sizes is not None and self._lazy_sizes[0] == state:
@@ -110,13 +137,9 @@ class StreamPackingSampler(Sampler[list[int]]):
         return sizes
 
     def _problem(self) -> _native.PackingProblem:
-        constraints, sizes = [], self._sizes()
-        for kind, capacity in (
-            (DimensionKind.Nodes, self.max_num_nodes),
-            (DimensionKind.Edges, self.max_num_edges),
-        ):
-            if capacity is not None:
-                constraints += self._constraints(sizes, kind, capacity)
+        stated = {kind: limit for kind, limit in self._stated.items() if limit is not None}
+        sizes = self._sizes() if stated else []
+        constraints = [x for limit in stated.items() for x in self._constraints(sizes, *limit)]
         over_size = _native.OverSize.Skip if self.allow_skip_data else _native.OverSize.Error
         return _native.PackingProblem(
             len(self.data_source), constraints, self.max_num_graphs, over_size, ()
@@ -132,10 +155,7 @@ class StreamPackingSampler(Sampler[list[int]]):
                 (d.name, s, typed_budget(capacity, f"max_num_{noun}", d.store)) for _, d, s in typed
             ]
         else:
-            totals: dict[int, Any] = {}
-            for part, _, sizes in typed:
-                totals[part] = totals.get(part, 0) + sizes.sizes()
-            limits = [(noun, _native.Offsets.from_sizes(t), capacity) for t in totals.values()]
+            limits = [(noun, _native.Offsets.from_sizes(t), capacity) for t in _totals(typed)]
         return [
             _native.Constraint(name, kind, sizes, min(n, MAX_CAPACITY), 0)
             for name, sizes, n in limits

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,6 +13,11 @@ from isobatch._ops.neighbors import graph_of_points
 from isobatch._ops.registry import Operator
 from isobatch._ops.segments import positions, starts_and_sizes, widened, with_extra_row
 from isobatch._ops.slots import empty_results, length_of, placed, used_slots
+
+
+def samples_of(points: int, ratio: float) -> int:
+    """Of one graph. The product is taken in float32, as in PyG."""
+    return min(points, max(math.ceil(np.float32(points) * np.float32(ratio)), 1))
 
 
 def most_samples(points: int, ratio: float, graphs: int = 1) -> int:
@@ -45,10 +51,15 @@ def _samples(walk: Walk, slots: int, rounds: int) -> Tensor:
         squares = (differences * differences).sum(1)
         squares = squares.masked_fill((sample == row) | (graph == graphs), -1)
         distances = squares if turn == 0 else torch.minimum(distances, squares)
-    turns = positions(rounds, x)
+    return in_slots(walk, torch.stack(chosen, 1)[:graphs], slots)
+
+
+def in_slots(walk: Walk, chosen: Tensor, slots: int) -> Tensor:
+    """The samples of one graph after another, from a row of them for each graph."""
+    turns, counts = positions(chosen.shape[1], chosen), walk.counts
     slot = (counts.cumsum(0) - counts)[:, None] + turns
     slot = slot.clamp(max=slots).masked_fill(turns >= counts[:, None], slots)
-    return placed(torch.stack(chosen, 1)[:graphs].flatten(), slot.flatten(), slots, rows - 1)
+    return placed(chosen.flatten(), slot.flatten(), slots, walk.x.shape[0] - 1)
 
 
 def farthest_points_by(

@@ -216,6 +216,7 @@ class BudgetSetup:
         given = self.options
         self._check_field_budgets(layouts, given)
         self._options = copy.copy(given)
+        self._options._type_counts = max(len(layouts[0].nodes), 1), max(len(layouts[0].edges), 1)
         self._options.field_budgets = slots.all_field_budgets(given, layouts, basis, complete)
         widths = slots.widths_of(layouts, basis) if complete else {}
         widths |= slots.stated_widths(given, layouts)

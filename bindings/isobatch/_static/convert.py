@@ -1,7 +1,8 @@
 """Gives each module of a tree its static class, and takes it back."""
 
 import functools
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from types import FunctionType
 from typing import Any
 
@@ -12,9 +13,10 @@ from torch_geometric import nn as pyg
 from isobatch import nn
 from isobatch._compat.hgt import hgt_form_agrees
 from isobatch._compat.message_passing import is_plain_update, plain_message
-from isobatch._compat.rebind import Rebinder, subclass
+from isobatch._compat.rebind import Rebinder, refresh_globals, subclass
 from isobatch._masks.padding import (
     INFER,
+    RUNNING,
     Levels,
     Site,
     StaticError,
@@ -157,8 +159,13 @@ def converted_modules(model: Module, levels: Levels, skipped: Collection[str]) -
     return [module for module in model.modules() if _is_converted(sites[id(module)], names)]
 
 
-def convert(model: Module, levels: Levels, skipped: Collection[str]) -> Any:
-    """A copy of the tree in which the modules have static classes, and hold static functions."""
+def convert(
+    model: Module, levels: Levels, skipped: Collection[str], make: Callable[..., Any] = clone
+) -> Any:
+    """A copy of the tree in which the modules have static classes, and hold static functions.
+
+    `make` gives a module of another class.
+    """
     sites = _sites(model, levels)
     converted = {id(module) for module in converted_modules(model, levels, skipped)}
     for module in model.modules():
@@ -167,10 +174,11 @@ def convert(model: Module, levels: Levels, skipped: Collection[str]) -> Any:
             raise StaticError(f"'{sites[id(module)].name}' ({type(module).__name__}) {reason}")
 
     def static_clone(module: Module) -> Any:
-        result = clone(module, static_class(module) if id(module) in converted else type(module))
+        stock = type(module)
+        result = make(module, static_class(module) if id(module) in converted else stock)
         vars(result)["_static_site"] = tuple(sites[id(module)])
-        if type(result) is not type(module) or module is model:
-            vars(result).setdefault("_stock_class", type(module))
+        if type(result) is not stock or module is model:
+            vars(result).setdefault("_stock_class", stock)
         if isinstance(result, nn.PowerMeanAggregation) and not hasattr(result, "min_value"):
             result.min_value, result.max_value = 0, 100  # The fixed range of PyG 2.7.
         return result
@@ -184,6 +192,29 @@ def convert(model: Module, levels: Levels, skipped: Collection[str]) -> Any:
         return form if form is stock or is_method or is_public else StaticFunction(stock, form)
 
     return clone_tree(model, static_clone, static_function)
+
+
+@contextmanager
+def substituted(model: Module) -> Iterator[None]:
+    """Converts the model itself, for batches without padding, and gives its classes back after.
+
+    The caller must restore the modules' attributes. Layers without a static form stay as they are.
+    """
+
+    def exchanged(module: Module, cls: type) -> Module:
+        module.__class__ = cls
+        return module
+
+    classes = [(module, type(module)) for module in model.modules()]
+    RUNNING.stack.append(None)
+    try:
+        convert(model, {}, [name for name, x in model.named_modules() if refusal(x)], exchanged)
+        refresh_globals()
+        yield
+    finally:
+        RUNNING.stack.pop()
+        for module, cls in classes:
+            exchanged(module, cls)
 
 
 def convert_new_sync_norms(static: Module, levels: Levels, skipped: Collection[str]) -> None:

@@ -9,34 +9,55 @@ from typing import TYPE_CHECKING, Any
 from isobatch.ipu._environment import ipuHardwareIsAvailable, setLogLevel
 from isobatch.ipu._errors import Error, OutOfMemoryError
 from isobatch.ipu._options import Options, OutputMode
+from isobatch.ipu._placement import (
+    AutoStage,
+    BeginBlock,
+    Block,
+    BlockFunction,
+    PipelinedExecution,
+    ShardedExecution,
+    Stage,
+    recomputationCheckpoint,
+    removeBlocks,
+)
 from isobatch.ipu._profile import Profile, ProfileStep
 
 if TYPE_CHECKING:
     from isobatch.ipu import optim
     from isobatch.ipu._executor import PoplarExecutor, inferenceModel, trainingModel
+    from isobatch.ipu._loader import DataLoader, DataLoaderMode
     from isobatch.ipu._loss import identity_loss
     from isobatch.ipu._planning import DevicePlan, StrategyEstimate, plan
+    from isobatch.ipu._points import fps, nearest
 
 _MODULES = {
+    "DataLoader": "_loader",
+    "DataLoaderMode": "_loader",
     "DevicePlan": "_planning",
     "PoplarExecutor": "_executor",
     "StrategyEstimate": "_planning",
+    "fps": "_points",
     "identity_loss": "_loss",
     "inferenceModel": "_executor",
+    "nearest": "_points",
     "plan": "_planning",
     "trainingModel": "_executor",
 }
 
-_ONE_DEVICE = "a model runs on one simulated IPU, without pipelining or sharding"
-_UNSUPPORTED = {
-    **dict.fromkeys(
-        ["BeginBlock", "Block", "PipelinedExecution", "ShardedExecution", "Stage"], _ONE_DEVICE
-    ),
-    "DataLoader": "use isobatch.DataLoader(dataset, batch_size, options=options)",
-    "recomputationCheckpoint": "leave the call out",
-}
-
 __all__ = [
+    "AutoStage",
+    "BeginBlock",
+    "Block",
+    "BlockFunction",
+    "PipelinedExecution",
+    "ShardedExecution",
+    "Stage",
+    "recomputationCheckpoint",
+    "removeBlocks",
+    "DataLoader",
+    "DataLoaderMode",
+    "fps",
+    "nearest",
     "DevicePlan",
     "Error",
     "Options",
@@ -60,8 +81,7 @@ def __getattr__(name: str) -> Any:
     if name == "optim":
         return import_module("isobatch.ipu.optim")
     if name not in _MODULES:
-        advice = f": {_UNSUPPORTED[name]}" if name in _UNSUPPORTED else ""
-        raise AttributeError(f"module 'isobatch.ipu' has no attribute {name!r}{advice}")
+        raise AttributeError(f"module 'isobatch.ipu' has no attribute {name!r}")
     value = globals()[name] = getattr(import_module(f"isobatch.ipu.{_MODULES[name]}"), name)
     return value
 

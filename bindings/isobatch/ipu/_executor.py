@@ -68,7 +68,7 @@ class PoplarExecutor:
         return self._options
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
+        if name.startswith("__") or name == "_model":
             raise AttributeError(f"PoplarExecutor has no attribute {name!r}")
         found = getattr(self._model, name)
         return partial(self._chained, found) if name in _CHAINING else found
@@ -129,7 +129,7 @@ class PoplarExecutor:
                 self._model, arguments, self._options, self._optimizer is not None
             )
             check_fits(executable.profile)
-            executable.warn_of_rounding()
+            executable.warn_of_differences()
             self._executable = executable
             seconds = time.perf_counter() - start
             LOGGER.info("compiled %s in %.1f s", type(self._model).__name__, seconds)
@@ -152,7 +152,7 @@ class PoplarExecutor:
             tensors = arguments.mini_batch(number)
             results = executable.run(tensors)
             is_real = not is_filler(number, arguments.tensors, tensors)
-            outputs.add(number, [results[value] for value in trace.outputs], is_real)
+            outputs.add(number, trace.outputs_in(results), is_real)
             replica = number % replicas
             for change in trace.updates:
                 if not change.is_state:

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 from isobatch._base import checks
 from isobatch._base.warnings import warn
+from isobatch.ipu._placement import PipelinedExecution
 
 TARGETS = ("mk1", "mk2", "bow", "c600")
 _MOST_TILES = 131_072
@@ -63,12 +64,35 @@ class _TrainingOptions(_Settings):
         return self
 
 
+class _PrecisionOptions(_Settings):
+    """`Options.Precision`."""
+
+    floating_point_exceptions = False
+
+    def enableFloatingPointExceptions(self, enabled: bool) -> "_PrecisionOptions":
+        """Whether a run is an error if NaN, an overflow or a division by zero reaches a result."""
+        self._set(floating_point_exceptions=_flag("enableFloatingPointExceptions", enabled))
+        return self
+
+    def enableStochasticRounding(self, enabled: bool) -> "_PrecisionOptions":
+        """Has no effect: the simulator rounds to the nearest."""
+        _flag("enableStochasticRounding", enabled)
+        self._set()
+        return self
+
+    def setPartialsType(self, dtype: Any) -> "_PrecisionOptions":
+        """Has no effect: partial sums are float32, whatever `dtype` is."""
+        self._set()
+        return self
+
+
 class Options(_Settings):
     """How a model runs on the simulated IPU, and how many mini-batches a loader joins for it.
 
     Setters chain. A loader or a model freezes the options that it is given.
     """
 
+    Precision: _PrecisionOptions
     Training: _TrainingOptions
     device_iterations: int
     replication_factor: int
@@ -78,9 +102,11 @@ class Options(_Settings):
     target: str
     num_tiles: int | None
     bytes_per_tile: int | None
+    execution_strategy: PipelinedExecution | None = None
 
     def __init__(self) -> None:
         self._set(
+            Precision=_PrecisionOptions(),
             Training=_TrainingOptions(),
             device_iterations=1,
             replication_factor=1,
@@ -91,6 +117,10 @@ class Options(_Settings):
             num_tiles=None,
             bytes_per_tile=None,
         )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """The first release stored no `Precision`."""
+        self.__dict__.update({"Precision": _PrecisionOptions(), **state})
 
     def deviceIterations(self, device_iterations: int) -> "Options":
         """The iterations in one call. In training, each ends with an update."""
@@ -141,10 +171,8 @@ class Options(_Settings):
 
     def useIpuModel(self, use_model: bool) -> "Options":
         """The device is always the simulator, so False, which asks for hardware, warns."""
-        if not isinstance(use_model, bool):
-            raise TypeError(f"useIpuModel takes True or False, not {use_model!r}")
         self._set()
-        if not use_model:
+        if not _flag("useIpuModel", use_model):
             warn("useIpuModel(False) is ignored: isobatch has only the simulator, and uses no IPU")
         return self
 
@@ -155,16 +183,31 @@ class Options(_Settings):
         self._set()
         return self
 
+    def setExecutionStrategy(self, strategy: PipelinedExecution) -> "Options":
+        """Notes a `PipelinedExecution` or a `ShardedExecution`. One IPU runs the model even so."""
+        if not isinstance(strategy, PipelinedExecution):
+            raise TypeError(
+                f"the strategy must be a PipelinedExecution or a ShardedExecution, not {strategy!r}"
+            )
+        self._set(execution_strategy=strategy)
+        return self
+
+    def autoRoundNumIPUs(self, auto_round_num_ipus: bool = True) -> "Options":
+        """Has no effect: no IPUs are reserved."""
+        _flag("autoRoundNumIPUs", auto_round_num_ipus)
+        self._set()
+        return self
+
     def clone(self) -> "Options":
         """A copy that is not frozen."""
         result = copy.deepcopy(self)
-        for settings in (result, result.Training):
+        for settings in (result, result.Precision, result.Training):
             settings.__dict__.pop("_frozen", None)
         return result
 
     def __repr__(self) -> str:
-        values = {**self.__dict__, **self.Training.__dict__}
-        shown = (f"{k}={v!r}" for k, v in values.items() if k not in ("Training", "_frozen"))
+        values = {**self.__dict__, **self.Precision.__dict__, **self.Training.__dict__}
+        shown = (f"{k}={v!r}" for k, v in values.items() if k[0].islower())
         return f"Options({', '.join(shown)})"
 
     def _mini_batches(self) -> int:
@@ -173,7 +216,7 @@ class Options(_Settings):
         return self.device_iterations * self.replication_factor * accumulation
 
     def _freeze(self) -> None:
-        for settings in (self, self.Training):
+        for settings in (self, self.Precision, self.Training):
             settings.__dict__["_frozen"] = True
 
 
@@ -181,6 +224,12 @@ def checked_options(options: Options | None) -> Options:
     if not isinstance(options, Options | None):
         raise TypeError(f"options must be an isobatch.ipu.Options, not {options!r}")
     return Options() if options is None else options
+
+
+def _flag(name: str, value: bool) -> bool:
+    if not isinstance(value, bool):
+        raise TypeError(f"{name} takes True or False, not {value!r}")
+    return value
 
 
 def _size(name: str, value: int | None, most: int) -> int | None:

@@ -2,7 +2,9 @@
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
+from isobatch.ipu._errors import Error
 from isobatch.ipu._options import Options, OutputMode
 
 
@@ -34,7 +36,10 @@ class Outputs:
         elif self._mode is OutputMode.Sum:
             outputs = [torch.zeros_like(x) for x in outputs]
         if self._mode is OutputMode.Sum and replica in self._kept:
-            outputs = [x + y for x, y in zip(self._kept[replica], outputs, strict=True)]
+            pairs = list(zip(self._kept[replica], outputs, strict=True))
+            if any(x.shape != y.shape for x, y in pairs):
+                raise Error("OutputMode.Sum cannot add outputs whose shape depends on the data")
+            outputs = [x + y for x, y in pairs]
         if self._mode in (OutputMode.Final, OutputMode.Sum):
             self._kept[replica] = outputs
         elif (turn + 1) % self._period == 0 or turn + 1 == self._rounds:
@@ -42,6 +47,16 @@ class Outputs:
 
     def joined(self) -> list[Tensor]:
         return [
-            parts[0] if len(parts) == 1 else torch.cat(torch.atleast_1d(parts))
+            parts[0] if len(parts) == 1 else torch.cat(_as_wide(torch.atleast_1d(parts)))
             for parts in zip(*self._kept.values(), strict=True)
         ]
+
+
+def _as_wide(parts: tuple[Tensor, ...]) -> list[Tensor]:
+    """Lists of edges that differ in length are filled up with -1, or with NaN."""
+    if len({x.shape[1:] for x in parts}) == 1:
+        return list(parts)
+    widths = [max(sizes) for sizes in zip(*[x.shape[:0:-1] for x in parts], strict=True)]
+    fill = torch.nan if parts[0].is_floating_point() else 0 if parts[0].dtype == torch.bool else -1
+    gaps = [[n for i, width in enumerate(widths) for n in (0, width - x.shape[~i])] for x in parts]
+    return [functional.pad(x, gap, value=fill) for x, gap in zip(parts, gaps, strict=True)]

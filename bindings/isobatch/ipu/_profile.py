@@ -18,7 +18,10 @@ _SHOWN = 5
 
 
 class ProfileStep(NamedTuple):
-    """One round of sync, exchange and compute. An operator may take several."""
+    """One round of sync, exchange and compute. An operator may take several.
+
+    The cycles of a step in a loop are those of all its runs.
+    """
 
     op: str
     module: str
@@ -52,6 +55,8 @@ class Profile:
     tile_bytes: tuple[int, ...] = field(repr=False)
     """The most that each tile holds."""
     steps: tuple[ProfileStep, ...] = field(repr=False)
+    note: str | None = None
+    """Says so if the model asks for several IPUs, since these figures are for one."""
 
     @property
     def fits(self) -> bool:
@@ -80,6 +85,7 @@ class Profile:
         lines = [
             f"Simulated {self.target}: {len(self.tile_bytes):,} tiles of "
             f"{self.bytes_per_tile:,} bytes",
+            *([] if self.note is None else [f"Note: {self.note}"]),
             f"Estimated cycles: {self.cycles:,} ({self.seconds * 1e6:,.1f} us) in "
             f"{len(self.steps):,} steps, and {self.host_cycles:,} more for host I/O",
             *_shares(parts.items(), self.cycles),
@@ -116,12 +122,12 @@ def _shares(amounts: Iterable[tuple[str, int]], total: int) -> list[str]:
     return [f"{n:>14,} {n / max(total, 1):>4.0%}  {name}" for name, n in list(amounts)[:_SHOWN]]
 
 
-def read_profile(text: str, sites: Mapping[str, "CallSite"]) -> Profile:
+def read_profile(text: str, sites: Mapping[str, "CallSite"], note: str | None) -> Profile:
     found = json.loads(text)
 
     def step_of(step: dict[str, Any]) -> ProfileStep:
         site = sites.get(step["name"].partition("/")[0], ("outputs", "the model", False))
-        cycles = [step["cycles"][kind] for kind in ("compute", "exchange", "sync")]
+        cycles = [step["executions"] * step["cycles"][x] for x in ("compute", "exchange", "sync")]
         return ProfileStep._make([*site, *cycles, step["max_tile_bytes"]])
 
     return Profile(
@@ -139,6 +145,7 @@ def read_profile(text: str, sites: Mapping[str, "CallSite"]) -> Profile:
         steps=tuple(
             step_of(step) for step in found["steps"] if step["kind"] in ("compute", "copy")
         ),
+        note=note,
     )
 
 

@@ -98,6 +98,8 @@ class Trace:
     structure: Any = None
     """What the model returned, with each tensor's position in `outputs` as a scalar tensor."""
     outputs: list[Value] = field(default_factory=list)
+    slots: dict[int, list[tuple[int, Value]]] = field(default_factory=dict)
+    """By an output's position, its dimensions that have empty slots, and their masks."""
     loss: Value | None = None
     gradients: dict[Source, Value] = field(default_factory=dict)
     overwritten: list[Source] = field(default_factory=list)
@@ -108,7 +110,26 @@ class Trace:
         """All that the host needs back, without repeats."""
         losses = [] if self.loss is None else [self.loss]
         changed = [update.value for update in self.updates]
-        return list(dict.fromkeys([*self.outputs, *losses, *self.gradients.values(), *changed]))
+        masks = [mask for dims in self.slots.values() for _, mask in dims]
+        return list(
+            dict.fromkeys([*self.outputs, *masks, *losses, *self.gradients.values(), *changed])
+        )
+
+    def outputs_in(self, results: Mapping[Value, Tensor]) -> list[Tensor]:
+        """Without their empty slots."""
+        outputs = [results[value] for value in self.outputs]
+        for number, dims in self.slots.items():
+            for dim, mask in dims:
+                outputs[number] = outputs[number][(*[slice(None)] * dim, results[mask])]
+        return outputs
+
+    def part_for(self, value: Value) -> "Trace":
+        """What computes one value, and no more."""
+        part = Trace(calls=[call for call in self.calls if call.results], outputs=[value])
+        part.calls = part.live_calls()
+        used = {value.storage, *(x.storage for call in part.calls for x in call.operands())}
+        part.sources = {storage: x for storage, x in self.sources.items() if storage in used}
+        return part
 
     def live_calls(self) -> list[Call]:
         needed = {value.storage for value in self.results()}

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch_geometric import nn as pyg
 from torch_geometric.typing import OptPairTensor, OptTensor
 
-from isobatch._compat.dispatch import assert_async
+from isobatch._compat.dispatch import assert_async, has_modes
 from isobatch._compat.searches import with_search
 from isobatch._masks.padding import Level, current
 from isobatch.nn import _slots
@@ -22,7 +22,7 @@ def _exactly_k(x: Tensor, y: Tensor, k: int, batch_x: Tensor | None, *_: Any) ->
     is_full = used.view(x.shape[0], k).all(1)
     is_valid = (is_full if points.real is None else is_full | ~points.real).all()
     problem = f"XConv: each graph needs kernel_size * dilation = {k} points, all of them finite"
-    if points.real is not None or torch.compiler.is_compiling() or not x.is_cpu:
+    if points.real is not None or torch.compiler.is_compiling() or has_modes() or not x.is_cpu:
         assert_async(is_valid, problem)
     elif not is_valid:
         raise ValueError(problem)

@@ -117,7 +117,8 @@ def _to_dense(
     index, _, size = _rows.segments_of(rows, batch, None, batch_size)
     if max_num_nodes is None:
         ones = rows.new_ones(rows.shape[0], 1, dtype=torch.float32 if x.is_mps else torch.float64)
-        max_num_nodes = int(segment_reduce(ones, index, None, size, "sum").max()) if size else 0
+        sizes = segment_reduce(ones, index, None, size, "sum").long()
+        max_num_nodes = int(sizes.max()) if size else 0
     is_tensor = isinstance(fill_value, Tensor)
     values, mask = dense_batch(rows, index, size, max_num_nodes, 0 if is_tensor else fill_value)
     if x.dim() != 2:

@@ -15,6 +15,12 @@ inline constexpr std::size_t kAny = Check::kAny;
 inline constexpr IndexRules kStrict{
     .has_padding = true, .padding = static_cast<unsigned>(kNoRow), .validates = true};
 
+inline IndexRules rules_of(const Segments& segments) {
+  return segments.allows_no_row || segments.mask.valid() ? kStrict : IndexRules{.validates = true};
+}
+
+using Fields = std::vector<Graph::ConnectionDesc>;
+
 /// What every operator is given.
 struct Builder {
   Builder(std::string_view op, Graph& target, Sequence& program, const DebugContext& parent)
@@ -59,6 +65,24 @@ struct Builder {
     Tensor none = graph.addConstant(poplar::UNSIGNED_INT, {}, kStrict.padding, {name, "no row"});
     graph.setTileMapping(none, 0);
     return none;
+  }
+
+  /// Adds a step with a vertex for each share of `rows` rows. `fields(share)` connects it, and a
+  /// row costs `each`. It returns the vertices.
+  // NOLINTNEXTLINE(modernize-use-nodiscard): few callers need them.
+  std::vector<poplar::VertexRef> by_rows(const char* codelet, const Tensor& result,
+                                         std::size_t rows, Cost each,
+                                         const std::function<Fields(Interval)>& fields) const {
+    const Grid grid(graph, result, {rows, 1, 1}, {}, [&](const Cut& cut) {
+      return Cost{cut.rows * each.cycles, cut.rows * each.bytes};
+    });
+    const Stage stage(graph, codelet, prog, name);
+    std::vector<poplar::VertexRef> vertices;
+    for (const Cell& cell : grid.cells()) {
+      vertices.push_back(stage.add(cell.tile, fields(cell.rows),
+                                   vertex_cycles(grid.cut_of(cell).rows * each.cycles)));
+    }
+    return vertices;
   }
 
   /// Runs a check of `ops`, with this library's type of error.

@@ -168,15 +168,10 @@ Tensor directions_of(const Builder& op, const Tensor& vectors) {
   Tensor out = spread(op.graph, UNSIGNED_LONGLONG, {vectors.dim(0), vectors.dim(1) + 1},
                       {op.name, "directions"});
   const auto width = static_cast<double>(out.dim(1));
-  const auto cost = [&](const Cut& cut) {
-    return Cost{4 * kSlowCycles * cut.rows * width, 12 * cut.rows * width};
-  };
-  const Grid grid(op.graph, out, {out.dim(0), 1, 1}, {}, cost);
-  const Stage stage(op.graph, "isobatch::Directions", op.prog, {op.name, "directions"});
-  for (const Cell& cell : grid.cells()) {
-    stage.add(cell.tile, {{"vectors", vectors.slice(cell.rows)}, {"out", out.slice(cell.rows)}},
-              vertex_cycles(cost(grid.cut_of(cell)).cycles));
-  }
+  op.by_rows("isobatch::Directions", out, out.dim(0), {4 * kSlowCycles * width, 12 * width},
+             [&](Interval rows) {
+               return Fields{{"vectors", vectors.slice(rows)}, {"out", out.slice(rows)}};
+             });
   return out;
 }
 

@@ -10,6 +10,7 @@ Combine combine_for(ops::Reduction reduction) {
     case ops::Reduction::Mean: return Combine::Mean;
     case ops::Reduction::Min: return Combine::Min;
     case ops::Reduction::Max: return Combine::Max;
+    case ops::Reduction::Product: return Combine::Product;
     default: return Combine::Add;
   }
 }
@@ -30,12 +31,11 @@ Tensor scatter(Graph& graph, const Tensor& x, const Segments& segments, ops::Red
   op.check.shape("x", x, {kAny, kAny});
   op.check.type("x", x.elementType(),
                 {poplar::FLOAT, poplar::HALF, poplar::INT, poplar::UNSIGNED_INT});
-  if (reduction == ops::Reduction::Product) op.check.fail("the device has no product by segment");
   if (reduction == ops::Reduction::Mean) op.check.values("x", x, {kAny, kAny});
   const Tensor index = op.indices("index", segments.index, {x.dim(0)}, segments.mask);
   Tensor result = spread(graph, x.elementType(), {segments.count, x.dim(1)}, op.name);
-  scatter_rows(graph, result, x, index, {.combine = combine_for(reduction), .rules = kStrict}, prog,
-               op.name);
+  scatter_rows(graph, result, x, index,
+               {.combine = combine_for(reduction), .rules = rules_of(segments)}, prog, op.name);
   return result;
 }
 

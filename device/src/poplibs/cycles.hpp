@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cmath>
 #include <map>
 
@@ -10,24 +11,31 @@ namespace isobatch::tiles {
 
 /// What one vertex of a gather or scatter does, if the indices are uniform.
 struct Work {
-  double vertices = 1;
+  /// 1 for its step. A gather's second step starts slowly, which dominates small lookups.
+  double steps = 0;
+  double picking_steps = 0;
   /// Compared with the tile's range.
   double indices = 0;
-  /// Found there, and the 32-bit words in them.
-  double rows = 0;
-  double words = 0;
-  /// Of partial results: cleared, or passed over in the second step.
+  /// The 32-bit words of the table, or of the updates, that the tile arranges.
+  double operand_words = 0;
+  /// Of the rows that a gather finds there, or that a scatter merges.
+  double result_words = 0;
+  /// Of partial results: a gather picks among them, and a scatter clears them.
   double partial_words = 0;
 };
+
+inline constexpr std::array kKindsOfWork{&Work::steps,        &Work::picking_steps,
+                                         &Work::indices,      &Work::operand_words,
+                                         &Work::result_words, &Work::partial_words};
 
 /// The cycles for one of each.
 extern const Work kGatherRates;
 extern const Work kScatterRates;
 
 inline std::uint64_t cycles_of(const Work& work, const Work& rates) {
-  return std::llround((work.vertices * rates.vertices) + (work.indices * rates.indices) +
-                      (work.rows * rates.rows) + (work.words * rates.words) +
-                      (work.partial_words * rates.partial_words));
+  double cycles = 0;
+  for (const auto kind : kKindsOfWork) cycles += work.*kind * rates.*kind;
+  return std::llround(cycles);
 }
 
 /// For calibration: while this is set, it gets the costliest vertex of each compute set.

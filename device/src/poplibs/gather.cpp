@@ -6,12 +6,13 @@
 namespace isobatch::tiles {
 namespace {
 
-// What planning assumes for an index, and for an element of a partial result. They are apart from
-// the fitted rates, so that fitting those never changes a program.
-constexpr double kIndexCycles = 12;
-constexpr double kPartialCycles = 8;
-// Narrower columns would have more tiles scan each index.
-constexpr unsigned kLeastVectors = 2;
+// What planning assumes for an index, an element of the table or of a partial result, and a second
+// step. They are apart from the fitted rates, so that fitting those never changes a program. The
+// measurements show PopLibs taking a second step before it pays, and so do these.
+constexpr double kIndexCycles = 20;
+constexpr double kTableCycles = 2;
+constexpr double kPartialCycles = 3;
+constexpr double kSecondStepCycles = 400;
 
 /// Copies the rows that it has, from `first` on. The vertex with row 0 deals with stray indices.
 template <typename Bits>
@@ -121,11 +122,11 @@ Tensor gather_rows(Graph& graph, const Tensor& table, const Tensor& indices, Ind
   const Tensor to = as_bits(result);
   const Type bits = to.elementType();
   const auto size = static_cast<double>(graph.getTarget().getTypeSize(bits));
-  const Grid::Limits limits{kLeastVectors * graph.getTarget().getVectorWidth(bits), true,
-                            memory_proportion};
+  const Grid::Limits limits{graph.getTarget().getVectorWidth(bits), true, memory_proportion};
   const Grid grid(graph, result, extents, limits, [&](const Cut& cut) {
     const double elements = ((cut.depth + cut.rows) * cut.columns) + cut.partials();
-    return Cost{(kIndexCycles * cut.rows) + (kPartialCycles * cut.partials()),
+    return Cost{(kIndexCycles * cut.rows) + (kTableCycles * cut.depth * cut.columns) +
+                    (kPartialCycles * cut.partials()) + (cut.layers > 1 ? kSecondStepCycles : 0),
                 (elements * size) + (4 * cut.rows)};
   });
   const bool has_layers = grid.layers() > 1;
@@ -133,9 +134,12 @@ Tensor gather_rows(Graph& graph, const Tensor& table, const Tensor& indices, Ind
 
   const Stage lookup(graph, templateVertex("popops::Gather", bits), prog, {name, "look up"});
   for (const Cell& cell : grid.cells()) {
-    Work work{.indices = static_cast<double>(cell.rows.size())};
-    work.rows = work.indices / static_cast<double>(grid.layers());
-    work.words = work.rows * static_cast<double>(cell.columns.size()) * size / 4;
+    const Cut cut = grid.cut_of(cell);
+    const double words = cut.columns * size / 4;
+    const Work work{.steps = 1,
+                    .indices = cut.rows,
+                    .operand_words = cut.depth * words,
+                    .result_words = cut.rows / cut.layers * words};
     lookup.add(cell.tile,
                {{"indices", indices.slice(cell.rows)},
                 {"table", block_of(from, cell.depth, cell.columns)},
@@ -152,12 +156,12 @@ Tensor gather_rows(Graph& graph, const Tensor& table, const Tensor& indices, Ind
   const Stage pick(graph, templateVertex("popops::Pick", bits), prog, {name, "pick"});
   for (const Cell& cell : grid.cells()) {
     if (cell.share.size() == 0) continue;
-    Work work{.rows = static_cast<double>(cell.share.size())};
-    work.words = work.rows * static_cast<double>(cell.columns.size()) * size / 4;
-    work.partial_words = work.words * static_cast<double>(grid.layers());
+    const Tensor layers = grid.partials_for(partials, cell);
+    const Work work{.picking_steps = 1,
+                    .partial_words = static_cast<double>(layers.numElements()) * size / 4};
     pick.add(cell.tile,
              {{"indices", indices.slice(cell.share)},
-              {"layers", grid.partials_for(partials, cell)},
+              {"layers", layers},
               {"out", block_of(to, cell.share, cell.columns)},
               {"layer_rows", grid.cells().front().depth.size()},
               {"rows", extents.depth}},

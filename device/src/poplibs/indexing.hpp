@@ -33,7 +33,9 @@ struct IndexRules {
   [[nodiscard]] bool is_remapped(unsigned index, unsigned rows) const {
     if (has_padding && index == padding) return false;
     if (validates) {
-      fail<std::out_of_range>("the index ", static_cast<int>(index), " is not in [0, ", rows, ')');
+      const auto value = static_cast<int>(index);
+      fail<std::out_of_range>("the index ", value, value < 0 ? " is negative, and so" : " is",
+                              " not in [0, ", rows, ')');
     }
     return remaps;
   }
@@ -49,11 +51,12 @@ struct IndexRules {
                                  IndexRules rules, std::uint64_t fill, double memory_proportion,
                                  Sequence& prog, const DebugContext& name);
 
-enum class Combine : std::uint8_t { Add, Mean, Min, Max, Assign };
+enum class Combine : std::uint8_t { Add, Mean, Min, Max, Assign, Product };
 
 struct Scatter {
   Combine combine = Combine::Add;
-  /// Whether the table's values take part. If not, a row that no index names becomes 0.
+  /// Whether the table's values take part. If not, a row that no index names becomes 0, or for a
+  /// product 1.
   bool keeps_table = false;
   /// If given, a scalar of the wide type that multiplies the sums.
   Tensor scale{};
@@ -90,6 +93,7 @@ void for_each_hit(const In<unsigned>& indices, unsigned first, unsigned count, c
 template <typename T, typename Body>
 void with_width(std::size_t width, const Body& body) {
   if constexpr (std::is_same_v<T, float> || std::is_same_v<T, unsigned>) {
+    if (width == 2) return body(std::integral_constant<std::size_t, 2>());
     if (width == 4) return body(std::integral_constant<std::size_t, 4>());
     if (width == 8) return body(std::integral_constant<std::size_t, 8>());
   }

@@ -9,8 +9,8 @@ namespace isobatch::tiles {
 
 // `benchmarks/calibrate.py` fitted these to Graphcore's measurements on a Bow IPU, from
 // graphcore/Gradient-Pytorch-Geometric (MIT licence).
-const Work kGatherRates{892.7, 33.88, 0, 1.318, 18.31};
-const Work kScatterRates{853, 6.394, 0, 0, 7.717};
+const Work kGatherRates{783.9, 3077, 16.6, 0.826, 2.001, 1.692};
+const Work kScatterRates{921.9, 0, 0.593, 4.26, 0, 17.64};
 
 void Check::type(std::string_view name, Type type, poplar::ArrayRef<Type> allowed) const {
   if (std::ranges::find(allowed, type) != allowed.end()) return;

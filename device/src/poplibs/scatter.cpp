@@ -8,8 +8,9 @@ namespace {
 
 // What planning assumes, as for a gather.
 constexpr double kIndexCycles = 3;
-constexpr double kPartialCycles = 8;
-constexpr unsigned kLeastVectors = 4;
+constexpr double kUpdateCycles = 2;
+constexpr double kFoundCycles = 3;
+constexpr double kPartialCycles = 3;
 
 /// Calls `body(identity, f)`.
 template <typename T, typename Body>
@@ -18,6 +19,7 @@ void with_combiner(Combine combine, const Body& body) {
     case Combine::Min: return body(kHighest<T>, [](T a, T b) { return smaller_of(a, b); });
     case Combine::Max: return body(kLowest<T>, [](T a, T b) { return larger_of(a, b); });
     case Combine::Assign: return body(T(0), [](T, T b) { return b; });
+    case Combine::Product: return body(T(1), [](T a, T b) { return product_of(a, b); });
     default: return body(T(0), [](T a, T b) { return sum_of(a, b); });
   }
 }
@@ -211,17 +213,21 @@ void scatter_rows(Graph& graph, const Tensor& table, const Tensor& updates, cons
   }
   const Type type = table.elementType();
   const auto size = static_cast<double>(graph.getTarget().getTypeSize(type));
-  const Grid::Limits limits{kLeastVectors * graph.getTarget().getVectorWidth(wide(type)), true,
+  const Grid::Limits limits{graph.getTarget().getVectorWidth(wide(type)), true,
                             scatter.memory_proportion};
   const Grid grid(graph, table, extents, limits, [&](const Cut& cut) {
     const double partials = (cut.rows * cut.columns) + cut.partials();
-    return Cost{(kIndexCycles * cut.depth) + (kPartialCycles * partials),
+    const double found = cut.rows / static_cast<double>(extents.rows);
+    const double by_update =
+        kIndexCycles + (cut.columns * (kUpdateCycles + (kFoundCycles * found)));
+    return Cost{(by_update * cut.depth) + (kPartialCycles * partials),
                 (cut.depth * ((cut.columns * size) + 4)) + (4 * partials)};
   });
   const Tensor partials = grid.add_partials(graph, wide(type), name);
   const bool is_sum = scatter.combine == Combine::Add;
+  const bool needs_counts = !is_sum && scatter.combine != Combine::Product;
   const Tensor counts = graph.addVariable(
-      poplar::UNSIGNED_INT, {is_sum ? 0 : grid.layers(), extents.rows}, {name, "counts"});
+      poplar::UNSIGNED_INT, {needs_counts ? grid.layers() : 0, extents.rows}, {name, "counts"});
   const Tensor is_used = graph.addVariable(
       poplar::BOOL, {grid.cells().size() / grid.layers(), grid.layers()}, {name, "is used"});
   const Tensor no_counts = nothing_like(counts);
@@ -229,16 +235,16 @@ void scatter_rows(Graph& graph, const Tensor& table, const Tensor& updates, cons
 
   const Stage accumulate(graph, "popops::Accumulate" + suffix, prog, {name, "accumulate"});
   for (const Cell& cell : grid.cells()) {
-    const bool does_count = !is_sum && cell.columns.begin() == 0;
+    const bool does_count = needs_counts && cell.columns.begin() == 0;
     const Tensor own_counts = does_count ? counts[cell.layer].slice(cell.rows) : no_counts;
     const Tensor own_flag = is_used[cell.place][cell.layer];
     graph.setTileMapping(own_counts, cell.tile);
     graph.setTileMapping(own_flag, cell.tile);
-    Work work{.indices = static_cast<double>(cell.depth.size()),
-              .partial_words = static_cast<double>(cell.size())};
-    work.rows =
-        work.indices * static_cast<double>(cell.rows.size()) / static_cast<double>(extents.rows);
-    work.words = work.rows * static_cast<double>(cell.columns.size()) * size / 4;
+    const Cut cut = grid.cut_of(cell);
+    const Work work{.steps = 1,
+                    .indices = cut.depth,
+                    .operand_words = cut.depth * cut.columns * size / 4,
+                    .partial_words = cut.rows * cut.columns};
     accumulate.add(cell.tile,
                    {{"indices", indices.slice(cell.depth)},
                     {"updates", block_of(updates, cell.depth, cell.columns)},
@@ -258,7 +264,7 @@ void scatter_rows(Graph& graph, const Tensor& table, const Tensor& updates, cons
     if (cell.share.size() == 0) continue;
     const Tensor out = block_of(table, cell.share, cell.columns);
     const Tensor layers = grid.partials_for(partials, cell);
-    const Work work{.partial_words = static_cast<double>(layers.numElements())};
+    const Work work{.steps = 1, .result_words = static_cast<double>(layers.numElements())};
     merge.add(cell.tile,
               {{"layers", layers},
                {"is_used", is_used[cell.place]},

@@ -5,12 +5,14 @@
 
 #include "isobatch/core/parallel.hpp"
 #include "isobatch/device/dense.hpp"
+#include "isobatch/device/farthest_points.hpp"
 #include "isobatch/device/neighbors.hpp"
 #include "isobatch/device/quantile.hpp"
 #include "isobatch/device/reduce.hpp"
 #include "isobatch/device/sort.hpp"
 #include "isobatch/device/spline.hpp"
 #include "isobatch/ops/dense.hpp"
+#include "isobatch/ops/farthest_points.hpp"
 #include "poplar/IPUModel.hpp"
 #include "poplar/detail/Half.hpp"
 #include "rig.hpp"
@@ -97,6 +99,45 @@ TEST(DeviceOps, BySegmentEqualTheHosts) {
     EXPECT_TRUE(is_close(got[5], reals(quantile_backward(grad.array, x.array, here, two)),
                          tolerance_of(type)));
   });
+}
+
+TEST(DeviceOps, ProductsAndFarthestPointsEqualTheHosts) {
+  for_each_case(24, [](Random& random, Rig& rig, Type type) {
+    const std::size_t rows = draw(random, 1, 300);
+    const std::size_t count = draw(random, 30, 60);
+    Reals batch = indices(random, rows, draw(random, 1, count));
+    std::ranges::sort(batch);
+    const Both index(rig, INT, {rows}, batch);
+    const Both x = random_values(random, rig, type, {rows, draw(random, 1, 4)});
+    Reals signs = indices(random, rows, 2);
+    for (double& sign : signs) sign = (2 * sign) - 1;
+    signs[draw(random, 0, rows - 1)] = 0;
+    signs[draw(random, 0, rows - 1)] = 3;
+    const Both factors(rig, type, {rows, 1}, signs);
+    const device::Segments there{index.tensor, count};
+    const Tensor none = rig.input(BOOL, {rows}, Reals(rows));
+    auto got =
+        rig.run({device::scatter(rig.graph, factors.tensor, there, Reduction::Product, rig.prog),
+                 device::farthest_points(rig.graph, x.tensor, there, none, rows, rig.prog)});
+    const auto here = ops::Segments::by_index(index.array, static_cast<std::int64_t>(count));
+    EXPECT_EQ(got[0], reals(segment_reduce(factors.array, here, Reduction::Product)));
+    std::erase(got[1], device::kNoRow);
+    EXPECT_EQ(got[1], reals(ops::farthest_points({x.array, index.array}, {.ratio = 1}).index));
+  });
+}
+
+TEST(DeviceOps, OrderMoreRowsThanOneTileHolds) {
+  constexpr std::size_t kRows = 5000;
+  Random random(0);
+  Rig rig(small_device(53, 2 * sizeof(float) * kRows / 3));
+  const Both x = random_values(random, rig, FLOAT, {kRows, 1});
+  const Both index = random_index(random, rig, kRows, 2);
+  const auto here = ops::Segments::by_index(index.array, 2);
+  const auto got =
+      rig.run({device::quantile(rig.graph, x.tensor, {index.tensor, 2}, {}, rig.prog),
+               device::sort_pool(rig.graph, x.tensor, {index.tensor, 2}, 9, rig.prog).values});
+  EXPECT_EQ(got[0], reals(quantile(x.array, here, {})));
+  EXPECT_EQ(got[1], reals(sort_pool(x.array, here, 9)));
 }
 
 TEST(DeviceOps, OverEdgesEqualTheHosts) {
@@ -269,6 +310,11 @@ TEST(DeviceOps, RefuseBadInput) {
     EXPECT_REFUSED(poplar::runtime_error, run({0, 2}, op), "the index 2 is not in [0, 2)");
     EXPECT_REFUSED(poplar::runtime_error, run({-2, 0}, op), "the index -2");
   }
+  const Op strict = [](Rig& r, auto& x, auto& i) {
+    return device::scatter(r.graph, x, {.index = i, .count = 2, .allows_no_row = false},
+                           Reduction::Sum, r.prog);
+  };
+  EXPECT_REFUSED(poplar::runtime_error, run({0, -1}, strict), "the index -1 is negative");
   EXPECT_REFUSED(poplar::runtime_error, run({2}, gather), "'layer/gather/look up'");
   EXPECT_REFUSED(poplar::runtime_error, run({1, 0}, knn), "must be sorted, but 0 follows 1");
   EXPECT_BAD_ARGUMENT(run({0}, scatter), "scatter: index must have the shape [2], not [1]");
@@ -286,9 +332,9 @@ TEST(DeviceOps, RefuseBadInput) {
 }
 
 TEST(DeviceOps, SortOrderIsStableWithNanLargest) {
-  for_each_case(2, [](Random& random, Rig& rig, Type type) {
-    const std::size_t rows = draw(random, 1, 20);
-    const std::size_t length = draw(random, 1, 60);
+  for_each_case(24, [](Random& random, Rig& rig, Type type) {
+    const std::size_t rows = draw(random, 1, 4);
+    const std::size_t length = draw(random, 1, 400);
     Reals keys = eighths(random, rows * length);
     keys[draw(random, 0, keys.size() - 1)] = kNan;
     const Tensor x = rig.input(type, {rows, length}, keys);

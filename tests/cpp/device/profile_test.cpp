@@ -145,7 +145,8 @@ TEST(Calibration, PredictsHeldOutWidths) {
     }
     ASSERT_GT(errors.size(), 50);
     std::ranges::sort(errors);
-    EXPECT_LE(errors[errors.size() / 2], 0.15) << is_gather;
+    EXPECT_LE(errors[errors.size() / 2], 0.10) << is_gather;
+    EXPECT_LE(errors[errors.size() * 9 / 10], 0.25) << is_gather;
   }
 }
 

@@ -91,18 +91,17 @@ def test_a_model_that_cannot_run(text, faulty, mended):
         assert_runs_as_cpu(executor, x)
 
 
-def test_shapes_that_depend_on_data_need_a_static_model():
-    def model(pool):
-        gnn = pyg.GCN(WIDTH, 4, 2, norm="batch_norm")
-        return Model(lambda self, b: pool(self.gnn(b.x, b.edge_index), b.batch), gnn=gnn)
+def test_a_norm_over_empty_slots_needs_a_static_model():
+    def call(self, b):
+        return self.conv(b.x, nn.radius_graph(b.pos, 1.5, b.batch))
 
+    model = Model(call, conv=pyg.EdgeConv(pyg.MLP([2 * WIDTH, 4, 4])))
     batch = padded_batches(random_graphs())[0]
     batch.apply(lambda x: x.float() if x.is_floating_point() else x)
-    with pytest.raises(ipu.Error, match=r"make_static, import functions from isobatch\.nn"):
-        ipu.inferenceModel(model(pyg.global_mean_pool), small())(batch)
-    mended = model(nn.global_mean_pool)
-    actual = ipu.inferenceModel(make_static(mended), small())(batch)
-    torch.testing.assert_close(actual[batch.graphs_mask], mended(unpad(batch)), **CLOSE)
+    with pytest.raises(ipu.Error, match=r"BatchNorm1d.* make_static with a fixed-size loader"):
+        ipu.inferenceModel(model, small())(batch)
+    actual = ipu.inferenceModel(make_static(model), small())(batch)
+    torch.testing.assert_close(actual[batch.nodes_mask], model(unpad(batch)), **CLOSE)
 
 
 def mse(w, x):
@@ -263,8 +262,6 @@ def test_options_are_cloned_and_shared_with_the_loader():
     executor, graphs = ipu.inferenceModel(model, options), [Data(x=X + i) for i in range(2)]
     with pytest.raises(ipu.Error, match="Give the loader the same options"):
         executor(next(iter(DataLoader(graphs, 1))).x)
-    with pytest.raises(AttributeError, match=r"DataLoader\(dataset, batch_size, options=options"):
-        _ = ipu.DataLoader
     (step,) = DataLoader(graphs, 1, options=options)
     torch.testing.assert_close(executor(step.x), model(torch.cat([X, X + 1])), **CLOSE)
 

@@ -43,7 +43,9 @@ def test_options_chain_freeze_and_pickle():
 @pytest.mark.parametrize(
     ("call", "error", "text"),
     [
-        (lambda o: o.setExecutionStrategy, AttributeError, "no option 'setExecutionStrategy'"),
+        (lambda o: o.useIpuId, AttributeError, "no option 'useIpuId'"),
+        (lambda o: o.setExecutionStrategy("sharded"), TypeError, "a ShardedExecution"),
+        (lambda o: o.Precision.enableFloatingPointExceptions(1), TypeError, "True or False"),
         (lambda o: o.Training.setMeanReduction, AttributeError, "gradientAccumulation"),
         (lambda o: setattr(o, "device_iterations", 2), AttributeError, "cannot be assigned"),
         (lambda o: o.deviceIterations(0), ValueError, "at least 1"),
@@ -55,7 +57,8 @@ def test_options_chain_freeze_and_pickle():
         (lambda o: o.outputMode(ipu.OutputMode.Sum, 2), ValueError, "period"),
         (lambda o: ipu.inferenceModel(len), TypeError, "torch.nn.Module"),
         (lambda o: ipu.inferenceModel(Linear(1, 1), {}), TypeError, "ipu.Options"),
-        (lambda o: ipu.PipelinedExecution, AttributeError, "without pipelining"),
+        (lambda o: ipu.PipelinedExecution(1), TypeError, "a Stage or a block's name"),
+        (lambda o: ipu.DataLoader([1, 2], o), TypeError, "takes the options first"),
         (lambda o: ipu.setLogLevel("LOUD"), ValueError, "ERR"),
         (
             lambda o: (o.Training.gradientAccumulation(2), ipu.inferenceModel(Linear(1, 1), o)),
@@ -241,10 +244,10 @@ def test_threads_may_share_an_executor():
     ("function", "text"),
     [
         (lambda x: torch.lgamma(x), r"aten.lgamma in 'inner' \(Function\) cannot be lowered"),
-        (lambda x: x[x > 0], r"aten.index in 'inner' .* shape that depends on the data"),
+        (lambda x: x[x > 0].mean(), "aten.mean in 'inner' .* shape depends on the data"),
         (lambda x: x.unique(), "'inner' .* depends on the data"),
         (lambda x: x if x.sum() > 0 else -x, "'inner' .* reads a tensor's value on the host"),
-        (lambda x: nn.knn_graph(x, 2), "isobatch.neighbors in 'inner' .* depends on the data"),
+        (lambda x: x[nn.radius_graph(x, 2)[0]].std(), "aten.std in 'inner' .* a radius search"),
         (lambda x: x.numpy(), "Tensor.numpy in 'inner' .* reads a tensor's value on the host"),
         (lambda x: setattr(x, "data", -x), "assignment to Tensor.data in 'inner'"),
         (lambda x: (torch.manual_seed(9), torch.rand(1))[1], "change of the random seed"),
@@ -258,13 +261,6 @@ def test_what_cannot_be_lowered_is_named(function, text):
     model = Model(lambda self, x: self.inner(x), inner=Function(function))
     with pytest.raises(ipu.Error, match=text):
         ipu.inferenceModel(model, small())(torch.ones(3))
-
-
-def test_a_stock_layer_of_variable_shape_points_to_the_static_one():
-    model = Model(lambda self, b: self.conv(b.x, b.edge_index), conv=pyg.GCNConv(1, 1))
-    graph = Data(x=torch.ones(2, 1), edge_index=torch.tensor([[0], [1]]))
-    with pytest.raises(ipu.Error, match=r"'conv' \(GCNConv\).* isobatch\.nn"):
-        ipu.inferenceModel(model, small())(graph)
 
 
 def test_nothing_that_may_change_is_frozen_into_a_program():

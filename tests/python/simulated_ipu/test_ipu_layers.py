@@ -1,15 +1,19 @@
 """Graph layers on the simulated IPU give the CPU's outputs, gradients and buffers."""
 
+import copy
+
 import pyg_layers
 import pytest
 import torch
-from ipu_support import assert_as_cpu
+from ipu_support import assert_as_cpu, small
 from layer_claims import CLAIMS
+from plain_extensions import plain_extensions
 from static_cases import CASES, build
 from static_support import WIDTH, Model, padded_batches, random_graphs
 from torch.nn import Embedding, Linear, functional
 from torch_geometric import nn as pyg
 from torch_geometric.data import HeteroData
+from zoo import ZOO, data
 
 from isobatch import FixedSizeDataLoader, ipu, make_static, nn
 
@@ -47,16 +51,27 @@ def test_every_static_layer(name):
 def test_the_static_layers_of_the_table(name):
     model = make_static(pyg_layers.build(name, nn, {}))
     calls = [(pyg_layers.batch_of(pyg_layers.RECIPES[name].graphs),)]
-    missing = {
-        "MemPooling": "convolution",
-        "MulAggregation": "segment_product",
-        "XConv": "convolution",
-    }
-    if name in missing:
-        with pytest.raises(ipu.Error, match=f"the device has no .*{missing[name]}"):
-            assert_as_cpu(model, calls)
-    else:
-        assert_as_cpu(model, calls, rtol=5e-3, atol=1e-2)
+    assert_as_cpu(model, calls, rtol=5e-3, atol=1e-2)
+
+
+@pytest.mark.filterwarnings("ignore:these batches are mostly padding")
+@pytest.mark.parametrize("name", ZOO)
+def test_the_zoo_trains(name):
+    graphs = ZOO[name].graphs(4, 14 if ZOO[name].graphs in (data.clouds, data.meshes) else 7)
+    graphs = [x.apply(lambda x: x.float() if x.is_floating_point() else x) for x in graphs]
+    with plain_extensions():
+        model = make_static(ZOO[name].model(8))
+    for parameter in model.parameters():  # At 0, rounding would decide the slope of a ReLU.
+        parameter.data += 0.05 * torch.randn_like(parameter)
+
+    def call(self, batch):
+        out = self.model(copy.copy(batch))  # Some models write to it.
+        masks = [batch.graphs_mask, *[store.nodes_mask for store in batch.node_stores]]
+        mask = next(mask for mask in masks if len(mask) == len(out))
+        return torch.where(mask.view(-1, *[1] * (out.dim() - 1)), out, 0)
+
+    calls = [(batch,) for batch in FixedSizeDataLoader(graphs, 5)]
+    assert_as_cpu(Model(call, model=model), calls, small(64), rtol=5e-3, atol=5e-3)
 
 
 def _aggregated(aggregation, by):
@@ -180,12 +195,12 @@ def test_graphs_without_edges():
 
 def test_a_heterogeneous_batch():
     def graph(users, items):
-        data = HeteroData()
-        data["user"].x, data["item"].x = torch.randn(users, 3), torch.randn(items, 5)
+        graph = HeteroData()
+        graph["user"].x, graph["item"].x = torch.randn(users, 3), torch.randn(items, 5)
         pairs = torch.stack([torch.randint(users, (6,)), torch.randint(items, (6,))])
-        data["user", "buys", "item"].edge_index = pairs
-        data["item", "sold", "user"].edge_index = pairs.flip(0)
-        return data
+        graph["user", "buys", "item"].edge_index = pairs
+        graph["item", "sold", "user"].edge_index = pairs.flip(0)
+        return graph
 
     graphs = [graph(2 + i, 9 - i) for i in range(5)]
     gnn = pyg.to_hetero(pyg.GraphSAGE(-1, 4, 2, norm="batch_norm"), graphs[0].metadata())

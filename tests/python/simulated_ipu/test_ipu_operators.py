@@ -4,14 +4,14 @@ import math
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from ipu_support import Function, assert_as_cpu, small
 from op_support import SAMPLES, cast
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
-from isobatch import ipu
+from isobatch import ipu, nn
 
 
 def _written_in_parts(x, y, i):
@@ -239,6 +239,66 @@ def test_message_passing_at_any_size(nodes, edges, width, tiles, how):
         "triplets",
     ],
 )
-def test_an_operator_that_runs_in_its_portable_form(name):
+def test_an_operator_of_points_or_clusters(name):
     x, *rest = cast(SAMPLES[name].make(8, 3), torch.float32)
     assert_as_cpu(Function(SAMPLES[name].function, x), [rest])
+
+
+@settings(max_examples=15)
+@given(st.data())
+def test_convolutions(data):
+    def sizes(least, most):
+        return data.draw(st.lists(st.integers(least, most), min_size=dims, max_size=dims))
+
+    dims, groups, transposed = map(data.draw, (st.integers(1, 3), st.integers(1, 2), st.booleans()))
+    kernel, stride, padding, dilation = sizes(1, 3), sizes(1, 2), sizes(0, 1), sizes(1, 2)
+    extra = [step - 1 if transposed else 0 for step in stride]
+    x = torch.randn(2, 2 * groups, *sizes(5, 6))
+    weight = (
+        torch.randn(2 * groups, 3, *kernel) if transposed else torch.randn(3 * groups, 2, *kernel)
+    )
+    settings = stride, padding, dilation, transposed, extra, groups
+    model = Function(
+        lambda *x: torch.convolution(*x, *settings), x, weight, torch.randn(3 * groups)
+    )
+    assert_as_cpu(model, [()], rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "pool",
+    [
+        lambda x: F.max_pool1d(x[0, 0], 2),
+        lambda x: F.max_pool1d(x[0, 0], 3, 2, 1, ceil_mode=True, return_indices=True),
+        lambda x: F.max_pool2d(x[0], (2, 3), 1, dilation=2, return_indices=True),
+        lambda x: F.max_pool2d(x[0], 2, 3, 1, ceil_mode=True),
+        lambda x: F.max_pool3d(x, 2, padding=1),
+    ],
+)
+def test_max_pooling_with_ties(pool):
+    assert_as_cpu(Function(pool, torch.randint(4, (1, 2, 3, 5, 8)).float()), [()])
+
+
+@pytest.mark.parametrize(
+    "product",
+    [
+        lambda x, i: nn.scatter(x, i, 0, 6, "mul"),
+        lambda x, i: x[:6].scatter_reduce(0, i[:, None].expand_as(x), x, "prod"),
+        lambda x, i: x[:6].scatter_reduce(
+            0, i[:, None].expand_as(x), x, "prod", include_self=False
+        ),
+        lambda x, i: nn.scatter(i + 1, i, 0, 6, "mul"),
+    ],
+)
+def test_products_with_zeros_and_empty_segments(product):
+    index = torch.tensor([0, 0, 0, 2, 2, 3, 4, 4, 0])
+    assert_as_cpu(Function(product, torch.randint(-2, 3, (9, 8)).float()), [(index,)])
+
+
+def test_order_is_limited_only_by_the_chips_memory():
+    x, index = torch.randn(120_000, 2), torch.randint(3, (120_000,)).clamp(max=1)
+
+    def ordered(x, index):
+        pools = nn.QuantileAggregation([0.2, 0.5]), nn.SortAggregation(3)
+        return [pool(x, index, dim_size=3) for pool in pools], x[:, 0].sort(stable=True)[1]
+
+    torch.testing.assert_close(ipu.inferenceModel(Function(ordered))(x, index), ordered(x, index))

@@ -13,6 +13,7 @@ from isobatch._compat.modules import may_have_hooks
 from isobatch._masks.padding import Padding, current
 from isobatch._ops.attention import segment_attention
 from isobatch._ops.segments import positions, ranks_in_segments, with_extra_row
+from isobatch.nn import _rows
 from isobatch.nn._pool import dense_layout, to_dense_batch
 
 BYPASSED = (
@@ -84,7 +85,8 @@ class GPSConv(pyg.GPSConv):
         self, x: Tensor, edge_index: Any, batch: Tensor | None = None, **kwargs: Any
     ) -> Any:
         padding = current(self)
-        if padding is None:
+        is_plain = isinstance(self.attn, MultiheadAttention) and _can_bypass(self.attn)
+        if padding is None and not is_plain:
             return super().forward(x, edge_index, batch, **kwargs)
 
         def normalised(norm: Any, h: Tensor) -> Any:
@@ -96,17 +98,20 @@ class GPSConv(pyg.GPSConv):
         local = (
             None if self.conv is None else branch(self.norm1, self.conv(x, edge_index, **kwargs))
         )
-        out = branch(self.norm2, self._over_graphs(padding, x, batch))
+        if padding is None:
+            index = x.new_zeros(x.shape[0], dtype=torch.int64) if batch is None else batch.long()
+            nodes = _Sets(x, index, 1 if batch is None else _rows.count_of(batch), x.shape[0])
+        else:
+            nodes = _Sets(x, *dense_layout(padding, "to_dense_batch", x, batch, None))
+        attended = _attend(self.attn, nodes, nodes) if is_plain else self._densely(nodes, batch)
+        out = branch(self.norm2, attended)
         out = out if local is None else local + out
         return normalised(self.norm3, out + self.mlp(out))
 
-    def _over_graphs(self, padding: Padding, x: Tensor, batch: Tensor | None) -> Tensor:
-        nodes = _Sets(x, *dense_layout(padding, "to_dense_batch", x, batch, None))
-        is_multihead = isinstance(self.attn, MultiheadAttention)
-        if is_multihead and _can_bypass(self.attn):
-            return _attend(self.attn, nodes, nodes)
+    def _densely(self, nodes: _Sets, batch: Tensor | None) -> Tensor:
+        x = nodes.rows
         dense, mask = to_dense_batch(x, batch)
-        if is_multihead:
+        if isinstance(self.attn, MultiheadAttention):
             # Attention over an empty graph would be NaN.
             hidden = ~mask & (positions(nodes.width, x) > 0)
             dense = self.attn(dense, dense, dense, key_padding_mask=hidden, need_weights=False)[0]

@@ -41,7 +41,7 @@ class RGCNConv(pyg.RGCNConv):
     """Aggregates by target and relation, and then needs one product for all relations."""
 
     def forward(self, x: Any, edge_index: Any, edge_type: Tensor | None = None) -> Any:
-        if current(self) is None or edge_type is None or not is_edge_list(edge_index):
+        if edge_type is None or not is_edge_list(edge_index):
             return super().forward(x, edge_index, edge_type)
         sources = x[0] if isinstance(x, tuple) else x
         sources = positions(self.in_channels_l, self.weight) if sources is None else sources

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from isobatch._compat.tracing import OpOverload, pytorch_decomposition
-from isobatch.ipu._capture.operator_forms import FORMS
+from isobatch.ipu._capture import operator_forms, windows
 
 aten = torch.ops.aten
-_OWN: dict[str, Callable[..., Any]] = dict(FORMS)
+_OWN: dict[str, Callable[..., Any]] = operator_forms.FORMS | windows.FORMS
 
 
 def decomposition_of(op: OpOverload, *, prefer_own: bool) -> Callable[..., Any] | None:

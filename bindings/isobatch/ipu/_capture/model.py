@@ -3,7 +3,7 @@
 import pickle
 import random
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from operator import itemgetter
 from typing import Any
@@ -14,8 +14,9 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from isobatch._base.warnings import warn
+from isobatch._static.convert import substituted
 from isobatch.ipu._capture.host_access import HostAccess
-from isobatch.ipu._capture.recorder import Recorder
+from isobatch.ipu._capture.recorder import Probe, Recorder
 from isobatch.ipu._capture.state import places_of, reassign, restored
 from isobatch.ipu._errors import Error
 from isobatch.ipu._inputs import Arguments
@@ -24,9 +25,24 @@ from isobatch.ipu._structure import CONSTANTS, leaves_of, map_leaves
 from isobatch.ipu._trace import Origin, Source, Trace, Update
 
 
-def capture(model: torch.nn.Module, arguments: Arguments, is_training: bool) -> Trace:
-    """Computes nothing, and leaves the model and the random state as they are."""
-    recorder = Recorder(model, places_of(model))
+def capture(model: torch.nn.Module, arguments: Arguments, is_training: bool, probe: Probe) -> Trace:
+    """Leaves the model and the random state as they are.
+
+    A model that lowers as it is written keeps its own operators. Any other gets isobatch's layers
+    and functions for PyG's, unless `make_static` has seen to that.
+    """
+    try:
+        return _capture(model, arguments, is_training, None)
+    except Exception:
+        if any(hasattr(module, "_static_site") for module in model.modules()):
+            raise
+    return _capture(model, arguments, is_training, probe)
+
+
+def _capture(
+    model: torch.nn.Module, arguments: Arguments, is_training: bool, probe: Probe | None
+) -> Trace:
+    recorder = Recorder(model, places_of(model), probe)
     trace, generators = recorder.trace, _other_generators()
     with torch.inference_mode(False), torch.set_grad_enabled(is_training):
         args, kwargs = _fake_arguments(recorder, arguments)
@@ -35,6 +51,7 @@ def capture(model: torch.nn.Module, arguments: Arguments, is_training: bool) -> 
                 torch.random.fork_rng(devices=[]),
                 _plain_kernels(),
                 restored(model) as assigned,
+                nullcontext() if probe is None else substituted(model),
                 marked_losses() as marked,
                 recorder,
                 HostAccess(recorder),
@@ -43,6 +60,8 @@ def capture(model: torch.nn.Module, arguments: Arguments, is_training: bool) -> 
                 loss = find_loss(marked, leaves_of(returned, "output")) if is_training else None
                 gradients = {} if loss is None else _differentiate(loss, trace)
         except Exception as error:
+            if recorder.refusal is None and not isinstance(error, Error):
+                recorder.explain(error)
             if recorder.refusal is None or error is recorder.refusal:
                 raise
             raise recorder.refusal from None
@@ -122,6 +141,9 @@ def _add_output(recorder: Recorder, path: str, leaf: Any) -> Any:
             f"{path} is a {type(leaf).__name__}. A model may return tensors, numbers and batches, "
             "in tuples, lists, dicts and dataclasses"
         )
+    for dim, mask in [] if recorder.slots is None else recorder.slots.masks_of(leaf):
+        dims = recorder.trace.slots.setdefault(len(recorder.trace.outputs), [])
+        dims.append((dim, recorder.value_of(mask)))
     recorder.trace.outputs.append(recorder.value_of(leaf))
     return torch.tensor(len(recorder.trace.outputs) - 1, device="cpu")
 

@@ -31,6 +31,13 @@ from isobatch._ops.segments import segment_of_rows, widened, with_extra_row
 
 _segment_reduce = reduce.segment_reduce.native
 
+# The part of farthest point sampling that is a tile program. It has no kernel on the host.
+_LIBRARY = torch.library.Library("isobatch", "FRAGMENT")
+_LIBRARY.define("farthest_walk(Tensor x, Tensor graph, Tensor first, int graphs, int n) -> Tensor")
+torch.library.register_fake(
+    "isobatch::farthest_walk", lambda x, graph, first, *shape: graph.new_empty(shape), lib=_LIBRARY
+)
+
 
 def _index_of(x: Tensor, ptr: Tensor, size: int) -> Tensor:
     """Rows that `ptr` leaves out are in an extra segment."""
@@ -61,7 +68,7 @@ def _backward_by_index(
     return backward
 
 
-def _differentiated(form: Callable[..., Any]) -> Callable[..., Any]:
+def differentiated(form: Callable[..., Any]) -> Callable[..., Any]:
     def backward(grad: Tensor, *given: Any) -> list[Tensor]:
         *arguments, wanted = given
         with enable_reentrant_dispatch(), torch.enable_grad():
@@ -89,6 +96,25 @@ def _segment_reduce_backward(
     counts = _segment_reduce(shares, index, None, size, "sum").clamp(min=1)
     spread = (grad / counts).index_select(0, index)
     return [spread if reduction == "mean" else torch.where(is_best, spread, 0)]
+
+
+def _segment_product_backward(
+    grad: Tensor, x: Tensor, index: Tensor, size: int, _: Any
+) -> list[Tensor]:
+    """A row's derivative is the product of the others, which a second zero makes 0."""
+    is_zero = x == 0
+    factors = widened(x).masked_fill(is_zero, 1)
+    zeros = _segment_reduce(is_zero.float(), index, None, size, "sum").index_select(0, index)
+    products = reduce.segment_product.native(factors, index, None, size)
+    return [torch.where(zeros > is_zero, 0, (grad * products).index_select(0, index) / factors)]
+
+
+def _farthest_samples(walk: points.Walk, slots: int, rounds: int) -> Tensor:
+    segments = walk.counts.shape[0] + 1
+    chosen = torch.ops.isobatch.farthest_walk(
+        walk.x, walk.graph, walk.distances > 0, segments, rounds
+    )
+    return points.in_slots(walk, chosen[:-1], slots)
 
 
 def _gather_reduce(
@@ -130,22 +156,26 @@ _COMPOSED: dict[str, Callable[..., Any]] = {
 
 _FORMS: dict[str, Callable[..., Any]] = {
     **_COMPOSED,
-    **{f"{name}_backward": _differentiated(form) for name, form in _COMPOSED.items()},
-    "normalize_backward": lambda grad, _, *given: _differentiated(_COMPOSED["normalize"])(
+    **{f"{name}_backward": differentiated(form) for name, form in _COMPOSED.items()},
+    "normalize_backward": lambda grad, _, *given: differentiated(_COMPOSED["normalize"])(
         grad, *given
     ),
     "consecutive_clusters": clusters.consecutive_clusters.portable,
-    "farthest_points": points.farthest_points.portable,
+    "farthest_points": partial(points.farthest_points_by, _farthest_samples),
     "graclus": clusters.graclus.portable,
     "nearest": partial(neighbors.nearest_by, neighbors.neighbor_slots.native),
     "pool_edges": clusters.pool_edges.portable,
     "segment_arg_extreme": reduce.segment_arg_extreme.portable,
     "triplets": triplets.triplets.portable,
     "voxel_grid": clusters.voxel_grid.portable,
-    "spline_basis_backward": _differentiated(spline.spline_basis.portable),
+    "spline_basis_backward": differentiated(spline.spline_basis.portable),
     "segment_reduce": _by_index(_segment_reduce),
     "segment_reduce_backward": _backward_by_index(
         reduce.segment_reduce.native_backward, _segment_reduce_backward
+    ),
+    "segment_product": _by_index(reduce.segment_product.native),
+    "segment_product_backward": _backward_by_index(
+        reduce.segment_product.native_backward, _segment_product_backward
     ),
     "quantile": _by_index(quantile.quantile.native),
     "quantile_backward": _backward_by_index(quantile.quantile.native_backward),

@@ -1,12 +1,15 @@
 """The dispatch mode that sees each operator, and reduces it to those that can be lowered."""
 
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 
+from isobatch._compat.dispatch import assert_async
 from isobatch._compat.tracing import (
     DynamicOutputShapeException,
     FakeTensor,
@@ -19,10 +22,12 @@ from isobatch._compat.tracing import (
     storage_id,
     tree_leaves,
     tree_map_only,
+    without_modes,
 )
 from isobatch.ipu._capture import noise
 from isobatch.ipu._capture.decompositions import decomposition_of
 from isobatch.ipu._capture.sites import CallSites
+from isobatch.ipu._capture.slots import Slots
 from isobatch.ipu._errors import Error
 from isobatch.ipu._inputs import check_plain, describe
 from isobatch.ipu._lowering import has_rule
@@ -30,6 +35,8 @@ from isobatch.ipu._trace import Call, CallSite, Origin, Source, Trace, Value
 
 aten = torch.ops.aten
 Fetch = Callable[[Mapping[str, Tensor]], Tensor]
+Probe = Callable[[Trace], Tensor]
+"""Runs a trace on the first mini-batch, and gives its one output."""
 
 _VIEWS = {"aten._unsafe_view", "aten.unsafe_split", "aten.unsafe_split_with_sizes"}
 _RESHAPED_IN_PLACE = {
@@ -40,22 +47,33 @@ _RESHAPED_IN_PLACE = {
     "aten.detach_",
 }
 _STATIC_ADVICE = (
-    "The device needs shapes and control flow that do not depend on data. Run the model "
-    "through make_static, import functions from isobatch.nn, and mask with torch.where instead of "
-    "filtering or branching"
+    "The device needs shapes and control flow that do not depend on data. Use make_static "
+    "with a fixed-size loader, and mask with torch.where instead of filtering or branching"
 )
 
 
 class Recorder(TorchDispatchMode):
     """Records a model's operators on fake tensors. A real one that it touches becomes a source."""
 
-    def __init__(self, model: torch.nn.Module, places: Mapping[int, tuple[str, Fetch]]) -> None:
-        """`places` gives the name of each of the model's tensors, by id, and finds it again."""
+    def __init__(
+        self, model: torch.nn.Module, places: Mapping[int, tuple[str, Fetch]], probe: Probe | None
+    ) -> None:
+        """`places` gives the name of each of the model's tensors, by id, and finds it again.
+
+        With a `probe`, shapes may depend on the data: rows get slots, and sizes are pinned.
+        """
         super().__init__()
         self.trace = Trace()
-        self.written: set[int] = set()
+        self.written: Counter[int] = Counter()
+        """How often each storage was written."""
         self.refusal: Error | None = None
         """Kept, because a model may catch an error and then fail in another way."""
+        self._sizes = {
+            size for x in model.state_dict().values() for size in getattr(x, "shape", ())
+        }
+        self.slots = None if probe is None else Slots(self._sizes, self.refuse)
+        self._watches_slots = True
+        self._probe = probe
         self._places = places
         self._fake_mode = FakeTensorMode()
         self._sites = CallSites(model)
@@ -81,6 +99,7 @@ class Recorder(TorchDispatchMode):
         number, first = self._storages.setdefault(storage_id(storage), (len(self._storages), fake))
         if first.dtype != fake.dtype:
             self.refuse(f"cannot be lowered: it reads {first.dtype} as {fake.dtype}")
+        self._sizes.update(fake.shape if self._watches_slots else ())
         size, offset = storage.nbytes() // fake.element_size(), int(fake.storage_offset())
         return Value(number, size, tuple(fake.shape), fake.stride(), offset, fake.dtype)
 
@@ -118,6 +137,12 @@ class Recorder(TorchDispatchMode):
         self.refusal = self.refusal or error
         raise error from None
 
+    def explain(self, error: Exception) -> None:
+        """Refuses the model if one of its own errors may come from being compiled."""
+        if isinstance(error, RuntimeError) and (slots := str(self.slots or "")):
+            problem = f"met rows whose number depends on the data ({slots}): {error}"
+            self.refusal = Error(f"{self._site} {problem}. {_STATIC_ADVICE}")
+
     def _handle(self, op: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
         name = str(op.overloadpacket)
         if op is aten.lift_fresh.default:
@@ -126,9 +151,15 @@ class Recorder(TorchDispatchMode):
             with self:
                 return run_composite(op, *args, **kwargs)
         if op is aten._local_scalar_dense.default:
-            return self.read_now(args[0]).item()
+            return self._read_number(args[0])
+        if self.slots is not None and self._watches_slots and not mutates(op):
+            with self._unwatched():
+                self.slots.check_order(op, args, kwargs)
+                form = self.slots.form_of(op, args, self._site, self._contents_of)
+                if form is not None:
+                    return form(*args, **kwargs)
         if op.is_view or name in _VIEWS or name in _RESHAPED_IN_PLACE:
-            return self._run_fake(op, args, kwargs)
+            return self._checked(op, args, self._run_fake(op, args, kwargs))
         if noise.is_noise(op, args):
             return self._add_noise(op, args, kwargs)
         if mutates(op):
@@ -144,7 +175,28 @@ class Recorder(TorchDispatchMode):
         if name == "isobatch.spline_basis":
             args = (args[0], *[self.read_now(x).long().tolist() for x in args[1:3]], args[3])
         self._record(op, args, kwargs, [x for x in tree_leaves(results) if x is not None])
+        return self._checked(op, args, results)
+
+    @contextmanager
+    def _unwatched(self) -> Iterator[None]:
+        """Records the operators that deal with slots, and leaves them as they are."""
+        self._watches_slots = False
+        try:
+            with self:
+                yield
+        finally:
+            self._watches_slots = True
+
+    def _checked(self, op: OpOverload, args: Any, results: Any) -> Any:
+        # The backward pass undoes what the forward pass was allowed to do.
+        if self.slots is not None and self._watches_slots and not self._site.is_backward:
+            with self._unwatched():
+                self.slots.check(op, args, results)
         return results
+
+    def _contents_of(self, tensor: Tensor) -> tuple[Value, int]:
+        value = self.value_of(tensor)
+        return value, self.written[value.storage]
 
     def _refuse_op(self, op: OpOverload) -> NoReturn:
         if torch.Tag.data_dependent_output in op.tags:
@@ -229,6 +281,26 @@ class Recorder(TorchDispatchMode):
             name = f"the random numbers of {self._site}"
             self._drawn[key] = self.add_source(name, Origin.Noise, result, draw)
         return self._assign(result, self._drawn[key])
+
+    def _read_number(self, tensor: Tensor) -> Any:
+        """A size, or a fact about indices, is pinned: every run checks that it still holds."""
+        value = self.value_of(tensor)
+        part = self.trace.part_for(value)
+        has_reals = any(x.value.dtype.is_floating_point for x in part.sources.values())
+        is_size = not value.dtype.is_floating_point and not (
+            value.dtype == torch.bool and has_reals
+        )
+        if self._probe is None or not is_size:
+            return self.read_now(tensor).item()
+        with without_modes(), torch.random.fork_rng(devices=[]):
+            number = self._probe(part).item()
+        problem = (
+            f"it read {number} on the host when it was compiled, but the value has changed. Pass "
+            "sizes as arguments, such as size=, dim_size= or max_num_nodes=, or use make_static"
+        )
+        with self:
+            assert_async(tensor == number, problem)
+        return number
 
     def read_now(self, tensor: Tensor) -> Tensor:
         """The values of a constant or a buffer, which then must not change."""

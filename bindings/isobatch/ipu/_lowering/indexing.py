@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from isobatch._native import DeviceTensor
+from isobatch._simulator import DeviceTensor
 from isobatch.ipu._lowering.program import INT32, Operand, Program, type_for
 from isobatch.ipu._lowering.rules import NotLowerable, rule
 from isobatch.ipu._trace import Value
 
-_REDUCTIONS = {"sum": "sum", "add": "sum", "mean": "mean", "amin": "min", "amax": "max"}
+_REDUCTIONS = {"add": "sum", "multiply": "prod", "amin": "min", "amax": "max"}
 
 
 def _as_rows(p: Program, x: DeviceTensor, dim: int) -> DeviceTensor:
@@ -60,7 +60,7 @@ def _row_index(p: Program, shape: tuple[int, ...], dim: int, index: Operand) -> 
 
 def gather_along(p: Program, x: DeviceTensor, dim: int, index: DeviceTensor) -> DeviceTensor:
     """`torch.gather`, for a 32-bit index that is in range."""
-    picked = p.call("gather", _as_column(p, x), _element_numbers(p, x.shape, dim, index))
+    picked = p.gather(_as_column(p, x), _element_numbers(p, x.shape, dim, index))
     return p.reshape(picked, index.shape)
 
 
@@ -68,7 +68,7 @@ def gather_along(p: Program, x: DeviceTensor, dim: int, index: DeviceTensor) -> 
 def _index_select(p: Program, out: Value, x: Operand, dim: int, index: Operand) -> DeviceTensor:
     data = p.with_dimension(x.data)
     dim %= len(data.shape)
-    picked = p.call("gather", _as_rows(p, data, dim), p.index(index.data))
+    picked = p.gather(_as_rows(p, data, dim), p.index(index.data))
     return _from_rows(p, picked, out.shape or (1,), dim)
 
 
@@ -78,20 +78,20 @@ def _gather(p: Program, out: Value, x: Operand, dim: int, index: Operand, **_: A
     dim %= len(data.shape)
     rows = _row_index(p, data.shape, dim, index)
     if rows is not None:
-        return _from_rows(p, p.call("gather", _as_rows(p, data, dim), rows), out.shape or (1,), dim)
+        return _from_rows(p, p.gather(_as_rows(p, data, dim), rows), out.shape or (1,), dim)
     return gather_along(p, data, dim, _checked(p, index.data, 0, data.shape[dim]))
 
 
 def scatter_rows(p: Program, x: DeviceTensor, index: DeviceTensor, count: int, how: str) -> Any:
-    """Integers are scattered in 32 bits, so a sum in floating point watches for overflow."""
+    """Integers are scattered in 32 bits, so the same in floating point watches for overflow."""
     if x.type.startswith("float"):
-        return p.call("scatter", x, index, count, how)
+        return p.scatter(x, index, count, how)
     is_small = x.type == "bool" or abs(p.uniform.get(x, math.inf)) <= 1
-    if how == "sum" and not is_small:
-        rough = p.call("scatter", p.cast(x, "float32"), index, count, "sum")
+    if how in ("sum", "prod") and not is_small:
+        rough = p.scatter(p.cast(x, "float32"), index, count, how)
         limit = 0.99 * INT32.max
-        p.require(rough, -limit, limit, "the integer sum {:.0f} is too large for 32 bits")
-    return p.call("scatter", p.narrowed(x), index, count, how)
+        p.require(rough, -limit, limit, f"the integer {how} {{:.0f}} is too large for 32 bits")
+    return p.scatter(p.narrowed(x), index, count, how)
 
 
 def _combine(
@@ -109,19 +109,19 @@ def _combine(
     if how == "assign":
         # The last update of a row wins. A row without one gets -1, which gathers nothing.
         turns = p.constant(np.arange(1, updates + 1)[:, None], "int32")
-        last = p.binary("sub", p.call("scatter", turns, index, count, "max"), 1)
-        return p.select(p.binary("ge", last, 0), p.call("gather", rows, p.flatten(last)), table)
+        last = p.binary("sub", p.scatter(turns, index, count, "max"), 1)
+        return p.select(p.binary("ge", last, 0), p.gather(rows, p.flatten(last), True), table)
     if how == "mean" and not table.type.startswith("float"):
         raise NotLowerable("the device has no mean of integers")
     found = scatter_rows(p, rows, index, count, "sum" if how == "mean" and keeps else how)
     is_zero = p.uniform.get(table) == 0
-    if is_zero and (how == "sum" or not keeps):
+    if is_zero and (how == "sum" or not keeps) and how != "prod":
         return p.cast(found, table.type)
     type = "int32" if table.type == "bool" else "int64" if table.type == "int32" else table.type
     found, table = p.cast(found, type), p.cast(table, type)
-    if how == "sum" and keeps:
-        return p.binary("add", found, table)
-    sizes = p.call("scatter", p.full([updates, 1], 1, "int32"), index, count, "sum")
+    if how in ("sum", "prod") and keeps:
+        return p.binary("add" if how == "sum" else "mul", found, table)
+    sizes = p.scatter(p.full([updates, 1], 1, "int32"), index, count, "sum")
     if keeps and how == "mean":
         return p.binary("div", p.binary("add", found, table), p.binary("add", sizes, 1))
     merged = p.binary(f"{how}imum", found, table) if keeps else found
@@ -152,16 +152,10 @@ def _scatter_along(
     return _combine(p, _as_column(p, table), numbers, _as_column(p, updates), how, keeps)
 
 
-def _reduction_named(name: str) -> str:
-    if name not in _REDUCTIONS:
-        raise NotLowerable(f"the device cannot scatter with {name!r}")
-    return _REDUCTIONS[name]
-
-
 @rule("scatter")
 def _scatter(p: Program, out: Value, *args: Any, reduce: str | None = None) -> DeviceTensor:
     x, dim, index, source = args
-    how = "assign" if reduce is None else _reduction_named(reduce)
+    how = "assign" if reduce is None else _REDUCTIONS.get(reduce, reduce)
     return _scatter_along(p, out, x, dim, index, source, how, True)
 
 
@@ -173,7 +167,8 @@ def _scatter_add(p: Program, out: Value, *args: Any) -> DeviceTensor:
 @rule("scatter_reduce")
 def _scatter_reduce(p: Program, out: Value, *args: Any, include_self: bool = True) -> DeviceTensor:
     x, dim, index, source, reduce = args
-    return _scatter_along(p, out, x, dim, index, source, _reduction_named(reduce), include_self)
+    how = _REDUCTIONS.get(reduce, reduce)
+    return _scatter_along(p, out, x, dim, index, source, how, include_self)
 
 
 @rule("index_add")
@@ -215,7 +210,9 @@ class _Subscript:
         rows = None
         for d, index in given.items():
             signed = _checked(p, index.data, -shape[d], shape[d])
-            own = p.select(p.binary("lt", signed, 0), p.binary("add", signed, shape[d]), signed)
+            # One that is too low stays in range here, so that the check reports it as it was given.
+            wrapped = p.binary("maximum", p.binary("add", signed, shape[d]), 0)
+            own = p.select(p.binary("lt", signed, 0), wrapped, signed)
             rows = own if rows is None else p.binary("add", p.binary("mul", rows, shape[d]), own)
         assert rows is not None
         self.rows = p.flatten(rows)
@@ -229,7 +226,7 @@ def _inverse(order: list[int]) -> list[int]:
 def _index(p: Program, out: Value, x: Operand, indices: list[Operand | None]) -> DeviceTensor:
     subscript = _Subscript(p, x.shape, indices)
     table = p.reshape(p.permute(x.data, subscript.order), subscript.matrix)
-    picked = p.reshape(p.call("gather", table, subscript.rows), subscript.gathered)
+    picked = p.reshape(p.gather(table, subscript.rows), subscript.gathered)
     return p.permute(picked, subscript.result_order)
 
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from isobatch._native import DeviceEngine, DeviceTensor
+from isobatch._simulator import DeviceEngine, DeviceTensor
 from isobatch.ipu._errors import Error
 from isobatch.ipu._lowering.memory import Memory
 from isobatch.ipu._lowering.program import Check, Operand, Program, narrow_type, type_for, wide_type

@@ -2,7 +2,7 @@
 
 import math
 
-from isobatch._native import DeviceTensor
+from isobatch._simulator import DeviceTensor
 from isobatch.ipu._lowering.program import Program
 from isobatch.ipu._trace import Value
 

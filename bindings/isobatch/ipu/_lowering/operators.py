@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from isobatch._native import DeviceTensor
+from isobatch._simulator import DeviceTensor
 from isobatch.ipu._lowering.program import Operand, Program, type_for
 from isobatch.ipu._lowering.rules import rule
 from isobatch.ipu._trace import Value
@@ -13,7 +13,19 @@ from isobatch.ipu._trace import Value
 def _segment_reduce(
     p: Program, out: Value, x: Operand, index: Operand, _: None, size: int, reduce: str
 ) -> Any:
-    return p.call("scatter", x.data, p.index(index.data), size, reduce)
+    return p.scatter(x.data, p.index(index.data), size, reduce)
+
+
+@rule("isobatch.segment_product")
+def _segment_product(p: Program, out: Value, x: Operand, index: Operand, _: None, size: int) -> Any:
+    return p.scatter(x.data, p.index(index.data), size, "prod")
+
+
+@rule("isobatch.farthest_walk")
+def _farthest_walk(
+    p: Program, out: Value, x: Operand, graph: Operand, is_first: Operand, graphs: int, rounds: int
+) -> Any:
+    return p.call("farthest_points", x.data, p.index(graph.data), graphs, is_first.data, rounds)
 
 
 @rule("isobatch.quantile")
@@ -37,7 +49,7 @@ def _sorted_slots(p: Program, x: Operand, index: Operand, _: None, size: int, k:
 
 def _back_to_rows(p: Program, out: Value, grad: Operand, rows: DeviceTensor) -> Any:
     slots = p.reshape(grad.data, [math.prod(rows.shape), out.shape[1]])
-    return p.call("scatter", slots, p.flatten(rows), out.shape[0], "sum")
+    return p.scatter(slots, p.flatten(rows), out.shape[0], "sum", True)
 
 
 @rule("isobatch.sort_pool")
@@ -79,19 +91,24 @@ def _spline_basis(p: Program, out: Value, pseudo: Operand, *spline: Any) -> Any:
     return p.call("spline_basis", pseudo.data, *spline)
 
 
+def _control_points(p: Program, index: Operand) -> DeviceTensor:
+    """The device would take -1 for "no point"."""
+    p.require(index.data, 0, math.inf, "the index {} is negative")
+    return p.narrowed(index.data)
+
+
 @rule("isobatch.spline_weighting")
 def _spline_weighting(
     p: Program, out: Value, x: Operand, weight: Operand, basis: Operand, index: Operand
 ) -> Any:
-    points = p.reshape(p.index(index.data), index.shape)
-    return p.call("spline_weighting", x.data, weight.data, basis.data, points)
+    return p.call("spline_weighting", x.data, weight.data, basis.data, _control_points(p, index))
 
 
 @rule("isobatch.spline_weighting_backward")
 def _spline_weighting_backward(p: Program, out: Value, *args: Any) -> Any:
     *operands, index, wanted = args
     grad, x, weight, basis = (operand.data for operand in operands)
-    points = p.reshape(p.index(index.data), index.shape)
+    points = _control_points(p, index)
     (edges, terms), gradients = basis.shape, []
     if wanted[0]:
         transposed = p.call("copy", p.permute(weight, [0, 2, 1]))

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from isobatch._native import DeviceTensor
+from isobatch._simulator import DeviceTensor
 from isobatch.ipu._lowering.program import Operand, Program, type_for, wide_type
 from isobatch.ipu._lowering.rules import NotLowerable, rule
 from isobatch.ipu._trace import Value

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from isobatch._native import DeviceGraph, DeviceTensor
+from isobatch._simulator import DeviceGraph, DeviceTensor
 from isobatch.ipu._lowering.rules import NotLowerable
 from isobatch.ipu._options import Options
 
@@ -169,10 +169,18 @@ class Program:
         return self.cast(x, "int32")
 
     def index(self, x: DeviceTensor) -> DeviceTensor:
-        """For the device's operators, which check the upper bound but take -1 for "no row"."""
-        x = self.flatten(x)
-        self.require(x, 0, math.inf, "the index {} is negative")
-        return self.narrowed(x)
+        """For the device's operators, which check its range as they use it."""
+        return self.narrowed(self.flatten(x))
+
+    def gather(self, x: DeviceTensor, index: DeviceTensor, no_row: bool = False) -> DeviceTensor:
+        """Rows of a matrix. With `no_row`, the index -1 gives zeros."""
+        return self._tensor("gather", x, index, no_row)
+
+    def scatter(
+        self, x: DeviceTensor, index: DeviceTensor, count: int, how: str, no_row: bool = False
+    ) -> DeviceTensor:
+        """Reduces rows by segment. With `no_row`, the index -1 leaves a row out."""
+        return self._tensor("scatter", x, index, count, how, no_row)
 
 
 def _as_array(values: Any, type: str) -> NDArray[Any]:

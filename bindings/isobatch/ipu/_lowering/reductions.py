@@ -4,7 +4,7 @@ import math
 from functools import partial
 from typing import Any
 
-from isobatch._native import DeviceTensor
+from isobatch._simulator import DeviceTensor
 from isobatch.ipu._lowering.indexing import gather_along
 from isobatch.ipu._lowering.program import Operand, Program, narrow_type, wide_type
 from isobatch.ipu._lowering.rules import rule

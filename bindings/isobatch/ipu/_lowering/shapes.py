@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from isobatch._native import DeviceTensor
+from isobatch._simulator import DeviceTensor
 from isobatch.ipu._lowering.program import Operand, Program, type_for
 from isobatch.ipu._lowering.rules import rule
 from isobatch.ipu._trace import Value

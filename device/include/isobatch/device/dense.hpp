@@ -15,14 +15,13 @@ struct DenseBatch {
 };
 
 /// The `k` rows of each segment with the largest last channel, in descending order, then zeros. NaN
-/// is the largest, and ties keep their order. A tile needs 12 bytes for each row of `x`.
+/// is the largest, and ties keep their order.
 [[nodiscard]] DenseBatch sort_pool(poplar::Graph& graph, const poplar::Tensor& x,
                                    const Segments& segments, std::size_t k,
                                    poplar::program::Sequence& prog,
                                    const poplar::DebugContext& name = {});
 
-/// The first `slots` rows of each segment, then `fill_value`. `x` may have any type. A tile needs 8
-/// bytes for each row of `x`.
+/// The first `slots` rows of each segment, then `fill_value`. `x` may have any type.
 [[nodiscard]] DenseBatch dense_batch(poplar::Graph& graph, const poplar::Tensor& x,
                                      const Segments& segments, std::size_t slots,
                                      const Scalar& fill_value, poplar::program::Sequence& prog,

@@ -5,8 +5,7 @@
 
 namespace isobatch::device {
 
-/// [rows, channels] to [segments, quantiles, channels]; by default the median. One segment may hold
-/// all rows, so a tile needs 12 bytes for each row of `x`.
+/// [rows, channels] to [segments, quantiles, channels]; by default the median.
 [[nodiscard]] poplar::Tensor quantile(poplar::Graph& graph, const poplar::Tensor& x,
                                       const Segments& segments, const ops::Quantiles& quantiles,
                                       poplar::program::Sequence& prog,

@@ -25,6 +25,8 @@ struct Segments {
   std::size_t count = 0;
   /// If given, `BOOL`, and false for rows that are in no segment, whatever their index.
   poplar::Tensor mask{};
+  /// If false, and without a mask, `kNoRow` fails the run as any other negative index does.
+  bool allows_no_row = true;
 };
 
 /// Edge e leads from row `source[e]` of the input to row `target[e]` of the result.

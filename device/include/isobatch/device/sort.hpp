@@ -5,7 +5,7 @@
 namespace isobatch::device {
 
 /// For each row of the matrix `keys`, its columns in sorted order, as `INT`. NaN is the largest,
-/// and ties keep their order. Keys may also be `INT` or `LONGLONG`. One tile must hold a whole row.
+/// and ties keep their order. Keys may also be `INT` or `LONGLONG`.
 [[nodiscard]] poplar::Tensor sort_order(poplar::Graph& graph, const poplar::Tensor& keys,
                                         bool descending, poplar::program::Sequence& prog,
                                         const poplar::DebugContext& name = {});

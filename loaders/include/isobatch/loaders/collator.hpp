@@ -21,7 +21,7 @@ struct Padding {
   FixedSizeOptions options;
   /// Skipping is the sampler's job: here `Skip` acts as `Error`.
   OverSizeStrategy over_size = OverSizeStrategy::Error;
-  /// Lets real graphs take the spare slot too, when no padding has to point at it.
+  /// Lets real graphs take the spare slots too, when no padding has to point at them.
   bool allow_exact_fit = false;
 };
 
@@ -60,6 +60,8 @@ class Collator {
   };
 
   void check_arguments(const GraphTable& table, std::span<const std::int64_t> graphs) const;
+  [[nodiscard]] bool has_graph_slots(const GraphTable& table,
+                                     std::span<const std::int64_t> graphs) const;
   [[nodiscard]] bool fits(const BatchLayout& layout) const;
   void add(const GraphTable& table, std::span<const std::int64_t> graphs, Part part,
            Batch& batch) const;

@@ -1,11 +1,14 @@
-// The device layer, as functions that give new tensors and never change one.
+// The module `isobatch._simulator`: the device layer, as functions that give new tensors and never
+// change one. Only `isobatch.ipu` loads it.
 #include <array>
 #include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "isobatch/core/parallel.hpp"
 #include "isobatch/device/dense.hpp"
+#include "isobatch/device/farthest_points.hpp"
 #include "isobatch/device/neighbors.hpp"
 #include "isobatch/device/profile.hpp"
 #include "isobatch/device/quantile.hpp"
@@ -15,6 +18,7 @@
 #include "poplar/IPUModel.hpp"
 #include "poplin/MatMul.hpp"
 #include "popops/Cast.hpp"
+#include "popops/DynamicSlice.hpp"
 #include "popops/ElementWise.hpp"
 #include "popops/Reduce.hpp"
 #include "python_support.hpp"
@@ -266,38 +270,52 @@ void bind_poplibs(py::class_<Builder>& cls) {
   });
 }
 
+/// PyTorch has no index for "no row".
+device::Segments segments_of(Operand index, std::size_t count) { return {index, count, {}, false}; }
+
 void bind_operators(py::class_<Builder>& cls) {
-  cls.def("gather", [](Builder& b, Operand x, Operand index) {
-    return device::gather(b.graph, x, index, b.prog, b.name);
+  cls.def("gather", [](Builder& b, Operand x, Operand index, bool allows_no_row) {
+    if (allows_no_row) return device::gather(b.graph, x, index, b.prog, b.name);
+    const Tensor offsets = index.reinterpret(poplar::UNSIGNED_INT).expand({1});
+    return popops::multiSlice(b.graph, x, offsets, {0}, {1}, b.prog, {},
+                              {{"validateIndices", "true"}}, b.name)
+        .squeeze({1});
   });
-  cls.def("scatter", [](Builder& b, Operand x, Operand index, std::size_t count, Text reduce) {
-    return device::scatter(b.graph, x, {index, count}, ops::reduction_named(reduce), b.prog,
+  cls.def("scatter", [](Builder& b, Operand x, Operand index, std::size_t count, Text reduce,
+                        bool allows_no_row) {
+    const auto reduction =
+        reduce == "prod" ? ops::Reduction::Product : ops::reduction_named(reduce);
+    return device::scatter(b.graph, x, {index, count, {}, allows_no_row}, reduction, b.prog,
                            b.name);
+  });
+  cls.def("farthest_points", [](Builder& b, Operand x, Operand index, std::size_t segments,
+                                Operand is_first, std::size_t count) {
+    return device::farthest_points(b.graph, x, {index, segments}, is_first, count, b.prog, b.name);
   });
   cls.def("sort_order", [](Builder& b, Operand keys, bool descending) {
     return device::sort_order(b.graph, keys, descending, b.prog, b.name);
   });
   cls.def("quantile", [](Builder& b, Operand x, Operand index, std::size_t count,
                          const std::vector<double>& q, Text interpolation, double fill_value) {
-    return device::quantile(b.graph, x, {index, count},
+    return device::quantile(b.graph, x, segments_of(index, count),
                             {q, ops::interpolation_named(interpolation), fill_value}, b.prog,
                             b.name);
   });
   cls.def("quantile_backward", [](Builder& b, Operand grad, Operand x, Operand index,
                                   std::size_t count, const std::vector<double>& q,
                                   Text interpolation) {
-    return device::quantile_backward(b.graph, grad, x, {index, count},
+    return device::quantile_backward(b.graph, grad, x, segments_of(index, count),
                                      {q, ops::interpolation_named(interpolation)}, b.prog, b.name);
   });
   cls.def("sort_pool", [](Builder& b, Operand x, Operand index, std::size_t count, std::size_t k) {
     const device::DenseBatch dense =
-        device::sort_pool(b.graph, x, {index, count}, k, b.prog, b.name);
+        device::sort_pool(b.graph, x, segments_of(index, count), k, b.prog, b.name);
     return std::array{dense.values, dense.mask, dense.rows};
   });
   cls.def("dense_batch", [](Builder& b, Operand x, Operand index, std::size_t count,
                             std::size_t slots, const Scalar& fill_value) {
-    const device::DenseBatch dense =
-        device::dense_batch(b.graph, x, {index, count}, slots, fill_value, b.prog, b.name);
+    const device::DenseBatch dense = device::dense_batch(b.graph, x, segments_of(index, count),
+                                                         slots, fill_value, b.prog, b.name);
     return std::array{dense.values, dense.mask, dense.rows};
   });
   cls.def("spline_basis",
@@ -330,9 +348,9 @@ void bind_operators(py::class_<Builder>& cls) {
           });
 }
 
-}  // namespace
-
-void bind_device(py::module_& module) {
+void bind_simulator(py::module_& module) {
+  // This module has a copy of the core library, with a setting of its own.
+  module.def("set_num_threads", set_num_threads);
   py::class_<Tensor>(module, "DeviceTensor")
       .def_property_readonly("shape", [](Operand x) { return py::tuple(py::cast(x.shape())); })
       .def_property_readonly("type", type_name);
@@ -354,4 +372,7 @@ void bind_device(py::module_& module) {
       .def("run", &Runner::run);
 }
 
+}  // namespace
 }  // namespace isobatch::python
+
+PYBIND11_MODULE(_simulator, module) { isobatch::python::bind_simulator(module); }
