@@ -86,7 +86,7 @@ class TrainingStepper:
             where = f"after step {step + 1}, the"
             self._compare(f"{where} output", found[0], expected[0], ipu_batch is not None)
             self._compare(f"{where} loss", found[1], expected[1])
-            self._compare(f"{where} parameters", *weights)
+            self._compare(f"{where} parameters", weights[0], weights[1])
 
     def run_inference(self, batch: Sequence[Any]) -> None:
         """Compares the outputs in evaluation mode, for the arguments `batch`."""

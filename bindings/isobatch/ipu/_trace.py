@@ -120,7 +120,7 @@ class Trace:
         outputs = [results[value] for value in self.outputs]
         for number, dims in self.slots.items():
             for dim, mask in dims:
-                outputs[number] = outputs[number][(*[slice(None)] * dim, results[mask])]
+                outputs[number] = outputs[number].index_select(dim, results[mask].nonzero()[:, 0])
         return outputs
 
     def part_for(self, value: Value) -> "Trace":

@@ -10,7 +10,7 @@ from torch_geometric.nn.aggr import utils as blocks
 from torch_geometric.nn.attention import performer
 
 from isobatch._compat.modules import may_have_hooks
-from isobatch._masks.padding import Padding, current
+from isobatch._masks.padding import current
 from isobatch._ops.attention import segment_attention
 from isobatch._ops.segments import positions, ranks_in_segments, with_extra_row
 from isobatch.nn import _rows

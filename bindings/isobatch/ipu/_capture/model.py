@@ -64,7 +64,7 @@ def _capture(
                 recorder.explain(error)
             if recorder.refusal is None or error is recorder.refusal:
                 raise
-            raise recorder.refusal from None
+            raise recorder.refusal from error
         if recorder.refusal is not None:
             raise recorder.refusal
 

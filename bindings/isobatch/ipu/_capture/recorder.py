@@ -1,5 +1,6 @@
 """The dispatch mode that sees each operator, and reduces it to those that can be lowered."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -46,6 +47,7 @@ _RESHAPED_IN_PLACE = {
     "aten.transpose_",
     "aten.detach_",
 }
+_NO_MEMORY = re.compile("data is not allocated yet|Cannot access data pointer")
 _STATIC_ADVICE = (
     "The device needs shapes and control flow that do not depend on data. Use make_static "
     "with a fixed-size loader, and mask with torch.where instead of filtering or branching"
@@ -139,7 +141,10 @@ class Recorder(TorchDispatchMode):
 
     def explain(self, error: Exception) -> None:
         """Refuses the model if one of its own errors may come from being compiled."""
-        if isinstance(error, RuntimeError) and (slots := str(self.slots or "")):
+        if isinstance(error, RuntimeError) and _NO_MEMORY.search(str(error)):
+            problem = "is followed by a kernel that reads a tensor's memory, and cannot be lowered"
+            self.refusal = Error(f"{self._site} {problem}: {error}")
+        elif isinstance(error, RuntimeError) and (slots := str(self.slots or "")):
             problem = f"met rows whose number depends on the data ({slots}): {error}"
             self.refusal = Error(f"{self._site} {problem}. {_STATIC_ADVICE}")
 

@@ -35,7 +35,8 @@ def _spread(x: Tensor, stride: Sizes) -> Tensor:
     """With `stride - 1` zeros between neighbours."""
     grid = [(size - 1) * step + 1 for size, step in zip(x.shape[2:], stride, strict=True)]
     result = x.new_zeros(*x.shape[:2], *grid)
-    result[(..., *[slice(None, None, step) for step in stride])] = x
+    places: Any = ..., *[slice(None, None, step) for step in stride]
+    result[places] = x
     return result
 
 
@@ -49,7 +50,7 @@ def _convolution(
     transposed: bool,
     output_padding: Sizes,
     groups: int,
-) -> Tensor:
+) -> Any:
     kernel, dims = weight.shape[2:], weight.dim() - 2
     before = after = _each(padding, dims)
     filters = weight.flatten(2).unflatten(0, (groups, -1))
@@ -92,7 +93,11 @@ def _max_pool(
     )
     # No window starts in the padding at the end.
     sizes = zip(grid, before, stride, strict=True)
-    kept = (..., *[slice(math.ceil((size + pad) / step)) for size, pad, step in sizes], slice(None))
+    kept: Any = (
+        ...,
+        *[slice(math.ceil((size + pad) / step)) for size, pad, step in sizes],
+        slice(None),
+    )
     best = values[kept].amax(-1, keepdim=True)
     wins = ((values[kept] == best) | values[kept].isnan()) & (rows[kept] >= 0)
     return best.squeeze(-1), torch.where(wins, rows[kept], places.numel()).amin(-1)
