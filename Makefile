@@ -17,28 +17,34 @@ CXX_SOURCES := $(shell find $(LIBRARIES) bindings tests benchmarks examples -nam
 NATIVE_INPUTS := $(shell find $(LIBRARIES) bindings/src cmake -type f) CMakeLists.txt bindings/CMakeLists.txt
 
 .PHONY: setup demo test test-cpp test-python test-arm test-install test-peers test-gpu bench bench-gpu \
-    gpu-wheels has-gpu lint tidy sanitize race format clean
+    gpu-wheels has-gpu wheels docs lint lint-release tidy sanitize race format clean
 
-setup: .venv/.isobatch
+setup: .venv/.isobatch .venv/.test
 
-.venv/.dependencies: pyproject.toml
+.venv/.build: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet "pip>=25.1"
-	$(BIN)/python -m pip install --quiet --group build --group test
+	$(BIN)/python -m pip install --group build
 	touch $@
 
-.venv/.isobatch: .venv/.dependencies $(NATIVE_INPUTS)
-	$(BIN)/python -m pip install --quiet --no-build-isolation -Cbuild-dir=build/python -Cinstall.strip=false --editable .
+# Only with --verbose does pip show the compiler's progress.
+.venv/.isobatch: .venv/.build $(NATIVE_INPUTS)
+	$(BIN)/python -m pip install --verbose --no-build-isolation -Cbuild-dir=build/python -Cinstall.strip=false --editable .
 	touch $@
 
-.venv/.linters: .venv/.dependencies
-	$(BIN)/python -m pip install --quiet --group lint
+# After isobatch, so that they find the PyTorch that it allows, and fetch no other.
+.venv/.test: .venv/.build | .venv/.isobatch
+	$(BIN)/python -m pip install --group test
 	touch $@
 
-build/release/build.ninja: .venv/.dependencies
+.venv/.lint .venv/.docs .venv/.wheels: .venv/.%: .venv/.build
+	$(BIN)/python -m pip install --quiet --group $*
+	touch $@
+
+build/release/build.ninja: .venv/.build
 	$(BIN)/cmake -B build/release $(CMAKE_FLAGS)
 
-demo: setup
+demo: .venv/.isobatch
 	$(BIN)/python examples/demo.py $(if $(DATA),--data "$(DATA)")
 
 test: test-cpp test-python
@@ -52,17 +58,35 @@ test-python: setup
 	OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4
 
 # It needs the Debian packages that .ci/run lists. PyPI's oneTBB is for x86-64 alone.
-test-arm: .venv/.dependencies
+test-arm: .venv/.build
 	$(BIN)/cmake -B build/arm $(CMAKE_FLAGS) --toolchain cmake/aarch64.cmake
 	$(BIN)/cmake --build build/arm --target isobatch_tests
 	seq 0 $$(($(JOBS) - 1)) | GTEST_TOTAL_SHARDS=$(JOBS) xargs -P $(JOBS) -I{} \
 	    env GTEST_SHARD_INDEX={} qemu-aarch64 build/arm/tests/cpp/isobatch_tests --gtest_brief=1
 
-test-install: .venv/.dependencies
+test-install: setup
 	$(BIN)/python tests/install/check_installs.py
 
+wheels: .venv/.wheels
+	rm -rf build/wheel dist
+	$(BIN)/python -m build --wheel --outdir build/wheel
+	$(BIN)/auditwheel repair --wheel-dir dist build/wheel/*.whl
+	$(BIN)/auditwheel show dist/*.whl
+	$(BIN)/python tests/install/check_installs.py dist/*.whl
+
+docs: .venv/.docs
+	$(BIN)/mkdocs build --strict
+
+build/actionlint/bin/actionlint:
+	micromamba create --yes --quiet --prefix $(abspath build/actionlint) --override-channels --channel conda-forge actionlint
+
+lint-release: build/actionlint/bin/actionlint .venv/.wheels
+	build/actionlint/bin/actionlint .github/workflows/*.yml
+	$(BIN)/cibuildwheel --print-build-identifiers --platform linux
+	$(BIN)/cibuildwheel --print-build-identifiers --platform macos
+
 # It has the Python version of .venv, so that one build of the module serves both.
-$(PEERS)/bin/pytest: | .venv/.dependencies
+$(PEERS)/bin/pytest: | .venv/.build
 	micromamba create --yes --quiet --prefix $(abspath $(PEERS)) --override-channels --channel conda-forge \
 	    python=$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_python_version())') \
 	    pytorch-cpu pytorch_geometric pyg-lib pytorch_scatter pytorch_cluster pytorch_spline_conv \
@@ -90,7 +114,7 @@ GPU_INSTALL = $(GPU_PYTHON) -m pip install --quiet --no-index --no-deps --ignore
 has-gpu:
 	@$(FOUND_PYTHON) -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'PyTorch sees no GPU')"
 
-gpu-wheels: .venv/.dependencies
+gpu-wheels: .venv/.build
 	$(BIN)/python -m pip download --quiet --no-deps --dest build/gpu-wheels cmeel-eigen nlohmann-json==3.12.0 \
 	    pathspec pybind11 scikit-build-core tbb tbb-devel
 
@@ -106,14 +130,14 @@ test-gpu: has-gpu build/gpu/.isobatch
 bench-gpu: has-gpu build/gpu/.isobatch
 	$(GPU_PYTHON) benchmarks/gpu.py $(if $(DATA),--data "$(DATA)")
 
-lint: setup .venv/.linters
+lint: setup .venv/.lint
 	@$(BIN)/clang-format --dry-run --Werror $(CXX_SOURCES)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-tidy: .venv/.linters
+tidy: .venv/.lint
 	$(BIN)/cmake -B build/tidy $(CMAKE_FLAGS) -DISOBATCH_BUILD_PYTHON=ON \
 	    -DISOBATCH_BUILD_BENCHMARKS=ON -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
 	printf '%s\n' $(filter %.cpp,$(CXX_SOURCES)) | \
@@ -127,15 +151,15 @@ sanitize: setup
 	$(BIN)/python tests/sanitize/run_python_tests.py build/sanitize $(CXX)
 
 # Only the prefetcher's own threads: ThreadSanitizer cannot follow a oneTBB that was built without it.
-race: .venv/.dependencies
+race: .venv/.build
 	$(BIN)/cmake -B build/race $(CMAKE_FLAGS) -DCMAKE_BUILD_TYPE=Debug -DISOBATCH_SANITIZE=thread
 	$(BIN)/cmake --build build/race --target isobatch_thread_tests
 	build/race/tests/cpp/isobatch_thread_tests --gtest_filter='-*Fork*'
 
-format: .venv/.linters
+format: .venv/.lint
 	@$(BIN)/clang-format -i $(CXX_SOURCES)
 	$(BIN)/ruff check --fix --quiet --select I .
 	$(BIN)/ruff format .
 
 clean:
-	rm -rf build .venv/.isobatch
+	rm -rf build dist .venv/.isobatch

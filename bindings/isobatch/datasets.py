@@ -17,6 +17,11 @@ class GeneratedMolecules(InMemoryDataset):
     Each is a tree with a few rings. `x` is int64 [nodes, 9], with the atom type (0 to 7) first;
     `edge_attr` is int64 [edges, 3]; and `y` is float32 [1, 1]. The label is 1 if over 30% of the
     bonds join atoms of one type, so a model has to look at the edges to learn it.
+
+    Args:
+        num_graphs: How many to generate.
+        seed: Decides the graphs.
+        transform: Applied to each graph as it is read.
     """
 
     def __init__(self, num_graphs: int = 4096, seed: int = 0, transform: Any = None) -> None:

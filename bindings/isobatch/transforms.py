@@ -65,14 +65,24 @@ class _Native:
 
 
 class NormalizeFeatures(_Native, _pyg.NormalizeFeatures):
-    """Subtracts the graph's smallest value, and divides each row by its sum if that exceeds 1."""
+    """Subtracts the graph's smallest value, and divides each row by its sum if that exceeds 1.
+
+    Args:
+        attrs: The keys to normalise. By default, "x".
+    """
 
     def __init__(self, attrs: list[str] | None = None) -> None:
         self.attrs = attrs or ["x"]
 
 
 class Constant(_Native, _pyg.Constant):
-    """Gives each node a constant feature."""
+    """Gives each node a constant feature.
+
+    Args:
+        value: The feature.
+        cat: Whether it is appended to `x`, or replaces it.
+        node_types: The types that get it. By default, all.
+    """
 
     def __init__(
         self, value: float = 1.0, cat: bool = True, node_types: str | list[str] | None = None
@@ -124,7 +134,13 @@ class _ScaledToInterval(_Scaled):
 
 
 class TargetIndegree(_Scaled, _pyg.TargetIndegree):
-    """Gives each edge the in-degree of its target."""
+    """Gives each edge the in-degree of its target.
+
+    Args:
+        norm: Whether the values are scaled.
+        max_value: What they are divided by. By default, the graph's largest.
+        cat: Whether they are appended to `edge_attr`, or replace it.
+    """
 
     _needs = ("edge_index",)
 
@@ -153,7 +169,11 @@ class NormalizeScale(_Moves, _pyg.NormalizeScale):
 
 
 class LinearTransformation(_Moves, _pyg.LinearTransformation):
-    """Multiplies each position by a square matrix."""
+    """Multiplies each position by a square matrix.
+
+    Args:
+        matrix: The matrix, as [dimensions, dimensions].
+    """
 
     def __init__(self, matrix: Any) -> None:
         shape = tuple(np.shape(matrix))
@@ -166,11 +186,25 @@ class LinearTransformation(_Moves, _pyg.LinearTransformation):
 
 
 class Cartesian(_ScaledToInterval, _pyg.Cartesian):
-    """Gives each edge its source's position less its target's."""
+    """Gives each edge its source's position less its target's.
+
+    Args:
+        norm: Whether the values are scaled.
+        max_value: What they are divided by. By default, the graph's largest.
+        cat: Whether they are appended to `edge_attr`, or replace it.
+        interval: The range that they are scaled to.
+    """
 
 
 class Distance(_ScaledToInterval, _pyg.Distance):
-    """Gives each edge its length."""
+    """Gives each edge its length.
+
+    Args:
+        norm: Whether the values are scaled.
+        max_value: What they are divided by. By default, the graph's largest.
+        cat: Whether they are appended to `edge_attr`, or replace it.
+        interval: The range that they are scaled to.
+    """
 
 
 @dataclass(eq=False, repr=False)
@@ -184,15 +218,32 @@ class LocalCartesian(_Native, _pyg.LocalCartesian):
 
 
 class Polar(_Scaled, _pyg.Polar):
-    """Gives each edge in the plane its length and its angle."""
+    """Gives each edge in the plane its length and its angle.
+
+    Args:
+        norm: Whether the values are scaled.
+        max_value: What they are divided by. By default, the graph's largest.
+        cat: Whether they are appended to `edge_attr`, or replace it.
+    """
 
 
 class Spherical(_Scaled, _pyg.Spherical):
-    """Gives each edge in space its length and its two angles."""
+    """Gives each edge in space its length and its two angles.
+
+    Args:
+        norm: Whether the values are scaled.
+        max_value: What they are divided by. By default, the graph's largest.
+        cat: Whether they are appended to `edge_attr`, or replace it.
+    """
 
 
 class RandomRotate(_Moves, _pyg.RandomRotate):
-    """Rotates about an axis, by an angle from the interval `degrees` or from ±`degrees`."""
+    """Rotates about an axis, by an angle from the interval `degrees` or from ±`degrees`.
+
+    Args:
+        degrees: A number, or a pair of them.
+        axis: The axis of a rotation in space: 0, 1 or 2.
+    """
 
     def __init__(self, degrees: tuple[float, float] | float, axis: int = 0) -> None:
         if not isinstance(degrees, tuple | list):

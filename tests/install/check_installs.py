@@ -1,7 +1,10 @@
-"""Takes a clone through an sdist and a wheel into a clean environment, and runs an epoch there.
+"""Installs a wheel into a new environment, and runs `main_job.py` there.
 
-The environment borrows PyTorch and PyG from this one, because those take gigabytes. It does not
-see its isobatch, nor its oneTBB.
+Usage: check_installs.py [WHEEL]
+
+A given wheel gets its dependencies from pip, as a user's would. Without one, this takes a clone
+through an sdist to a wheel, whose environment borrows PyTorch and PyG from this one, because those
+take gigabytes. It sees neither this one's isobatch nor its oneTBB.
 """
 
 import os
@@ -13,65 +16,41 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-MAIN_JOB = """
-import sys
-from pathlib import Path
-import isobatch
-from isobatch.datasets import GeneratedMolecules
-
-assert Path(isobatch.__file__).is_relative_to(sys.prefix), isobatch.__file__
-batches = list(isobatch.FixedSizeDataLoader(GeneratedMolecules(500), 9))
-assert sum(int(batch.graphs_mask.sum()) for batch in batches) == 500
-assert len({repr(batch) for batch in batches}) == 1
-medians = isobatch.nn.MedianAggregation()(batches[0].x.float(), batches[0].batch)
-assert medians.shape == (9, 9)
-maps = Path("/proc/self/maps")
-if maps.exists():
-    loaded = {line.split()[-1] for line in maps.read_text().splitlines() if "libtbb" in line}
-    bundled = Path(isobatch.__file__).parent / "lib"
-    assert {Path(path).parent for path in loaded} == {bundled}, loaded
-"""
 
 
-def run(*command, cwd):
+def run(*command, cwd, **options):
+    subprocess.run([str(part) for part in command], cwd=cwd, check=True, **options)
+
+
+def wheel_of_a_clone(work):
+    run("git", "clone", "--quiet", ROOT, "clone", cwd=work)
     # This checks the packaging. The other tests run the optimised build, which takes far longer.
     environment = {**os.environ, "SKBUILD_CMAKE_BUILD_TYPE": "None"}
-    subprocess.run([str(part) for part in command], cwd=cwd, env=environment, check=True)
+    build = sys.executable, "-m", "build", "--quiet", "--outdir", "dist", "clone"
+    run(*build, cwd=work, env=environment)
+    return next((work / "dist").glob("*.whl"))
 
 
-def check(requirement, work):
+def check(wheel, work, borrows):
     prefix = work / "environment"
     venv.create(prefix, symlinks=True)
     python = prefix / "bin" / "python"
-    run(
-        sys.executable,
-        "-m",
-        "pip",
-        "--python",
-        python,
-        "install",
-        "-q",
-        "--no-deps",
-        requirement,
-        cwd=work,
-    )
-    (packages,) = prefix.glob("lib/python*/site-packages")
-    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
-    run(python, "-W", "ignore", "-c", MAIN_JOB, cwd=work)
-    subprocess.run(
-        [prefix / "bin" / "isobatch", "plan", "demo"], check=True, stdout=subprocess.PIPE
-    )
-    print("The wheel installs and runs")
+    install = sys.executable, "-m", "pip", "--python", python, "install", wheel
+    run(*install, *(["--quiet", "--no-deps"] if borrows else []), cwd=work)
+    if borrows:
+        (packages,) = prefix.glob("lib/python*/site-packages")
+        (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    run(python, "-W", "ignore", Path(__file__).resolve().with_name("main_job.py"), cwd=work)
+    run(prefix / "bin" / "isobatch", "plan", "demo", cwd=work, stdout=subprocess.PIPE)
+    print(f"{wheel.name} installs and runs")
 
 
-def main():
+def main(given=None):
     with tempfile.TemporaryDirectory() as folder:
         work = Path(folder).resolve()
-        run("git", "clone", "--quiet", ROOT, "clone", cwd=work)
-        # This builds the wheel from the sdist, in isolation as pip does, and so checks both.
-        run(sys.executable, "-m", "build", "--quiet", "--outdir", "dist", "clone", cwd=work)
-        check(next((work / "dist").glob("*.whl")), work)
+        wheel = wheel_of_a_clone(work) if given is None else Path(given).resolve()
+        check(wheel, work, borrows=given is None)
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

@@ -124,7 +124,7 @@ class FixedSizeOptions:
 
     @classmethod
     def from_loader(cls, loader: Iterable[Any], sample_limit: int = 1000) -> "FixedSizeOptions":
-        """The largest of `sample_limit` batches, plus one, for nodes, edges and graphs.
+        """A budget that the largest of `sample_limit` batches of `loader` fits into.
 
         A shorter loader is run again, since shuffling or sampling gives it new batches.
         """
@@ -177,7 +177,7 @@ class FixedSizeOptions:
 
     @classmethod
     def from_json(cls, text: str | bytes) -> "FixedSizeOptions":
-        """Reads the text of `to_json`, or of `isobatch plan --json`."""
+        """Reads `text` that `to_json` or `isobatch plan --json` wrote."""
         return cls(**options_json.decode(text))
 
     def is_hetero(self) -> bool:
@@ -187,7 +187,10 @@ class FixedSizeOptions:
     def to_hetero(
         self, node_types: Iterable[NodeType], edge_types: Iterable[EdgeType]
     ) -> "FixedSizeOptions":
-        """Gives each type the budget that was an int, in place, and returns the options."""
+        """Gives each of `node_types` and `edge_types` the budget that was an int.
+
+        It changes the options in place, and returns them.
+        """
         if not isinstance(self.num_nodes, Mapping):
             self.num_nodes = dict.fromkeys(node_types, self.num_nodes)
         if not isinstance(self.num_edges, Mapping):
@@ -196,10 +199,12 @@ class FixedSizeOptions:
 
     @property
     def total_num_nodes(self) -> int:
+        """The node slots of all types together."""
         return _total(self.num_nodes, self._type_counts[0])
 
     @property
     def total_num_edges(self) -> int:
+        """The edge slots of all types together."""
         return _total(self.num_edges, self._type_counts[1])
 
     def __getstate__(self) -> dict[str, Any]:

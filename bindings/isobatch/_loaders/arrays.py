@@ -117,7 +117,7 @@ class ArrayLoader:
         }
 
     def set_epoch(self, epoch: int) -> None:
-        """Sets the number of the next epoch. A loader without a rank counts on by itself."""
+        """Makes `epoch` the next epoch's number. A loader without a rank counts on by itself."""
         self._epochs.set_epoch(epoch)
 
     def _identity(self) -> dict[str, Any]:

@@ -76,7 +76,7 @@ class ResumableLoader(DataLoader[Any]):
         return None
 
     def set_epoch(self, epoch: int) -> None:
-        """Says which epoch is next, to the loader and to its sampler."""
+        """Tells the loader and its sampler that `epoch` is the next epoch's number."""
         self._epochs.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:

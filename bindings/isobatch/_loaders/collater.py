@@ -79,6 +79,7 @@ class FixedSizeCollater:
 
     @property
     def fixed_size_options(self) -> FixedSizeOptions:
+        """The budget, with those of own-length fields once they are known."""
         return self._setup.budgets.options
 
     @property

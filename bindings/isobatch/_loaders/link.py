@@ -152,4 +152,5 @@ class LinkNeighborLoader(_LoaderOfLinks, DropInLoader, torch_geometric.loader.Li
 
     @property
     def link_sampler(self) -> Any:
+        """The sampler, as PyG's loader holds it."""
         return self._sampler_view("link_sampler")

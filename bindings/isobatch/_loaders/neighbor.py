@@ -155,4 +155,5 @@ class NeighborLoader(_LoaderOfNodes, DropInLoader, torch_geometric.loader.Neighb
 
     @property
     def node_sampler(self) -> Any:
+        """The sampler, as PyG's loader holds it."""
         return self._sampler_view("node_sampler")

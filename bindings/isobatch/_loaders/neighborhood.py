@@ -161,6 +161,7 @@ class DropInLoader(NeighborhoodLoader):
 
     @property
     def input_data(self) -> Any:
+        """The seeds or links, as PyG's loader holds them."""
         return self._pyg_loader.input_data
 
     def __call__(self, index: Any) -> Any:

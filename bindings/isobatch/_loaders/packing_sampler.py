@@ -98,7 +98,7 @@ class PackingSampler:
         }
 
     def set_epoch(self, epoch: int) -> None:
-        """Sets the number of the next epoch. With a single rank, it counts on by itself."""
+        """Makes `epoch` the next epoch's number. With a single rank, it counts on by itself."""
         self._epochs.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:

@@ -138,6 +138,7 @@ class FixedSizeSampledLoader(SampledLoader):
         }
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Makes the next iterator go on from `state_dict`, a result of `state_dict()`."""
         saved = state_dict.get("loader") if isinstance(state_dict, Mapping) else None
         # Version 1 estimated budgets without room for repeated seeds. The samples are the same.
         if self._is_estimated and isinstance(saved, Mapping) and state_dict.get("version") == 1:

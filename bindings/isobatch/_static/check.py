@@ -142,6 +142,12 @@ def check_static(
 
     `forward(model, batch)` returns the model's output, with its real rows first. By default the
     model gets the batch, or the fields that its arguments name.
+
+    Args:
+        model: A static or a stock model. It is not changed.
+        loader: Gives fixed-size batches.
+        forward: Calls the model on a batch.
+        num_batches: How many batches to try.
     """
     if not isinstance(model, Module):
         raise TypeError(f"check_static takes a torch.nn.Module, not a {type(model).__name__}")

@@ -34,6 +34,7 @@ class StaticReport:
 
     @property
     def ok(self) -> bool:
+        """Whether nothing was found, and nothing was left unchecked."""
         return not self.findings and not self.notes
 
     def __bool__(self) -> bool:

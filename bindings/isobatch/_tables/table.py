@@ -123,7 +123,7 @@ class GraphTable:
         return cls._mapped(stored, data_class)._given(transform)
 
     def save(self, path: str | os.PathLike[str], *, progress_bar: bool | None = None) -> None:
-        """Writes these graphs to a folder, as `write` does."""
+        """Writes these graphs to the folder `path`. That and `progress_bar` are as in `write`."""
         self.write(path, self, progress_bar=progress_bar)
 
     @classmethod
@@ -215,7 +215,10 @@ class GraphTable:
             raise InvalidGraphError(f"graph {position}: {error}") from error
 
     def arrays(self, index: int) -> dict[Any, Any]:
-        """One graph, untransformed, as a dict of new NumPy arrays under the keys of `write`."""
+        """Graph number `index`, untransformed, as a dict of new NumPy arrays.
+
+        Its keys are those that `write` takes.
+        """
         return graph_as_dict(self._block, self._position(index))
 
     def _position(self, index: Any) -> int:
@@ -256,14 +259,17 @@ class GraphTable:
 
     @property
     def num_node_features(self) -> Any:
+        """The width of `x`, as in PyG's datasets."""
         return self[0].num_node_features
 
     @property
     def num_features(self) -> Any:
+        """The same as `num_node_features`."""
         return self.num_node_features
 
     @property
     def num_edge_features(self) -> Any:
+        """The width of `edge_attr`, as in PyG's datasets."""
         return self[0].num_edge_features
 
     @property

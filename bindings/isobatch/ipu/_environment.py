@@ -16,7 +16,7 @@ _LEVELS = {
 
 
 def ipuHardwareIsAvailable(num_ipus: int = 1) -> bool:
-    """False: isobatch has only the simulator, and cannot use an IPU even where there is one."""
+    """False for any `num_ipus`: isobatch has only the simulator, and cannot use an IPU."""
     checks.count("num_ipus", num_ipus, least=1)
     return False
 
@@ -24,7 +24,7 @@ def ipuHardwareIsAvailable(num_ipus: int = 1) -> bool:
 def setLogLevel(level: str | int) -> None:
     """Sets the logger "isobatch.ipu". "INFO" reports each compilation, and "DEBUG" its profile.
 
-    The level is "TRACE", "DEBUG", "INFO", "WARN", "ERR" or "OFF", or its position among these.
+    `level` is "TRACE", "DEBUG", "INFO", "WARN", "ERR" or "OFF", or its position among these.
     """
     names = list(_LEVELS)
     name = names[level] if isinstance(level, int) and 0 <= level < len(names) else level

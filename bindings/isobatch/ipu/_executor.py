@@ -43,6 +43,11 @@ class PoplarExecutor:
 
     The model's parameters and buffers are read before each mini-batch and are up to date after
     it, so several executors, and the model itself, can be used in any order.
+
+    Args:
+        model: Any `torch.nn.Module` whose operators the device has.
+        options: How it runs. They are then frozen.
+        optimizer: None for inference.
     """
 
     def __init__(
@@ -61,10 +66,12 @@ class PoplarExecutor:
 
     @property
     def model(self) -> torch.nn.Module:
+        """The model that it runs."""
         return self._model
 
     @property
     def options(self) -> Options:
+        """Its options, which are frozen."""
         return self._options
 
     def __getattr__(self, name: str) -> Any:
@@ -101,6 +108,7 @@ class PoplarExecutor:
             self._prepare(args, kwargs)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Runs the model on one step's arguments, and compiles it first if need be."""
         with self._lock:
             executable, arguments = self._prepare(args, kwargs)
             outputs = Outputs(self._options, self._optimizer is not None)
@@ -177,29 +185,33 @@ class PoplarExecutor:
         return self._executable
 
     def train(self, mode: bool = True) -> "PoplarExecutor":
-        """Sets the model's mode. The program keeps the mode in which it was compiled."""
+        """Calls the model's `train(mode)`. The program keeps the `mode` that it was compiled in."""
         if self._executable is not None:
             self._executable.snapshot.check_mode(mode)
         self._model.train(mode)
         return self
 
     def eval(self) -> "PoplarExecutor":
+        """The same as `train(False)`."""
         return self.train(False)
 
     def setOptimizer(self, optimizer: Optimizer) -> None:
-        """Changes to the present optimiser, such as a scheduler's, need no call."""
+        """Updates with `optimizer` from now on. A scheduler's changes need no call."""
         if self._optimizer is None:
             raise Error("an inferenceModel has no optimizer")
         check_optimizer(optimizer, self._model)
         self._optimizer = optimizer
 
     def isCompiled(self) -> bool:
+        """Whether it holds a program."""
         return self._executable is not None
 
     def isAttachedToDevice(self) -> bool:
+        """Whether it has run or been attached since it was last detached."""
         return self._is_attached
 
     def attachToDevice(self) -> None:
+        """Sets the flag of `isAttachedToDevice`. The model must be compiled."""
         self._compiled("attachToDevice")
         self._is_attached = True
 
@@ -227,7 +239,12 @@ def module_of(model: Any) -> torch.nn.Module:
 
 
 def inferenceModel(model: torch.nn.Module, options: Options | None = None) -> PoplarExecutor:
-    """Runs `model` on the simulated IPU, in the mode that it has at the first call."""
+    """Runs `model` on the simulated IPU, in the mode that it has at the first call.
+
+    Args:
+        model: Any `torch.nn.Module` whose operators the device has.
+        options: How it runs. They are then frozen.
+    """
     return PoplarExecutor(module_of(model), options, None)
 
 
@@ -238,6 +255,11 @@ def trainingModel(
 
     The model must return its loss as a scalar, or mark it with `identity_loss`. The default
     optimiser is SGD with a learning rate of 0.01.
+
+    Args:
+        model: Any `torch.nn.Module` whose operators the device has.
+        options: How it runs. They are then frozen.
+        optimizer: Any `torch.optim.Optimizer` over the model's parameters.
     """
     module = module_of(model)
     if optimizer is None:

@@ -13,7 +13,7 @@ _CAPTURE = threading.local()
 
 
 def identity_loss(x: Tensor, reduction: str) -> Tensor:
-    """Marks `x` as the loss, and returns it after the reduction: "sum", "mean" or "none".
+    """Marks `x` as the loss, and returns it after the `reduction`: "sum", "mean" or "none".
 
     With "none", training minimises the sum. Off the device it only reduces.
     """

@@ -123,13 +123,13 @@ class Options(_Settings):
         self.__dict__.update({"Precision": _PrecisionOptions(), **state})
 
     def deviceIterations(self, device_iterations: int) -> "Options":
-        """The iterations in one call. In training, each ends with an update."""
+        """One call runs `device_iterations` iterations. In training, each ends with an update."""
         iterations = checks.count("deviceIterations", device_iterations, least=1)
         self._set(device_iterations=iterations)
         return self
 
     def replicationFactor(self, replication_factor: int) -> "Options":
-        """The data-parallel copies of the model. The simulator runs them in turn."""
+        """Makes `replication_factor` data-parallel copies, which the simulator runs in turn."""
         replicas = checks.count("replicationFactor", replication_factor, least=1)
         self._set(replication_factor=replicas)
         return self
@@ -137,7 +137,10 @@ class Options(_Settings):
     def outputMode(
         self, output_mode: OutputMode, output_return_period: int | None = None
     ) -> "Options":
-        """Which outputs a call returns. The period is for `OutputMode.EveryN` alone."""
+        """`output_mode` says which outputs a call returns.
+
+        `output_return_period` is the N of `OutputMode.EveryN`.
+        """
         checks.member("outputMode", output_mode, OutputMode)
         period = 1
         if output_mode is OutputMode.EveryN:
@@ -148,7 +151,7 @@ class Options(_Settings):
         return self
 
     def randomSeed(self, random_seed: int) -> "Options":
-        """Calls `torch.manual_seed`. The device's random numbers come from that generator."""
+        """Passes `random_seed` to `torch.manual_seed`, whose generator the device draws from."""
         import torch
 
         seed = checks.seed("randomSeed", random_seed)
@@ -159,7 +162,10 @@ class Options(_Settings):
     def useTarget(
         self, target: str, *, num_tiles: int | None = None, bytes_per_tile: int | None = None
     ) -> "Options":
-        """The chip to simulate: "mk1", "mk2", "bow" or "c600". The keywords change its size."""
+        """Simulates the chip `target`: "mk1", "mk2", "bow" or "c600".
+
+        `num_tiles` and `bytes_per_tile` change its size.
+        """
         if not isinstance(target, str) or target not in TARGETS:
             raise ValueError(f"the target must be one of {', '.join(TARGETS)}, not {target!r}")
         self._set(
@@ -170,21 +176,21 @@ class Options(_Settings):
         return self
 
     def useIpuModel(self, use_model: bool) -> "Options":
-        """The device is always the simulator, so False, which asks for hardware, warns."""
+        """The device is always the simulator, so `use_model=False` gives a warning."""
         self._set()
         if not _flag("useIpuModel", use_model):
             warn("useIpuModel(False) is ignored: isobatch has only the simulator, and uses no IPU")
         return self
 
     def enableExecutableCaching(self, path: str | os.PathLike[str] | None) -> "Options":
-        """Has no effect: each executor compiles its model, and nothing is written."""
+        """Has no effect: each executor compiles its model, and nothing is written to `path`."""
         if not (path is None or isinstance(path, str | os.PathLike)):
             raise TypeError(f"enableExecutableCaching takes a path or None, not {path!r}")
         self._set()
         return self
 
     def setExecutionStrategy(self, strategy: PipelinedExecution) -> "Options":
-        """Notes a `PipelinedExecution` or a `ShardedExecution`. One IPU runs the model even so."""
+        """Notes `strategy`, a pipelined or a sharded one. One IPU runs the model even so."""
         if not isinstance(strategy, PipelinedExecution):
             raise TypeError(
                 f"the strategy must be a PipelinedExecution or a ShardedExecution, not {strategy!r}"
@@ -193,7 +199,7 @@ class Options(_Settings):
         return self
 
     def autoRoundNumIPUs(self, auto_round_num_ipus: bool = True) -> "Options":
-        """Has no effect: no IPUs are reserved."""
+        """Has no effect, whatever `auto_round_num_ipus` is: no IPUs are reserved."""
         _flag("autoRoundNumIPUs", auto_round_num_ipus)
         self._set()
         return self

@@ -43,7 +43,7 @@ class Block(ContextDecorator):
 
     @staticmethod
     def start(user_id: str | None = None, ipu_id: int | None = None) -> None:
-        """Begins a block that lasts until the next, with the arguments of `Block`."""
+        """Begins a block that lasts until the next. `user_id` and `ipu_id` are as in `Block`."""
         Block(user_id, ipu_id).__enter__()
 
     @staticmethod
@@ -54,7 +54,12 @@ class Block(ContextDecorator):
 def BlockFunction(
     user_id: str | None = None, ipu_id: int | None = None
 ) -> Callable[[_Layer], _Layer]:
-    """A decorator that runs a function inside `Block(user_id, ipu_id)`."""
+    """A decorator that runs a function inside `Block(user_id, ipu_id)`.
+
+    Args:
+        user_id: The name by which a `Stage` refers to the block.
+        ipu_id: The IPU that PopTorch would run it on.
+    """
     decorator: Any = Block(user_id, ipu_id)
     return decorator  # type: ignore[no-any-return]
 
@@ -62,7 +67,13 @@ def BlockFunction(
 def BeginBlock(
     layer_to_call: _Layer, user_id: str | None = None, ipu_id: int | None = None
 ) -> _Layer:
-    """Marks the module `layer_to_call` as the start of `Block(user_id, ipu_id)`, and returns it."""
+    """Marks the module `layer_to_call` as the start of `Block(user_id, ipu_id)`, and returns it.
+
+    Args:
+        layer_to_call: The module.
+        user_id: The name by which a `Stage` refers to the block.
+        ipu_id: The IPU that PopTorch would run it on.
+    """
     setattr(layer_to_call, _BEGINS_BLOCK, (user_id, Block(user_id, ipu_id).ipu_id))
     return layer_to_call
 

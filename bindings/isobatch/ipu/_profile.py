@@ -34,6 +34,7 @@ class ProfileStep(NamedTuple):
 
     @property
     def cycles(self) -> int:
+        """Those of compute, exchange and sync together."""
         return self.compute_cycles + self.exchange_cycles + self.sync_cycles
 
 
@@ -60,10 +61,12 @@ class Profile:
 
     @property
     def fits(self) -> bool:
+        """Whether every tile has the memory that it needs."""
         return self.max_tile_bytes <= self.bytes_per_tile
 
     @property
     def seconds(self) -> float:
+        """The cycles as time."""
         return self.cycles / self.clock_hz
 
     @property
@@ -77,6 +80,7 @@ class Profile:
         return _totals((step.module, step.cycles) for step in self.steps)
 
     def summary(self) -> str:
+        """The main figures as text. `print(profile)` shows the same."""
         parts = _totals(
             (kind, getattr(step, f"{kind}_cycles"))
             for step in self.steps
@@ -102,7 +106,7 @@ class Profile:
     __str__ = summary
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> "Figure":
-        """Draws the memory by tile and the cycles by step, and saves them if a path is given."""
+        """Draws the memory by tile and the cycles by step, and saves them to `path` if given."""
         from isobatch.ipu._plot import draw
 
         figure = draw(self)

@@ -19,6 +19,13 @@ def softmax(
     """The softmax over the slices of `src` along `dim` that share an `index`, or a range of `ptr`.
 
     The index need not be sorted. As in PyG, `ptr` takes precedence; slices outside it get 0.
+
+    Args:
+        src: The values.
+        index: The segment of each slice along `dim`.
+        ptr: Where each segment starts, and then where the last ends.
+        num_nodes: The number of segments. By default it is read from `index`.
+        dim: The axis that the segments lie along.
     """
     axis, padding = _rows.axis_of("softmax", src, dim), current()
     rows = _rows.as_rows(src, axis)
@@ -51,10 +58,23 @@ def scatter_argmax(src: Tensor, index: Tensor, dim: int = 0, dim_size: int | Non
     """Where along `dim` the maximum of `scatter` lies: the first of equals, or the first NaN.
 
     As in torch-scatter, an empty segment gives `src.shape[dim]`.
+
+    Args:
+        src: The values.
+        index: The segment of each slice along `dim`.
+        dim: The axis to reduce.
+        dim_size: The number of segments. By default it is read from `index`.
     """
     return _arg_extreme("max", src, index, dim, dim_size)
 
 
 def scatter_argmin(src: Tensor, index: Tensor, dim: int = 0, dim_size: int | None = None) -> Tensor:
-    """As `scatter_argmax`, for the minimum."""
+    """As `scatter_argmax`, for the minimum.
+
+    Args:
+        src: The values.
+        index: The segment of each slice along `dim`.
+        dim: The axis to reduce.
+        dim_size: The number of segments. By default it is read from `index`.
+    """
     return _arg_extreme("min", src, index, dim, dim_size)

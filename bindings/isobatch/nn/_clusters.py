@@ -51,6 +51,14 @@ def voxel_grid(
 
     The grid runs from `start` to `end`: by default, over the finite coordinates of the whole batch
     that are not masked out. A coordinate outside it is in the nearest voxel, and NaN in the first.
+
+    Args:
+        pos: The positions, as [nodes, dimensions].
+        size: A voxel's width: one number, or one for each dimension.
+        batch: The graph of each point.
+        start: The grid's lowest corner.
+        end: Its highest.
+        mask: False for the rows that do not count.
     """
     points, padding = points_of(pos, batch, mask), current()
     if padding is not None and (start is None or end is None):
@@ -72,7 +80,13 @@ def graclus(
 
     Each free node in turn takes the free target of its heaviest edge, and the lowest one among
     equals. Loops, edges that `mask` rules out, and weights that are negative or NaN are not used.
-    `max_num_nodes`, the most nodes of a graph, shortens the portable form.
+
+    Args:
+        edge_index: The edges, as [2, edges].
+        weight: Each edge's weight. By default all are equal.
+        num_nodes: The number of nodes. By default it is read from `edge_index`.
+        mask: False for the edges that are not used.
+        max_num_nodes: The most nodes in one graph. It saves work off the CPU.
     """
     ends, padding = _rows.ends_of("graclus", edge_index, "source_to_target"), current()
     if num_nodes is None:
@@ -201,6 +215,13 @@ def max_pool(
 
     With `static=True` and in a static model, it has a slot for each node and edge of `data`, or a
     few more, and its `nodes_mask` and `edges_mask` tell which are used.
+
+    Args:
+        cluster: The cluster of each node.
+        data: The graph or the batch.
+        transform: Applied to the pooled graph.
+        static: Whether the result has fixed slots, with masks.
+        mask: False for the nodes that are dropped.
     """
     return _pool("max_pool", "max", cluster, data, transform, static, mask)
 
@@ -213,7 +234,15 @@ def avg_pool(
     static: bool = False,
     mask: Tensor | None = None,
 ) -> Any:
-    """As `max_pool`, with the mean of `x`."""
+    """As `max_pool`, with the mean of `x`.
+
+    Args:
+        cluster: The cluster of each node.
+        data: The graph or the batch.
+        transform: Applied to the pooled graph.
+        static: Whether the result has fixed slots, with masks.
+        mask: False for the nodes that are dropped.
+    """
     return _pool("avg_pool", "mean", cluster, data, transform, static, mask)
 
 
@@ -226,10 +255,22 @@ def _pool_neighbors(op: str, reduce: str, data: Any, flow: str) -> Any:
 
 
 def max_pool_neighbor_x(data: Any, flow: str = "source_to_target") -> Any:
-    """Replaces `data.x` with the maximum over each node and its neighbours."""
+    """Replaces `data.x` with the maximum over each node and its neighbours.
+
+    Args:
+        data: The graph or the batch.
+        flow: "source_to_target" if edges lead from the first row of `edge_index` to the second, or
+            "target_to_source".
+    """
     return _pool_neighbors("max_pool_neighbor_x", "max", data, flow)
 
 
 def avg_pool_neighbor_x(data: Any, flow: str = "source_to_target") -> Any:
-    """Replaces `data.x` with the mean over each node and its neighbours."""
+    """Replaces `data.x` with the mean over each node and its neighbours.
+
+    Args:
+        data: The graph or the batch.
+        flow: "source_to_target" if edges lead from the first row of `edge_index` to the second, or
+            "target_to_source".
+    """
     return _pool_neighbors("avg_pool_neighbor_x", "mean", data, flow)

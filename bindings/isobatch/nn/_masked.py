@@ -52,7 +52,13 @@ def _share_of_mean(total: Tensor, count: Tensor, across_ranks: Any) -> Tensor:
 
 
 def masked_mean(x: Tensor, mask: Tensor, *, across_ranks: Any = False) -> Tensor:
-    """`x[mask].mean()` at a fixed shape, or 0 if nothing is left. See also `masked_loss`."""
+    """`x[mask].mean()` at a fixed shape, or 0 if nothing is left. See also `masked_loss`.
+
+    Args:
+        x: The values.
+        mask: True for those that count. It covers the leading axes.
+        across_ranks: True, or a process group, to average over all ranks, as in `masked_loss`.
+    """
     mask = _aligned("masked_mean", mask, x).expand_as(x)
     mean = _share_of_mean(widened(x).masked_fill(~mask, 0).sum(), mask.sum(), across_ranks)
     return mean.to(x.dtype) if x.is_floating_point() else mean
@@ -94,6 +100,14 @@ def masked_loss(
     With `across_ranks`, True or a process group, the loss is scaled so that the gradients that
     `DistributedDataParallel` averages are those of one batch of all ranks' real rows. Every rank
     must then make the call. Outside a distributed run it has no effect.
+
+    Args:
+        criterion: The loss function or module.
+        input: The predictions, with padding.
+        target: The labels, with padding.
+        mask: True for the rows or labels that count, such as `batch.graphs_mask`.
+        across_ranks: True, or a process group, to average over all ranks.
+        **options: Passed on to `criterion`.
     """
     op = "masked_loss"
     if isinstance(criterion, partial) and not criterion.args:
@@ -149,7 +163,12 @@ def masked_loss(
 
 
 def edge_length(pos: Tensor, edge_index: Tensor) -> Tensor:
-    """Each edge's length. Where it is 0, as on padding, so are its derivatives."""
+    """Each edge's length. Where it is 0, as on padding, so are its derivatives.
+
+    Args:
+        pos: The positions, as [nodes, dimensions].
+        edge_index: The edges, as [2, edges].
+    """
     wide = widened(pos if pos.dim() > 1 else pos[:, None])
     squares = (
         (wide.index_select(0, edge_index[0]) - wide.index_select(0, edge_index[1])).square().sum(-1)

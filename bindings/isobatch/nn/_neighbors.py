@@ -151,10 +151,23 @@ def knn(
 
     Pairs are ordered by `y`, by distance and by `x`. Points that are masked out or not finite are
     in no pair. With `static=True`, the result is `(edge_index, mask)`, with exactly `k` slots for
-    each point of `y`; `max_num_nodes`, the most points that a graph has in `x`, then shortens the
-    portable form. `num_workers` is ignored: `torch.set_num_threads` decides.
+    each point of `y`.
 
     In a static model the pairs always fill `k` slots, and the empty ones join padding nodes.
+
+    Args:
+        x: The points to choose from, one to a row.
+        y: The queries.
+        k: The number of neighbours.
+        batch_x: The graph of each row of `x`, in ascending order. None stands for one graph.
+        batch_y: The same for `y`.
+        cosine: Whether to measure angles in place of distances.
+        num_workers: Ignored: `torch.set_num_threads` decides.
+        batch_size: The number of graphs. By default it is read from the batch vector.
+        static: Whether the result fills a fixed number of slots, and comes with their mask.
+        mask_x: False for the rows of `x` that do not count.
+        mask_y: The same for `y`.
+        max_num_nodes: The most points in one graph. It saves work off the CPU.
     """
     points, queries = points_of(x, batch_x, mask_x), points_of(y, batch_y, mask_y)
     return _search("knn", points, queries, k, batch_size, static, max_num_nodes, cosine=cosine)
@@ -174,7 +187,22 @@ def knn_graph(
     mask: Tensor | None = None,
     max_num_nodes: int | None = None,
 ) -> Any:
-    """Edges to each point from its `k` nearest; see `knn`. An empty static slot is a self-loop."""
+    """Edges to each point from its `k` nearest; see `knn`. An empty static slot is a self-loop.
+
+    Args:
+        x: The points, one to a row.
+        k: The number of neighbours.
+        batch: The graph of each row of `x`, in ascending order. None stands for one graph.
+        loop: Whether a point can be its own neighbour.
+        flow: "source_to_target" if edges lead from the first row of `edge_index` to the second, or
+            "target_to_source".
+        cosine: Whether to measure angles in place of distances.
+        num_workers: Ignored: `torch.set_num_threads` decides.
+        batch_size: The number of graphs. By default it is read from the batch vector.
+        static: Whether the result fills a fixed number of slots, and comes with their mask.
+        mask: False for the rows that do not count.
+        max_num_nodes: The most points in one graph. It saves work off the CPU.
+    """
     points = points_of(x, batch, mask)
     return _search(
         "knn_graph", points, points, k, batch_size, static, max_num_nodes, None, cosine, loop, flow
@@ -196,7 +224,22 @@ def radius(
     mask_y: Tensor | None = None,
     max_num_nodes: int | None = None,
 ) -> Any:
-    """As `knn`, for the `max_num_neighbors` nearest points that are strictly nearer than `r`."""
+    """As `knn`, for the `max_num_neighbors` nearest points that are strictly nearer than `r`.
+
+    Args:
+        x: The points to choose from, one to a row.
+        y: The queries.
+        r: The radius.
+        batch_x: The graph of each row of `x`, in ascending order. None stands for one graph.
+        batch_y: The same for `y`.
+        max_num_neighbors: The most neighbours of one point.
+        num_workers: Ignored: `torch.set_num_threads` decides.
+        batch_size: The number of graphs. By default it is read from the batch vector.
+        static: Whether the result fills a fixed number of slots, and comes with their mask.
+        mask_x: False for the rows of `x` that do not count.
+        mask_y: The same for `y`.
+        max_num_nodes: The most points in one graph. It saves work off the CPU.
+    """
     points, queries = points_of(x, batch_x, mask_x), points_of(y, batch_y, mask_y)
     return _search(
         "radius", points, queries, max_num_neighbors, batch_size, static, max_num_nodes, r
@@ -217,7 +260,22 @@ def radius_graph(
     mask: Tensor | None = None,
     max_num_nodes: int | None = None,
 ) -> Any:
-    """As `knn_graph`, for the `max_num_neighbors` nearest that are strictly nearer than `r`."""
+    """As `knn_graph`, for the `max_num_neighbors` nearest that are strictly nearer than `r`.
+
+    Args:
+        x: The points, one to a row.
+        r: The radius.
+        batch: The graph of each row of `x`, in ascending order. None stands for one graph.
+        loop: Whether a point can be its own neighbour.
+        max_num_neighbors: The most neighbours of one point.
+        flow: "source_to_target" if edges lead from the first row of `edge_index` to the second, or
+            "target_to_source".
+        num_workers: Ignored: `torch.set_num_threads` decides.
+        batch_size: The number of graphs. By default it is read from the batch vector.
+        static: Whether the result fills a fixed number of slots, and comes with their mask.
+        mask: False for the rows that do not count.
+        max_num_nodes: The most points in one graph. It saves work off the CPU.
+    """
     points, k = points_of(x, batch, mask), max_num_neighbors
     return _search(
         "radius_graph", points, points, k, batch_size, static, max_num_nodes, r, False, loop, flow

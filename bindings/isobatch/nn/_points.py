@@ -32,7 +32,17 @@ def fps(
 
     With `static=True`, the result is `(index, mask)`, in as many slots as `batch_size` graphs could
     need, and an empty slot holds the last row. A static model always has such slots, and the empty
-    ones are padding. `max_num_nodes`, the most points of a graph, shortens the portable form.
+    ones are padding.
+
+    Args:
+        x: The points, one to a row.
+        batch: The graph of each row of `x`, in ascending order. None stands for one graph.
+        ratio: The share of each graph's points to take: above 0, and at most 1.
+        random_start: Whether a graph starts at a random point, or at its first.
+        batch_size: The number of graphs. By default it is read from the batch vector.
+        static: Whether the result fills a fixed number of slots, and comes with their mask.
+        mask: False for the rows that do not count.
+        max_num_nodes: The most points in one graph. It saves work off the CPU.
     """
     ratio, padding = float(ratio), current()
     if not 0 < ratio <= 1:
@@ -80,6 +90,14 @@ def nearest(
 
     Points that are masked out or not finite are in no pair. A point of `x` without a partner gets
     -1, or in a static model a padding row of `y`.
+
+    Args:
+        x: The queries, one to a row.
+        y: The points to choose from.
+        batch_x: The graph of each row of `x`, in ascending order. None stands for one graph.
+        batch_y: The same for `y`.
+        mask_x: False for the rows of `x` that do not count.
+        mask_y: The same for `y`.
     """
     x_points, y_points = points_of(x, batch_x, mask_x), points_of(y, batch_y, mask_y)
     queries, points, _ = real_points("nearest", x_points, y_points, None)
@@ -113,6 +131,17 @@ def knn_interpolate(
 
     Each gets the mean over its `k` nearest, weighted by the inverse of the squared distance, or 0
     if `knn` finds it none. As in PyG, the positions have no gradient.
+
+    Args:
+        x: The features of the known points.
+        pos_x: Their positions.
+        pos_y: The positions to interpolate at.
+        batch_x: The graph of each row of `x`, in ascending order. None stands for one graph.
+        batch_y: The same for `pos_y`.
+        k: The number of neighbours.
+        num_workers: Ignored: `torch.set_num_threads` decides.
+        mask_x: False for the rows of `x` that do not count.
+        mask_y: The same for `pos_y`.
     """
     op = "knn_interpolate"
     given = points_of(pos_x, batch_x, mask_x), points_of(pos_y, batch_y, mask_y)

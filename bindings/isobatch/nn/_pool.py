@@ -35,17 +35,35 @@ def _global_pool(op: str, reduce: str, x: Tensor, batch: Tensor | None, size: in
 
 
 def global_add_pool(x: Tensor, batch: Tensor | None, size: int | None = None) -> Tensor:
-    """The sum over each graph's nodes, or over all real nodes if `batch` is None."""
+    """The sum over each graph's nodes, or over all real nodes if `batch` is None.
+
+    Args:
+        x: The nodes' features.
+        batch: The graph of each node.
+        size: The number of graphs. By default it is read from `batch`.
+    """
     return _global_pool("global_add_pool", "sum", x, batch, size)
 
 
 def global_mean_pool(x: Tensor, batch: Tensor | None, size: int | None = None) -> Tensor:
-    """The mean over each graph's nodes, or over all real nodes if `batch` is None."""
+    """The mean over each graph's nodes, or over all real nodes if `batch` is None.
+
+    Args:
+        x: The nodes' features.
+        batch: The graph of each node.
+        size: The number of graphs. By default it is read from `batch`.
+    """
     return _global_pool("global_mean_pool", "mean", x, batch, size)
 
 
 def global_max_pool(x: Tensor, batch: Tensor | None, size: int | None = None) -> Tensor:
-    """The maximum over each graph's nodes, or over all real nodes if `batch` is None."""
+    """The maximum over each graph's nodes, or over all real nodes if `batch` is None.
+
+    Args:
+        x: The nodes' features.
+        batch: The graph of each node.
+        size: The number of graphs. By default it is read from `batch`.
+    """
     return _global_pool("global_max_pool", "max", x, batch, size)
 
 
@@ -61,6 +79,13 @@ def to_dense_batch(
     `batch` need not be sorted. As in PyG, nodes beyond `max_num_nodes` are left out. The shapes
     are static if both `max_num_nodes` and `batch_size` are given. In a static model they default
     to the budget's `max_graph_nodes` and graph slots, and padding nodes get no slot.
+
+    Args:
+        x: The nodes' features.
+        batch: The graph of each node.
+        fill_value: What the empty slots hold.
+        max_num_nodes: The slots of each graph. By default, the largest graph's nodes.
+        batch_size: The number of graphs. By default it is read from the batch vector.
     """
     padding = current()
     if padding is None:
@@ -173,6 +198,13 @@ def avg_pool_x(
     With `size`, the clusters that a graph can have, the result has `batch_size * size` rows and
     no graphs. It is static if `batch_size` is given too. Without `size`, a static model gives the
     clusters the slots that `avg_pool` does.
+
+    Args:
+        cluster: The cluster of each node.
+        x: The nodes' features.
+        batch: The graph of each node.
+        batch_size: The number of graphs. By default it is read from the batch vector.
+        size: The most clusters in one graph.
     """
     return _pool_x("avg_pool_x", "mean", cluster, x, batch, batch_size, size)
 
@@ -184,5 +216,13 @@ def max_pool_x(
     batch_size: int | None = None,
     size: int | None = None,
 ) -> tuple[Tensor, Tensor | None]:
-    """As `avg_pool_x`, with the maximum."""
+    """As `avg_pool_x`, with the maximum.
+
+    Args:
+        cluster: The cluster of each node.
+        x: The nodes' features.
+        batch: The graph of each node.
+        batch_size: The number of graphs. By default it is read from the batch vector.
+        size: The most clusters in one graph.
+    """
     return _pool_x("max_pool_x", "max", cluster, x, batch, batch_size, size)

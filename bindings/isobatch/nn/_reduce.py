@@ -31,6 +31,13 @@ def scatter(
 
     `reduce` is "sum", "mean", "min", "max" or "mul". An empty segment gives 0, or 1 for "mul". PyG
     computes "any".
+
+    Args:
+        src: The values.
+        index: The segment of each slice along `dim`.
+        dim: The axis to reduce.
+        dim_size: The number of segments. By default it is read from `index`.
+        reduce: How a segment's values are combined.
     """
     padding = current()
     if dim_size is None and padding is not None:
@@ -49,7 +56,13 @@ def scatter(
 
 
 def segment(src: Tensor, ptr: Tensor, reduce: str = "sum") -> Tensor:
-    """Reduces `src[ptr[s]:ptr[s + 1]]` for each s. A `ptr` of shape [1, *] works along axis 1."""
+    """Reduces `src[ptr[s]:ptr[s + 1]]` for each s. A `ptr` of shape [1, *] works along axis 1.
+
+    Args:
+        src: The values.
+        ptr: Where each segment starts, and then where the last ends.
+        reduce: "sum", "mean", "min" or "max".
+    """
     flat = _rows.as_ptr("segment", ptr)
     return reduce_along("segment", src, None, flat, None, ptr.dim() - 1, reduce)
 
@@ -68,6 +81,16 @@ def gather_reduce(
 
     `dim` is the axis of the nodes, and `dim_size` the number of targets: by default, that of the
     sources. A mean divides by the number of edges, whatever their weights.
+
+    Args:
+        x: The sources' features.
+        edge_index: The edges, as [2, edges].
+        edge_weight: A factor for each edge.
+        reduce: "sum", "mean", "min" or "max".
+        dim_size: The number of targets.
+        dim: The axis of the nodes.
+        flow: "source_to_target" if edges lead from the first row of `edge_index` to the second, or
+            "target_to_source".
     """
     op = "gather_reduce"
     axis = _rows.axis_of(op, x, dim)

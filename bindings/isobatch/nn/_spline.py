@@ -32,6 +32,12 @@ def spline_basis(
 
     Both results are [edges, (degree + 1) ** coordinates]. An open spline clamps its coordinate to
     [0, 1], and a closed one has the period 1.
+
+    Args:
+        pseudo: The edges' coordinates, as [edges, coordinates].
+        kernel_size: The control points along each coordinate.
+        is_open_spline: For each coordinate, whether its spline is open.
+        degree: 1, 2 or 3.
     """
     _check_degree("spline_basis", degree)
     _check_floating("spline_basis", "pseudo", pseudo)
@@ -41,7 +47,14 @@ def spline_basis(
 
 
 def spline_weighting(x: Tensor, weight: Tensor, basis: Tensor, weight_index: Tensor) -> Tensor:
-    """Row e is `x[e]` times the sum over s of `basis[e, s] * weight[weight_index[e, s]]`."""
+    """Row e is `x[e]` times the sum over s of `basis[e, s] * weight[weight_index[e, s]]`.
+
+    Args:
+        x: A row of features for each edge.
+        weight: A matrix for each control point, as [points, in, out].
+        basis: The first result of `spline_basis`.
+        weight_index: Its second.
+    """
     _check_floating("spline_weighting", "x", x)
     result: Tensor = ops.spline_weighting(_rows.promoted(x, weight), weight, basis, weight_index)
     return result

@@ -44,6 +44,13 @@ def triplets(
     With `static=True` the paths fill `max_num_triplets` slots, and their mask is an eighth result.
     An empty slot holds the last node and the last edge. A static model always has such slots; for
     the edges of `knn_graph` or `radius_graph`, it knows how many.
+
+    Args:
+        edge_index: The edges, as [2, edges].
+        num_nodes: The number of nodes.
+        max_num_triplets: The slots for paths. More paths are an error.
+        static: Whether the result fills a fixed number of slots, and comes with their mask.
+        mask: False for the edges that are in no path.
     """
     op, padding = "triplets", current()
     source, target = _rows.ends_of(op, edge_index, "source_to_target")

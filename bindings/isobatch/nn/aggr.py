@@ -132,7 +132,15 @@ FusedAggregation.DEGREE_BASED_AGGRS |= {MeanAggregation}
 
 
 class PowerMeanAggregation(_NativeReduce, pyg.PowerMeanAggregation):
-    """`mean(x ** p) ** (1 / p)`, with both bases clamped. A fixed `p` of 1 is the plain mean."""
+    """`mean(x ** p) ** (1 / p)`, with both bases clamped. A fixed `p` of 1 is the plain mean.
+
+    Args:
+        p: The power.
+        learn: Whether `p` is a parameter.
+        channels: The number of powers to learn: 1, or one for each channel.
+        clamp_min: The lower bound of the bases.
+        clamp_max: Their upper bound.
+    """
 
     def __init__(
         self,
