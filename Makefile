@@ -75,7 +75,7 @@ wheels: .venv/.wheels
 	$(BIN)/python tests/install/check_installs.py dist/*.whl
 
 docs: .venv/.docs
-	$(BIN)/mkdocs build --strict
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 build/actionlint/bin/actionlint:
 	micromamba create --yes --quiet --prefix $(abspath build/actionlint) --override-channels --channel conda-forge actionlint

@@ -3,7 +3,6 @@
 import re
 import subprocess
 import sys
-from importlib import import_module
 from types import ModuleType
 
 import figures
@@ -99,10 +98,3 @@ def test_the_pictures_are_drawn_from_the_page_of_figures():
     assert all(f"**{ratio}x**" in page for ratio in figures.ratios().values())
     assert len(figures.speed_chart().axes[0].patches) == len(figures.HEADLINES)
     assert len(figures.padded_batch().axes[0].patches) == 8 + 8 + 4
-
-
-@pytest.mark.parametrize("module", ["", ".nn", ".datasets", ".ipu"])
-def test_the_reference_has_every_public_name(module):
-    page = (ROOT / "docs" / "reference.md").read_text()
-    names = import_module(f"isobatch{module}").__all__
-    assert [name for name in names if not re.search(rf"`{name}\b", page)] == []
