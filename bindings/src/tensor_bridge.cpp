@@ -77,7 +77,7 @@ struct Exported {
     self->header.tensor = {self->array.data.get(), dlpack::kCpu,         0, rank, type,
                            shape.data(),           self->strides.data(), 0};
     self->header.context = self.get();
-    self->header.deleter = [](Header* header) { delete static_cast<Exported*>(header->context); };
+    self->header.deleter = [](Header* own) { delete static_cast<Exported*>(own->context); };
     return &self.release()->header;
   }
 };

@@ -1,6 +1,8 @@
 """PyTorch's private tools for seeing a model's operators, and for running it without values."""
 
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -67,6 +69,17 @@ def named_arguments(op: OpOverload, args: Any, kwargs: dict[str, Any]) -> dict[s
     parameters = op._schema.arguments
     values = {x.name: x.default_value for x in parameters}
     return values | dict(zip(values, args, strict=False)) | kwargs
+
+
+@contextmanager
+def without_fake_logs() -> Iterator[None]:
+    """Fake tensors log the traceback of an error that they also raise."""
+    logger = logging.getLogger(FakeTensor.__module__)
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        yield
+    finally:
+        logger.disabled = was_disabled
 
 
 def storage_id(storage: torch.UntypedStorage) -> int:

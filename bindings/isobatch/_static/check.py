@@ -18,6 +18,7 @@ from isobatch._compat.stores import stores_of
 from isobatch._static.batches import batches_in, padding_of
 from isobatch._static.cloning import clone_tree
 from isobatch._static.comparison import Comparison, Forward, Run
+from isobatch._static.convert import substituted
 from isobatch._static.differences import Tolerance
 from isobatch._static.fused_check import fusion_findings
 from isobatch._static.recording import tensors_in
@@ -63,6 +64,8 @@ def _default_forward(model: Module) -> Forward:
         value = getattr(batch, name, None)
         if value is None and hasattr(batch, "node_types") and hasattr(batch, "collect"):
             value = batch.collect(name, allow_empty=True) or None
+            if name.startswith("edge_label") and value is not None and len(value) == 1:
+                (value,) = value.values()  # The links to predict are of one type.
         if value is None and name in names:
             raise ValueError(
                 f"check_static: the batch has no '{name}' for the model's forward. Say how to call "
@@ -102,6 +105,16 @@ def _duplicate(model: Module) -> Module:
         if parameter.grad_fn is not None:  # TorchScript copies a parameter with a history.
             parameter.detach_().requires_grad_()
     return result
+
+
+def _with_own_operators(forward: Forward) -> Forward:
+    """For a stock model that needs a package of PyG's: isobatch's operators serve it, unmasked."""
+
+    def call(model: Module, batch: Any) -> Any:
+        with substituted(model):
+            return forward(model, batch)
+
+    return call
 
 
 def _working_copy(
@@ -181,9 +194,14 @@ def check_static(
         batches = [with_repeats_last(b) for b in batches if batches_in(b)[0].graphs_mask.any()]
         if not batches:
             raise ValueError("check_static: the batches hold nothing but padding")
-        base, in_float64 = _working_copy(
-            original, _real_graphs(batches[0], original), forward, levels is not None
-        )
+        first, plainly = _real_graphs(batches[0], original), forward
+        try:
+            base, in_float64 = _working_copy(original, first, plainly, levels is not None)
+        except ImportError:
+            if levels is None:
+                raise
+            plainly = _with_own_operators(forward)
+            base, in_float64 = _working_copy(original, first, plainly, True)
         widths = [torch.finfo(p.dtype).eps for p in base.parameters() if p.is_floating_point()]
         tolerance = Tolerance(1e-7 if in_float64 else max([2e-3, *(8 * eps for eps in widths)]))
         for batch, training in ((b, mode) for b in batches for mode in (True, False)):
@@ -196,7 +214,7 @@ def check_static(
             reference = Run(
                 plain.train(training), _copy_of(_real_graphs(batch, original), in_float64)
             )
-            reference.forward(forward)
+            reference.forward(plainly)
             comparison = Comparison(
                 Run(padded.train(training), _copy_of(batch, in_float64)), reference, tolerance
             )

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
-from isobatch._masks.padding import RUNNING, StaticError
+from isobatch._masks.padding import RUNNING
 from isobatch._static.batches import batches_in, padding_of
 from isobatch._static.differences import (
     Aligner,
@@ -19,7 +19,7 @@ from isobatch._static.differences import (
     magnitude,
     real_part,
 )
-from isobatch._static.fixes import fix_for, fix_for_reduction
+from isobatch._static.fixes import FOR_GRADIENTS, fix_for, fix_for_error, fix_for_reduction
 from isobatch._static.recording import DynamicOp, Location, Recording, tensors_in
 from isobatch._static.report import Finding, Kind
 from isobatch._static.root import StaticModel
@@ -89,7 +89,7 @@ class Comparison:
         try:
             self.padded.forward(forward)
         except Exception as error:
-            fix = "follow that message" if isinstance(error, StaticError) else None
+            fix = fix_for_error(error)
             cause = f"fails on the padded batch with {type(error).__name__}: {error}"
             found.append(self._finding(self.padded.recording.location(), "error", cause, fix))
         else:
@@ -177,11 +177,7 @@ class Comparison:
         bad = self.padded.recording.first_bad_gradient
         if bad is not None and self.plain.recording.first_bad_gradient is None:
             cause = f"gives padding a gradient that is not finite, in {bad[1]}"
-            fix = (
-                "mask before that operation. For distances, use isobatch.nn.edge_length. Padding "
-                "graphs can be empty, so clamp a count before you divide by it"
-            )
-            yield self._finding(bad[0], "gradient", cause, fix)
+            yield self._finding(bad[0], "gradient", cause, FOR_GRADIENTS)
             return
         # A gradient that cancels, like that of a bias before a norm, is all rounding.
         scale = 1e-2 * max(map(magnitude, theirs.values()), default=0)

@@ -4,6 +4,7 @@ from torch.jit import ScriptModule
 from torch.nn import Module
 
 from isobatch import nn
+from isobatch._masks.padding import StaticError
 from isobatch._static.additions import reads_its_level
 from isobatch._static.convert import static_class
 from isobatch._static.recording import Location
@@ -23,7 +24,9 @@ _POOLS = {
 _BY_KIND = {
     "shape": (
         "keep every row, and mask with torch.where instead of filtering: for x[mask].sum(0), write "
-        "torch.where(mask[:, None], x, 0).sum(0). To return x[mask], return x and filter outside"
+        "torch.where(mask[:, None], x, 0).sum(0). To return x[mask], return x and filter outside. "
+        "For h[mask] after h, mask = to_dense_batch(x, batch), write "
+        "isobatch.nn.from_dense_batch(h, mask, len(x))"
     ),
     "synchronisation": (
         "take counts from shapes: for batch[-1].item() + 1 or int(batch.max()) + 1, write "
@@ -31,6 +34,22 @@ _BY_KIND = {
         "torch.where"
     ),
 }
+
+
+FOR_GRADIENTS = (
+    "mask before that operation. For distances, use isobatch.nn.edge_length. Padding graphs can be "
+    "empty, so clamp a count before you divide by it, and hide scores from a softmax with a finite "
+    "number, such as -1e9, in place of -inf"
+)
+
+
+def fix_for_error(error: Exception) -> str | None:
+    if isinstance(error, IndexError):
+        return (
+            "give padding a valid index. Ids such as n_id are -1 there, so write "
+            "n_id.clamp(min=0), or give the loader fields={'n_id': Field(fill=0)}"
+        )
+    return "follow that message" if isinstance(error, StaticError) else None
 
 
 def fix_for_reduction(name: str, is_static: bool) -> str:

@@ -1,7 +1,7 @@
 """`make_static`: checks its arguments, converts the model, and says what it could not convert."""
 
 import inspect
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from torch.jit import ScriptModule
@@ -96,6 +96,7 @@ def make_static(
     *,
     skip: Iterable[str] = (),
     check: Iterable[Any] | None = None,
+    forward: Callable[[Any, Any], Any] | None = None,
 ) -> ModuleType:
     """A model that computes on fixed-size batches what `model` computes on their real graphs.
 
@@ -105,7 +106,8 @@ def make_static(
 
     With a loader as `check`, the result goes through `check_static`, and the first finding is a
     `StaticError`. Without one, each line that can be seen to depend on the data gets a warning.
-    `skip` names modules to leave as they are; those inside them are still converted.
+    `forward(model, batch)` tells the check how to call a model whose arguments are not the batch or
+    its fields. `skip` names modules to leave as they are; those inside them are still converted.
 
     A norm finds its mask by its number of rows. Where that is not enough, `levels` maps the name of
     a module, and so of all inside it, to "node", "edge", "graph", a node or an edge type, or a
@@ -118,6 +120,8 @@ def make_static(
         raise StaticError(
             "the model is TorchScript, which cannot be changed. Convert the Python module"
         )
+    if forward is not None and check is None:
+        raise ValueError("make_static: forward= is for the check, so it needs check=loader")
     stated, skipped = dict(levels or {}), set(checks.keys("skip", skip))
     source: Module = model
     if isinstance(model, StaticModel):
@@ -133,7 +137,7 @@ def make_static(
     if check is None:
         _warn_of_leftovers(converted_modules(source, stated, skipped))
         return root
-    report = check_static(root, check)
+    report = check_static(root, check, forward)
     if report.findings:
         raise StaticError(str(report.findings[0]))
     for note in report.notes:

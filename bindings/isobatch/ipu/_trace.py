@@ -98,6 +98,8 @@ class Trace:
     structure: Any = None
     """What the model returned, with each tensor's position in `outputs` as a scalar tensor."""
     outputs: list[Value] = field(default_factory=list)
+    has_slots: bool = False
+    """Whether some rows, whose number depends on the data, have fixed slots."""
     slots: dict[int, list[tuple[int, Value]]] = field(default_factory=dict)
     """By an output's position, its dimensions that have empty slots, and their masks."""
     loss: Value | None = None

@@ -31,7 +31,9 @@ class _TakesPopTorchArguments(torch.optim.Optimizer):
         for name, only in _FIXED.items():
             if kwargs.pop(name, only) not in (only, None):
                 raise ValueError(f"{name}={not only} changes the updates, and is not supported")
-        super().__init__(*args, **{k: v for k, v in kwargs.items() if k not in _PRECISION})
+        # PopTorch takes None for "the default".
+        given = {k: v for k, v in kwargs.items() if k not in _PRECISION and v is not None}
+        super().__init__(*args, **given)
         if max_grad_norm is not None:
             if not max_grad_norm > 0:
                 raise ValueError(f"max_grad_norm must be above 0, not {max_grad_norm}")

@@ -39,6 +39,7 @@ from isobatch.nn._point_convs import GravNetConv, XConv
 from isobatch.nn._points import fps, knn_interpolate, nearest
 from isobatch.nn._pool import (
     avg_pool_x,
+    from_dense_batch,
     global_add_pool,
     global_max_pool,
     global_mean_pool,
@@ -97,6 +98,7 @@ __all__ = [
     "avg_pool_x",
     "edge_length",
     "fps",
+    "from_dense_batch",
     "gather_reduce",
     "global_add_pool",
     "global_max_pool",

@@ -9,10 +9,16 @@ from torch import Tensor, distributed
 from torch.nn import functional
 
 from isobatch._base.warnings import warn
+from isobatch._compat.dispatch import assert_async
+from isobatch._masks.padding import StaticError
 from isobatch._ops.segments import widened
 from isobatch.nn._fusion import is_unwatched
 from isobatch.nn._loops import power_or_zero
 
+_OWN = (
+    "Only on the CPU, uncompiled and on one rank, can the real rows be taken out for it. Compute "
+    "it from masked_mean, or from masked_loss with one of PyTorch's losses"
+)
 _BY_CLASS = (functional.cross_entropy, functional.nll_loss)
 _BY_VALUE = {
     functional.binary_cross_entropy: torch.nn.BCELoss,
@@ -64,11 +70,49 @@ def masked_mean(x: Tensor, mask: Tensor, *, across_ranks: Any = False) -> Tensor
     return mean.to(x.dtype) if x.is_floating_point() else mean
 
 
+def _is_pytorchs(criterion: Any) -> bool:
+    function = type(criterion).forward if isinstance(criterion, torch.nn.Module) else criterion
+    return str(getattr(function, "__module__", "")).startswith("torch.nn.")
+
+
+def _can_filter(criterion: Any, mask: Tensor, options: dict[str, Any]) -> bool:
+    """Not if the result or a weight has a row for each slot."""
+    held = list(criterion.buffers()) if isinstance(criterion, torch.nn.Module) else []
+    tensors = [x for x in [*options.values(), *held] if isinstance(x, Tensor)]
+    reduction = options.get("reduction", getattr(criterion, "reduction", None))
+    return reduction != "none" and all(x.shape[:1] != mask.shape[:1] for x in tensors)
+
+
+def _unreduced(criterion: Any, *given: Tensor, **options: Any) -> tuple[Tensor, str]:
+    """Each element's loss, and how the criterion says that it reduces them."""
+    if hasattr(criterion, "reduction") and isinstance(criterion, torch.nn.Module):
+        module: Any = criterion
+        reduction, module.reduction = module.reduction, "none"
+        try:
+            return module(*given, **options), reduction
+        finally:
+            module.reduction = reduction
+    try:
+        losses = criterion(*given, **{**options, "reduction": "none"})
+    except TypeError as error:
+        if "reduction" not in str(error):
+            raise
+        raise StaticError(f"masked_loss: the criterion has no reduction='none'. {_OWN}") from None
+    return losses, options.get("reduction", "mean")
+
+
+def _check_reduction(whole: Tensor, losses: Tensor, reduction: str) -> None:
+    """A criterion of the user's may weight its elements, or do more after it has reduced them."""
+    count = {"sum": 1, "batchmean": losses.shape[0], "mean": losses.numel()}[reduction]
+    tolerance = 1e-4 if losses.dtype in (torch.float32, torch.float64) else 2e-2
+    gap = (widened(whole) - widened(losses).sum() / count).abs().sum()
+    problem = f"masked_loss: the criterion is not the plain {reduction} of its elements. {_OWN}"
+    assert_async(~(gap > tolerance * widened(losses).abs().sum() / count), problem)
+
+
 def _leading_rows(criterion: Any, input: Tensor, target: Tensor, mask: Tensor) -> int | None:
     """How many rows are real, if the loss can simply be taken of a slice. That spares a dozen
-    operators, but reads the mask, which nothing that traces may see."""
-    if torch.compiler.is_compiling() or not (is_unwatched(input) and mask.is_cpu):
-        return None
+    operators."""
     if type(criterion) in _BY_VALUE.values():
         if criterion.reduction == "none" or any(True for _ in criterion.buffers()):
             return None  # Its weights may be by row.
@@ -93,9 +137,12 @@ def masked_loss(
 ) -> Tensor:
     """`criterion(input[mask], target[mask], **options)` at a fixed shape, or 0 if nothing is left.
 
-    `criterion` is a loss of `torch.nn` or `torch.nn.functional`, or any that takes
-    `reduction="none"`. The mask is applied first, so what it hides may be NaN. It covers the
-    leading axes: rows, or single labels.
+    The mask is applied first, so what it hides may be NaN. It covers the leading axes: rows, or
+    single labels.
+
+    A loss of `torch.nn` or `torch.nn.functional` works everywhere. Any other works on the CPU,
+    uncompiled. Elsewhere it must take `reduction="none"`, and be the plain mean or sum of what that
+    gives, which each call checks.
 
     With `across_ranks`, True or a process group, the loss is scaled so that the gradients that
     `DistributedDataParallel` averages are those of one batch of all ranks' real rows. Every rank
@@ -113,9 +160,14 @@ def masked_loss(
     if isinstance(criterion, partial) and not criterion.args:
         options = {**criterion.keywords, **options}
         criterion = criterion.func
-    real_rows = None if options or across_ranks else _leading_rows(criterion, input, target, mask)
-    if real_rows:
-        return criterion(input[:real_rows], target[:real_rows])
+    is_own = not _is_pytorchs(criterion)
+    # Nothing that traces may see the mask being read.
+    if not (across_ranks or torch.compiler.is_compiling()) and is_unwatched(input) and mask.is_cpu:
+        if real_rows := None if options else _leading_rows(criterion, input, target, mask):
+            return criterion(input[:real_rows], target[:real_rows])
+        if is_own and _can_filter(criterion, mask, options):
+            real, labels = (x[_aligned(op, mask, x).view(mask.shape)] for x in (input, target))
+            return criterion(real, labels, **options) if len(real) > 0 else real.sum()
     if mask.dim() > 1 and not target.is_floating_point() and input.dim() > target.dim():
         input, target, mask = (
             input.flatten(0, mask.dim() - 1),
@@ -125,20 +177,14 @@ def masked_loss(
     input = input.masked_fill(~_aligned(op, mask, input), 0)
     target = target.masked_fill(~_aligned(op, mask, target), 0)
     module: Any = criterion if isinstance(criterion, torch.nn.Module) else None
-    if module is None:
-        reduction = options.pop("reduction", "mean")
-        losses = criterion(input, target, reduction="none", **options)
-    else:
-        reduction, module.reduction = module.reduction, "none"
-        try:
-            losses = criterion(input, target, **options)
-        finally:
-            module.reduction = reduction
+    losses, reduction = _unreduced(criterion, input, target, **options)
     if reduction not in ("none", "sum", "mean", "batchmean"):
         raise ValueError(
             f"{op}: reduction must be 'none', 'sum', 'mean' or 'batchmean', not {reduction!r}"
         )
     real = _aligned(op, mask, losses).expand_as(losses)
+    if is_own and reduction != "none":
+        _check_reduction(criterion(input, target, **options).detach(), losses.detach(), reduction)
     losses = widened(losses).masked_fill(~real, 0)
     if reduction == "none":
         if across_ranks and not torch.compiler.is_compiling():

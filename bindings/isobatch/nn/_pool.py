@@ -10,6 +10,8 @@ from isobatch._masks.padding import Level, Padding, current
 from isobatch._native import OverSizeError
 from isobatch._ops.dense import dense_batch
 from isobatch._ops.reduce import segment_reduce
+from isobatch._ops.segments import positions, with_extra_row
+from isobatch._ops.slots import placed
 from isobatch.nn import _rows
 from isobatch.nn._clusters import clusters_of
 from isobatch.nn._reduce import reduce_along
@@ -97,6 +99,27 @@ def to_dense_batch(
     if max_num_nodes is None and width < x.shape[0]:
         assert_async(mask[:size].sum() == (index < size).sum(), too_wide("to_dense_batch", width))
     return values[:size], mask[:size]
+
+
+def from_dense_batch(x: Tensor, mask: Tensor, num_nodes: int) -> Tensor:
+    """The way back from `to_dense_batch`: `x[mask]`, at a fixed shape.
+
+    Args:
+        x: The dense batch, as [graphs, width, ...].
+        mask: The mask that came with it.
+        num_nodes: The rows of the result, which `to_dense_batch` was given. Those beyond the
+            nodes of the mask are padding, and hold 0. Fewer than it has are an error.
+    """
+    if mask.dtype != torch.bool or mask.dim() != 2 or mask.shape != x.shape[:2]:
+        raise ValueError(
+            f"from_dense_batch: the mask must be bool and {list(x.shape[:2])}, not {mask.dtype} "
+            f"and {list(mask.shape)}"
+        )
+    used, slots = mask.flatten(), mask.numel()
+    assert_async(used.sum() <= num_nodes, "from_dense_batch: the mask has more than num_nodes")
+    rows = torch.where(used, used.long().cumsum(0) - 1, num_nodes).clamp(max=num_nodes)
+    places = placed(positions(slots, x), rows, num_nodes, slots)
+    return with_extra_row(x.flatten(0, 1), 0).index_select(0, places)
 
 
 def dense_layout(

@@ -135,6 +135,14 @@ MODELS = {
     "a masked loss": lambda s, b: cross_entropy(s.lin(b.x)[(m := b.x[:, 0] > 0)], b.node_type[m]),
     "padded rows": lambda s, b: pad(b.x[b.node_type > 0], (0, 1, 2, 1)),
     "graclus": lambda s, b: nn.graclus(b.edge_index, b.edge_weight),
+    "one mask, written twice": lambda s, b: s.lin(b.x)[b.node_type > 0] * b.x[b.node_type > 0],
+    "products over slots": lambda s, b: (
+        (y := (x := s.lin(b.x)[b.node_type > 0]) @ x.T / 9) @ y
+    ).sum(1),
+    "a softmax over slots": lambda s, b: s.lin(b.x)[b.node_type > 0].softmax(0),
+    "distances": lambda s, b: (
+        torch.cdist(s.lin(b.x), b.x[:5]) + torch.cdist(b.x, s.lin(b.x[:5]), 1)
+    ),
     "an extreme": lambda s, b: s.lin(b.x)[b.node_type > 0].amin(0),
     "an assignment": assigned,
     "remaining loops": lambda s, b: utils.add_remaining_self_loops(b.edge_index, b.edge_weight)[0],
@@ -167,8 +175,8 @@ def test_shapes_that_depend_on_data(name):
         lambda x: x.roll(1, 0),
         lambda x: x.cumsum(0),
         lambda x: x.sort(0),
-        lambda x: x.softmax(0),
-        lambda x: x.T @ x,
+        lambda x: x.T.reshape(-1, 2),
+        lambda x: x.reshape(2, -1),
         lambda x: x.repeat(2, 1),
         lambda x: x[torch.tensor([-1])],
         lambda x: torch.nn.functional.batch_norm(x, None, None, training=True),
@@ -184,6 +192,32 @@ def test_no_operator_sees_an_empty_slot(function):
         executor(torch.arange(-6.0, 14).view(10, 2))
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x.sum() / len(x),
+        lambda x: (x > 0).sum() - x.numel(),
+        lambda x: torch.tensor(x.size(0)),
+        lambda x: (x, len(x)),
+        lambda x: cross_entropy(x, x.softmax(1)),
+        lambda x: torch.nn.functional.kl_div(x, x.exp(), reduction="batchmean"),
+    ],
+)
+def test_the_number_of_slots_is_never_taken_for_that_of_rows(function):
+    executor = ipu.inferenceModel(Function(lambda x: function(x[x[:, 0] > 0])), small())
+    with pytest.raises(ipu.Error, match=r"computes with a number of rows .* mask\.sum\(\)"):
+        executor(torch.arange(-6.0, 14).view(10, 2))
+
+
+@pytest.mark.parametrize("size", [7, 11, 13, 17, 22, 26])
+def test_another_dimension_may_have_any_size(size):
+    def call(x):
+        chosen = x[x[:, 0] > 0]
+        return chosen.flatten(), chosen.sum() + x[:1, :1].repeat(size, 1), x.new_ones(size).sum()
+
+    assert_as_cpu(Function(call, torch.arange(-4.0, 8).view(6, 2)), [()])
+
+
 def test_neighbours_may_be_reduced_while_no_slot_is_empty():
     def call(x, batch):
         return x[pyg.knn_graph(x, 3, batch)[0]].view(len(x), 3, -1).mean(1)
@@ -191,8 +225,14 @@ def test_neighbours_may_be_reduced_while_no_slot_is_empty():
     executor, x = ipu.inferenceModel(Function(call), small()), torch.randn(8, 2)
     full, short = torch.tensor([0] * 4 + [1] * 4), torch.tensor([0] * 6 + [1] * 2)
     torch.testing.assert_close(executor(x, full), call(x, full))
-    with pytest.raises(ipu.Error, match="empty slots of a nearest-neighbour search"):
+    with pytest.raises(ipu.Error, match="a point has too few neighbours"):
         executor(x, short)
+
+
+def test_memory_pooling_of_few_nodes():
+    pool, x = pyg.MemPooling(4, 8, 3, 2), torch.randn(4, 4)
+    model = Model(lambda s, x: s.pool(*x, max_num_nodes=3, batch_size=2), pool=pool)
+    assert_as_cpu(model, [((x, torch.tensor([0, 1, 1, 1])),)])
 
 
 def test_a_size_that_was_read_must_not_change():

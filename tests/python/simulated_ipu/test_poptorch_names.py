@@ -234,6 +234,24 @@ def test_drop_last_drops_only_an_incomplete_step(strategy, iterations):
     assert graphs(9) == ((9, 3) if iterations == 1 else (6, 1))
 
 
+def test_an_epoch_of_the_first_release_ends_without_its_short_pack():
+    def loader(options):
+        strategy, budget = isobatch.FixedSizeStrategy.StreamPack, FixedSizeOptions(10, 7, 5)
+        return FixedSizeDataLoader(
+            graphs, None, False, budget, strategy, options=options, drop_last=True
+        )
+
+    # Without options, a loader still plans as that release did with them.
+    graphs = paths(*[3] * 8)
+    old, new = loader(None), loader(small())
+    next(iter(old))
+    state = {**old.state_dict(), "version": 1}
+    del state["position"]["evens_length"]
+    new.load_state_dict(state)
+    assert [int(step.graphs_mask.sum()) for step in new] == [3]
+    assert [int(step.graphs_mask.sum()) for step in new] == [3, 3, 2]
+
+
 def test_an_int_budget_counts_for_each_type():
     graph = HeteroData(a={"x": X}, b={"x": X})
     for ends in ("aa", "ab", "ba"):

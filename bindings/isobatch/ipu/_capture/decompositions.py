@@ -82,6 +82,16 @@ def _clamp(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
     return x if max is None else x.clamp_max(max)
 
 
+@_define("aten._cdist_forward")
+def _distances(x: Tensor, y: Tensor, p: float, _: Any = None) -> Any:
+    return torch.linalg.vector_norm(x[..., :, None, :] - y[..., None, :, :], p, dim=-1)
+
+
+@_define("aten._cdist_backward")
+def _distances_backward(grad: Tensor, x: Tensor, y: Tensor, p: float, _: Tensor) -> Tensor:
+    return operator_forms.differentiated(_distances)(grad, x, y, p, [True])[0]  # type: ignore[no-any-return]
+
+
 @_define("aten.flip")
 def _flip(x: Tensor, dims: list[int]) -> Tensor:
     for dim in dims if x.dim() > 0 else ():

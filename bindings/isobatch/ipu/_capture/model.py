@@ -14,9 +14,12 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from isobatch._base.warnings import warn
+from isobatch._compat.tracing import without_fake_logs
 from isobatch._static.convert import substituted
+from isobatch.ipu._capture.agreement import agreed_trace
 from isobatch.ipu._capture.host_access import HostAccess
 from isobatch.ipu._capture.recorder import Probe, Recorder
+from isobatch.ipu._capture.slots import Sizing
 from isobatch.ipu._capture.state import places_of, reassign, restored
 from isobatch.ipu._errors import Error
 from isobatch.ipu._inputs import Arguments
@@ -32,17 +35,21 @@ def capture(model: torch.nn.Module, arguments: Arguments, is_training: bool, pro
     and functions for PyG's, unless `make_static` has seen to that.
     """
     try:
-        return _capture(model, arguments, is_training, None)
+        return _capture(model, arguments, is_training, probe, None)
     except Exception:
         if any(hasattr(module, "_static_site") for module in model.modules()):
             raise
-    return _capture(model, arguments, is_training, probe)
+    return agreed_trace(partial(_capture, model, arguments, is_training, probe))
 
 
 def _capture(
-    model: torch.nn.Module, arguments: Arguments, is_training: bool, probe: Probe | None
+    model: torch.nn.Module,
+    arguments: Arguments,
+    is_training: bool,
+    probe: Probe,
+    sizing: Sizing | None,
 ) -> Trace:
-    recorder = Recorder(model, places_of(model), probe)
+    recorder = Recorder(model, places_of(model), probe, sizing)
     trace, generators = recorder.trace, _other_generators()
     with torch.inference_mode(False), torch.set_grad_enabled(is_training):
         args, kwargs = _fake_arguments(recorder, arguments)
@@ -50,8 +57,9 @@ def _capture(
             with (
                 torch.random.fork_rng(devices=[]),
                 _plain_kernels(),
+                without_fake_logs(),
                 restored(model) as assigned,
-                nullcontext() if probe is None else substituted(model),
+                nullcontext() if sizing is None else substituted(model),
                 marked_losses() as marked,
                 recorder,
                 HostAccess(recorder),
@@ -68,6 +76,7 @@ def _capture(
         if recorder.refusal is not None:
             raise recorder.refusal
 
+        trace.has_slots = bool(recorder.slots)
         trace.structure = map_leaves(returned, partial(_add_output, recorder), "output")
         trace.loss = None if loss is None else recorder.value_of(loss)
         trace.gradients = {source: recorder.value_of(x) for source, x in gradients.items()}

@@ -1,9 +1,9 @@
 """The dispatch mode that sees each operator, and reduces it to those that can be lowered."""
 
 import re
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any, NoReturn
 
@@ -28,7 +28,7 @@ from isobatch._compat.tracing import (
 from isobatch.ipu._capture import noise
 from isobatch.ipu._capture.decompositions import decomposition_of
 from isobatch.ipu._capture.sites import CallSites
-from isobatch.ipu._capture.slots import Slots
+from isobatch.ipu._capture.slots import Sizing, Slots
 from isobatch.ipu._errors import Error
 from isobatch.ipu._inputs import check_plain, describe
 from isobatch.ipu._lowering import has_rule
@@ -58,22 +58,27 @@ class Recorder(TorchDispatchMode):
     """Records a model's operators on fake tensors. A real one that it touches becomes a source."""
 
     def __init__(
-        self, model: torch.nn.Module, places: Mapping[int, tuple[str, Fetch]], probe: Probe | None
+        self,
+        model: torch.nn.Module,
+        places: Mapping[int, tuple[str, Fetch]],
+        probe: Probe,
+        sizing: Sizing | None,
     ) -> None:
         """`places` gives the name of each of the model's tensors, by id, and finds it again.
 
-        With a `probe`, shapes may depend on the data: rows get slots, and sizes are pinned.
+        With a `sizing`, shapes may depend on the data: rows get slots, and sizes are pinned.
         """
         super().__init__()
         self.trace = Trace()
-        self.written: Counter[int] = Counter()
-        """How often each storage was written."""
+        self.written: dict[int, int] = {}
+        """By storage, a number for its contents. Equal calls on equal operands get one number."""
+        self._contents: dict[str, int] = {}
         self.refusal: Error | None = None
         """Kept, because a model may catch an error and then fail in another way."""
         self._sizes = {
             size for x in model.state_dict().values() for size in getattr(x, "shape", ())
         }
-        self.slots = None if probe is None else Slots(self._sizes, self.refuse)
+        self.slots = None if sizing is None else Slots(sizing, self._sizes, self.refuse)
         self._watches_slots = True
         self._probe = probe
         self._places = places
@@ -144,8 +149,8 @@ class Recorder(TorchDispatchMode):
         if isinstance(error, RuntimeError) and _NO_MEMORY.search(str(error)):
             problem = "is followed by a kernel that reads a tensor's memory, and cannot be lowered"
             self.refusal = Error(f"{self._site} {problem}: {error}")
-        elif isinstance(error, RuntimeError) and (slots := str(self.slots or "")):
-            problem = f"met rows whose number depends on the data ({slots}): {error}"
+        elif self.slots:
+            problem = f"met rows whose number depends on the data ({self.slots}): {error}"
             self.refusal = Error(f"{self._site} {problem}. {_STATIC_ADVICE}")
 
     def _handle(self, op: OpOverload, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -199,9 +204,13 @@ class Recorder(TorchDispatchMode):
                 self.slots.check(op, args, results)
         return results
 
-    def _contents_of(self, tensor: Tensor) -> tuple[Value, int]:
-        value = self.value_of(tensor)
-        return value, self.written[value.storage]
+    def _key_of(self, value: Value) -> str:
+        """Equal for two tensors only if their values are equal in every run."""
+        contents = self.written.get(value.storage, f"storage {value.storage}")
+        return f"{contents} {value.shape} {value.strides} {value.offset} {value.dtype}"
+
+    def _contents_of(self, tensor: Tensor) -> str:
+        return self._key_of(self.value_of(tensor))
 
     def _refuse_op(self, op: OpOverload) -> NoReturn:
         if torch.Tag.data_dependent_output in op.tags:
@@ -223,7 +232,11 @@ class Recorder(TorchDispatchMode):
     ) -> None:
         args, kwargs = tree_map_only(Tensor, self.value_of, (args, kwargs))
         values = [self.value_of(result) for result in results]
-        self.written.update(value.storage for value in values)
+        call = repr((op, *tree_map_only(Value, self._key_of, (args, kwargs))))
+        for number, value in enumerate(values):
+            is_new = value.storage not in self.written and value.storage not in self.trace.sources
+            key = f"{call} {number} {self._key_of(replace(value, storage=-1) if is_new else value)}"
+            self.written[value.storage] = self._contents.setdefault(key, len(self._contents))
         self.trace.calls.append(Call(op, args, kwargs, values, self._site))
 
     def _assign(self, target: Tensor, source: Tensor) -> Tensor:
@@ -295,7 +308,7 @@ class Recorder(TorchDispatchMode):
         is_size = not value.dtype.is_floating_point and not (
             value.dtype == torch.bool and has_reals
         )
-        if self._probe is None or not is_size:
+        if self.slots is None or not is_size:
             return self.read_now(tensor).item()
         with without_modes(), torch.random.fork_rng(devices=[]):
             number = self._probe(part).item()

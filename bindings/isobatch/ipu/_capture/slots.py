@@ -1,15 +1,17 @@
 """Fixed slots for rows whose number depends on the data, as a search or `x[mask]` makes them.
 
-A dimension of slots is known by its size, which no other dimension has, and a mask tells which
-slots are used. The empty ones hold anything. So an operator that is applied row by row needs no
-change, an index is made harmless where it is empty, and the backward pass sums over zeros there.
-Any other operator that would see the empty slots is refused, so the results are the CPU's.
+A dimension of slots is known by its size, and a mask tells which slots are used. The empty ones
+hold anything. So an operator that is applied row by row needs no change, an index is made harmless
+where it is empty, and a sum takes zeros there. Any other operator that would see them is refused.
+
+That is wrong if the model computes with the size, or makes another dimension that happens to have
+it. Either shows when it is captured again with other sizes, which `agreement.py` does.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from functools import partial
-from itertools import count
+from itertools import count, islice
 from typing import Any, NamedTuple, NoReturn
 
 import torch
@@ -26,14 +28,15 @@ from isobatch.ipu._trace import CallSite
 aten = torch.ops.aten
 Form = Callable[..., Any]
 
+ADVICE = "Use make_static with a fixed-size loader, or mask with torch.where instead of filtering"
 _MASKS = (torch.bool, torch.uint8)
 _GATHERS = ("aten.index_select", "aten.gather")
 _SCATTERS = ("aten.index_add", "aten.scatter", "aten.scatter_add", "aten.scatter_reduce")
 _BY_SEGMENT = ("dense_batch", "quantile", "segment_product", "segment_reduce", "sort_pool")
-_EXTREMES = ("aten.all", "aten.amax", "aten.amin", "aten.any")
-# A mean or a norm also sums, but then divides by a number that counts the empty slots.
-_COUNT_NO_ROWS = ("aten.sum", "aten.nll_loss_forward", "aten.linalg_vector_norm")
-_SUMMING = ("isobatch.interpolate_backward", "isobatch.spline_weighting_backward")
+_REDUCTIONS = (
+    *(f"aten.{name}" for name in ("addmm", "all", "amax", "amin", "any", "bmm", "mm", "sum")),
+    *("isobatch.interpolate_backward", "isobatch.spline_weighting_backward"),
+)
 # These mix the rows of a dimension that they keep.
 _ORDERED = ("aten.cumprod", "aten.cumsum", "aten.flip", "aten.roll", "aten.sort")
 
@@ -43,22 +46,32 @@ class Rows(NamedTuple):
 
     mask: Tensor
     maker: str
-    may_be_full: bool = False
-    """Whether it is worth waiting for a run to see if a slot is empty."""
     is_prefix: bool = True
     """Whether the used slots come first, so that each has the number that it has on the CPU."""
     parent: int | None = None
     """The size of the slots that were flattened into these."""
 
 
+class Sizing(NamedTuple):
+    """How one capture chooses its numbers of slots."""
+
+    skipped: int
+    """How many of the smallest sizes it passes over."""
+    has_full_searches: bool
+    """Whether each point must have all k neighbours, so that a search for them needs no slots."""
+
+
 class Slots:
     """Gives the recorder other forms of the operators that make slots, or that must skip them."""
 
-    def __init__(self, sizes: set[int], refuse: Callable[[str], NoReturn]) -> None:
+    def __init__(self, sizing: Sizing, sizes: set[int], refuse: Callable[[str], NoReturn]) -> None:
         """`sizes` grows to hold every dimension of the model's own tensors."""
-        self._sizes, self._refuse = sizes, refuse
+        self._sizing, self._sizes, self._refuse = sizing, sizes, refuse
         self._rows: dict[int, Rows] = {}
         self._selections: dict[Any, Tensor] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._rows)
 
     def __str__(self) -> str:
         return ", ".join(f"{rows.maker} has {size} slots" for size, rows in self._rows.items())
@@ -94,9 +107,7 @@ class Slots:
             return partial(self._view, op)
         if name == "isobatch.interpolate":
             return op  # Its neighbours come from a search among the used rows.
-        is_exact = name in _EXTREMES or (name == "aten.sum" and site.op in _COUNT_NO_ROWS)
-        is_product = name in ("aten.mm", "aten.bmm", "aten.sum") or name in _SUMMING
-        return partial(self._reduce, op) if is_exact or (site.is_backward and is_product) else None
+        return partial(self._reduce, op) if name in _REDUCTIONS else None
 
     def check(self, op: OpOverload, args: Any, results: Any) -> None:
         """For an operator without a form: it must keep its operands' slots, and not mix them."""
@@ -106,11 +117,11 @@ class Slots:
         if name == "aten.slice":  # The first rows of something else are not those of the slots.
             for dim, _ in self.masks_of(results):
                 if results.shape[dim] != args[0].shape[dim]:
-                    self._require_full(results.shape[dim])
+                    self._refuse_to_show(results.shape[dim])
         for x in () if name.startswith("aten.new_") else _tensors(args):
             for size in {x.shape[d] for d, _ in self.masks_of(x)}:
                 if any(y.shape.count(size) < x.shape.count(size) for y in _tensors(results)):
-                    self._require_full(size)
+                    self._refuse_to_show(size)
 
     def check_order(self, op: OpOverload, args: Any, kwargs: dict[str, Any]) -> None:
         name = str(op.overloadpacket)
@@ -119,44 +130,35 @@ class Slots:
             dims = given.get("dims", [given.get("dim", 0)])
             for d, _ in self.masks_of(args[0]):
                 if not dims or d in dims or d - args[0].dim() in dims:
-                    self._require_full(args[0].shape[d])
+                    self._refuse_to_show(args[0].shape[d])
 
-    def _require_full(self, size: int) -> None:
-        rows = self._rows[size]
-        problem = (
-            f"would see the empty slots of {rows.maker}, whose shape depends on the data. Use "
-            "make_static with a fixed-size loader, or mask with torch.where instead of filtering"
+    def _refuse_to_show(self, size: int) -> NoReturn:
+        self._refuse(
+            f"would see the empty slots of {self._rows[size].maker}, whose shape depends on the "
+            f"data. {ADVICE}"
         )
-        if not rows.may_be_full:
-            self._refuse(problem)
-        assert_async(rows.mask.all(), f"it {problem}")
 
     def _require_numbered(self, size: int) -> None:
         if size in self._rows and not self._rows[size].is_prefix:
-            self._require_full(size)
+            self._refuse_to_show(size)
 
     def _new_size(self, least: int) -> int:
         """A prime, so that no product has it. Nor does a sum of it meet a known size."""
-        return next(
+        sizes = (
             size
             for size in count(max(least, 2))
             if all(size % d for d in range(2, math.isqrt(size) + 1))
             and self._sizes.isdisjoint([size, *[size + other for other in self._sizes]])
         )
+        return next(islice(sizes, self._sizing.skipped, None))
 
     def _add(self, rows: Rows) -> None:
-        """If another dimension has this size, the two cannot be told apart, and must be full."""
         size = rows.mask.shape[0]
-        is_known = size in self._sizes
-        if size in self._rows:
-            problem = f"{rows.maker} makes {size} slots more than once, but fills them differently"
+        if size in self._rows:  # Edges and their weights are joined alike, one after the other.
+            problem = f"two kinds of rows that depend on the data have {size} slots"
             assert_async((rows.mask == self._rows[size].mask).all(), problem)
-            return
-        self._rows[size] = rows
+        self._rows.setdefault(size, rows)
         self._sizes.add(size)
-        if is_known:
-            self._require_full(size)
-            del self._rows[size]
 
     def _filled(self, x: Tensor, value: Any) -> Tensor:
         for dim, mask in self.masks_of(x):
@@ -238,23 +240,23 @@ class Slots:
                 self._rows[n].mask if n in self._rows else torch.ones(n, dtype=torch.bool)
                 for n in sizes
             ]
-            may_be_full = all(rows.may_be_full for rows in found)
             is_prefix = found[0].is_prefix and self._rows.keys().isdisjoint(sizes[:-1])
-            self._add(Rows(torch.cat(masks), found[0].maker, may_be_full, is_prefix))
+            self._add(Rows(torch.cat(masks), found[0].maker, is_prefix))
         return result
 
     def _view(self, op: OpOverload, x: Tensor, shape: list[int]) -> Any:
         """Follows slots that are flattened with later dimensions, as `Linear` does, and back."""
         result, ((dim, mask), *others) = op(x, shape), self.masks_of(x)
         size, rows = x.shape[dim], self._rows[x.shape[dim]]
-        is_aligned = result.dim() > dim and result.shape[:dim] == x.shape[:dim]
-        if others or not is_aligned or size in result.shape:
-            self.check(op, [x], result)
-        elif result.shape[dim] % size == 0:
+        if _places(x, self._rows) <= _places(result, self._rows):
+            return result
+        if others or result.dim() <= dim or result.shape[:dim] != x.shape[:dim]:
+            self._refuse_to_show(size)
+        if result.shape[dim] % size == 0:
             mask = mask[:, None].expand(-1, result.shape[dim] // size).flatten()
             self._add(rows._replace(mask=mask, parent=size))
         elif rows.parent != result.shape[dim]:
-            self._require_full(size)
+            self._refuse_to_show(size)
         return result
 
     def _among_used(self, op: OpOverload, *args: Any) -> Any:
@@ -275,13 +277,16 @@ class Slots:
         return op(*given.values())
 
     def _neighbors(self, x: Tensor, y: Tensor, *rest: Any) -> Tensor:
-        k, radius = rest[4:6]
-        size = y.shape[0] * k if radius is None else self._new_size(y.shape[0] * k)
+        edge_index: Tensor
         edge_index, used = self._among_used(neighbor_slots.native, x, y, *rest)
-        rows, used = _compacted(used, size)
-        maker = "a nearest-neighbour search" if radius is None else "a radius search"
-        self._add(Rows(used, maker, may_be_full=radius is None))
-        return edge_index.index_select(1, rows)  # type: ignore[no-any-return]
+        is_nearest = rest[5] is None
+        if is_nearest and self._sizing.has_full_searches and not self.masks_of(y):
+            assert_async(used.all(), f"a point has too few neighbours for this model. {ADVICE}")
+            self._sizes.add(used.shape[0])
+            return edge_index
+        rows, used = _compacted(used, self._new_size(used.shape[0]))
+        self._add(Rows(used, "a nearest-neighbour search" if is_nearest else "a radius search"))
+        return edge_index.index_select(1, rows)
 
     def _farthest_points(self, op: OpOverload, x: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
         batch, mask, start, ratio, _, most = rest
@@ -314,6 +319,11 @@ class Slots:
 
 def _tensors(values: Any) -> Iterator[Tensor]:
     return (x for x in tree_leaves(values) if isinstance(x, Tensor))
+
+
+def _places(x: Tensor, sizes: Container[int]) -> set[tuple[int, int]]:
+    """For each dimension of such a size: the elements of the dimensions before it, and the size."""
+    return {(math.prod(x.shape[:d]), size) for d, size in enumerate(x.shape) if size in sizes}
 
 
 def _has_mask(indices: list[Tensor | None]) -> bool:
