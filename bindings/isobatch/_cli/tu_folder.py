@@ -1,6 +1,7 @@
 """Reads a TU dataset, or only its sizes, as PyG's `TUDataset` would load it."""
 
 import re
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -42,7 +43,10 @@ class _File:
         width = width or (len(self.cells(0)) if self._raw else 1)
         try:
             if self._raw:
-                values = np.loadtxt(self._raw, np.int32, delimiter=",", comments=None, ndmin=2)
+                with warnings.catch_warnings():
+                    # NumPy 1 cuts a fraction off, and only warns.
+                    warnings.simplefilter("error", DeprecationWarning)
+                    values = np.loadtxt(self._raw, np.int32, delimiter=",", comments=None, ndmin=2)
                 if values.shape[1] == width and (least is None or values.min() >= least):
                     return values.astype(np.int64)
         except (ValueError, OverflowError):

@@ -218,6 +218,8 @@ class SampleCollator:
             LAYOUT: self._layout,
             REAL_ROWS: real_rows,
             HOP_SIZES: hop_sizes,
+            # On every batch, or PyTorch 2.7 would compile again for the last.
+            REPEATS: None,
         }
         if repeats and num_real:
             seed_slots = slots[self._seeds or 0]

@@ -194,7 +194,8 @@ class GATConv(pyg.GATConv):
         if around is None:
             return None
         edge_attr = None if self.lin_edge is None else edge_attr
-        return _attend_natively(self, relu, around[:2], self._lins(), edge_index, edge_attr)
+        x = around.sources, around.targets
+        return _attend_natively(self, relu, x, self._lins(), edge_index, edge_attr)
 
     def forward(
         self,
@@ -244,7 +245,8 @@ class GATv2Conv(pyg.GATv2Conv):
         if around is None or (edge_attr is not None and self.lin_edge is None):
             return None
         lins = self.lin_l, self.lin_r
-        return _attend_natively(self, relu, around[:2], lins, edge_index, edge_attr)
+        x = around.sources, around.targets
+        return _attend_natively(self, relu, x, lins, edge_index, edge_attr)
 
     def forward(
         self,

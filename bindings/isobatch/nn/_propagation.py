@@ -22,7 +22,7 @@ _REDUCTIONS = {
     for module in (pyg, aggr)
     for name in ("sum", "mean", "min", "max")
 }
-_STEPS = frozenset({"aggregate", "edge_update", "message", "update"})
+_STEPS = ("aggregate", "edge_update", "message", "update")
 
 
 def fusable_reduction(layer: MessagePassing, edge_index: Any, x: Any = None) -> str | None:
@@ -33,7 +33,7 @@ def fusable_reduction(layer: MessagePassing, edge_index: Any, x: Any = None) -> 
         or layer.aggr_module is None
         or may_have_hooks(layer.aggr_module)
     )
-    is_patched = not _STEPS.isdisjoint(layer.__dict__)
+    is_patched = len([step for step in _STEPS if step in layer.__dict__]) > 0
     if is_observed or is_patched or not is_edge_list(edge_index):
         return None
     # Against the flow, PyG's two versions of `propagate` read a pair in different orders.

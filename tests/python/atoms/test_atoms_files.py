@@ -8,6 +8,7 @@ from contextlib import closing
 
 import numpy as np
 import pytest
+import torch
 from atoms_support import as_rows, plain_pairs
 
 from isobatch import Field, FixedSizeDataLoader, FixedSizeOptions, FixedSizeStrategy, GraphTable
@@ -60,7 +61,7 @@ def test_values_keep_their_precision(name, structures, tmp_path, monkeypatch, ca
             "forces": atoms.get_forces(),
             "stress": atoms.get_stress(voigt=False)[None],
         }.items():
-            np.testing.assert_allclose(graph[key], np.array(expected), 0, 1e-8, strict=True)
+            torch.testing.assert_close(graph[key], np.array(expected), rtol=0, atol=1e-8)
         assert (graph["z"].tolist(), graph["pbc"].tolist()) == (
             atoms.numbers.tolist(),
             [atoms.pbc.tolist()],

@@ -20,7 +20,7 @@ from capture_support import (
     updating,
 )
 from op_support import identical, same
-from plain_extensions import plain_extensions
+from plain_extensions import HAS_HOOKS, plain_extensions
 from sampling_support import roomy, shop, web
 from static_support import Model, padded_batches, random_graphs
 from torch import optim
@@ -70,6 +70,8 @@ def test_training_with_a_schedule(place, name):
 @pytest.mark.parametrize("name", ZOO)
 @pytest.mark.parametrize("place", PLACES[1:], indirect=True)
 def test_unedited_models(place, name):
+    if "dynamic edges" in name and not HAS_HOOKS:
+        pytest.skip("this PyG needs torch-cluster to make the layer")
     nodes = 14 if ZOO[name].graphs in (data.clouds, data.meshes) else 7
     graphs = [
         graph.apply(lambda x: x.double() if x.is_floating_point() else x)

@@ -4,8 +4,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from importlib import import_module
 from importlib.util import find_spec
-from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 from unittest import mock
 
 import numpy as np
@@ -231,8 +230,16 @@ def _graclus(x, edges, weight, *_):
     return nn.graclus(edges, weight, x.shape[0], max_num_nodes=x.shape[0])
 
 
+class _Graph(NamedTuple):
+    x: torch.Tensor
+    edge_index: torch.Tensor
+    edge_attr: torch.Tensor
+    pos: None
+    batch: None
+
+
 def _pool_graph(x, edges, weight, cluster, mask):
-    graph = SimpleNamespace(x=x, edge_index=edges, edge_attr=weight, pos=None, batch=None)
+    graph = _Graph(x, edges, weight, None, None)
     pooled = nn.avg_pool(cluster, graph, static=True, mask=mask)
     signs = 1 - 2 * ((pooled.edge_index[0] + pooled.edge_index[1] // 2) % 2)
     return torch.cat([pooled.x.flatten(), pooled.edge_attr * signs * pooled.edges_mask])

@@ -35,6 +35,9 @@ from isobatch._columns.molecules import molecule_dicts
 pytestmark = allow_sparse_batches
 every_strategy = pytest.mark.parametrize("strategy", FixedSizeStrategy)
 BUDGET = FixedSizeOptions(20, 30, 8)
+needs_bool_export = pytest.mark.skipif(
+    np.lib.NumpyVersion(np.__version__) < "1.25.0", reason="DLPack takes no mask of this NumPy"
+)
 
 
 def as_numpy(tensor):
@@ -231,6 +234,7 @@ def test_int32_keeps_values_or_names_the_one_that_overflows():
     ],
     ids=["numpy", "torch", "jax"],
 )
+@needs_bool_export
 def test_every_array_crosses_without_a_copy(address_after_dlpack):
     for dataset in (molecule_dicts(9, seed=0), GraphTable.open(VERSION_1 / "typed")):
         for batch in ArrayLoader(dataset, 4, index_dtype="int32"):
@@ -251,6 +255,7 @@ def test_a_batch_belongs_to_its_receiver(tmp_path):
     assert_same([tensor.numpy() for tensor in kept], expected)
 
 
+@needs_bool_export
 def test_a_jitted_model_traces_once_and_gives_each_graph_its_own_result():
     graphs, traces = list(molecule_dicts(150, seed=1)), []
     table = GraphTable.from_dataset(graphs)

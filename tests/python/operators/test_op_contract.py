@@ -175,6 +175,7 @@ def test_opcheck_of_the_other_results_with_a_variable_size():
 
 
 @pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+@pytest.mark.skipif(torch.__version__ < "2.8", reason="Dynamo cannot make a pooled batch")
 def test_compiles_once_with_the_native_kernels(backend):
     graphs = []
 

@@ -58,6 +58,9 @@ def test_an_example_learns(name, run):
         assert output.count("Tracing") == 1
 
 
+@pytest.mark.skipif(
+    not hasattr(torch._dynamo.config, "trace_autograd_ops"), reason="forces cannot be compiled"
+)
 def test_the_potential_learns_and_compiles_once(run):
     settings = {"error_on_recompile": True, "trace_autograd_ops": False}
     with torch._dynamo.config.patch(settings):

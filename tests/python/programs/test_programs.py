@@ -7,6 +7,7 @@ from types import ModuleType
 
 import figures
 import gpu
+import numpy as np
 import operators
 import pytest
 import torch
@@ -84,6 +85,8 @@ def test_the_gpu_benchmarks_run_on_the_cpu(capsys, monkeypatch):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_docs_run_and_link_to_files_that_exist(page, tmp_path, monkeypatch):
+    if page.name == "frameworks.md" and np.lib.NumpyVersion(np.__version__) < "1.25.0":
+        pytest.skip("DLPack takes no mask of this NumPy")
     monkeypatch.chdir(tmp_path)
     text, module = page.read_text(), ModuleType("a_page")
     monkeypatch.setitem(sys.modules, module.__name__, module)

@@ -4,6 +4,7 @@ import json
 import pickle
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from conftest import ROOT
@@ -85,6 +86,9 @@ def assert_alike(found, expected, path):
         lambda: torch.load("objects.pt", weights_only=False),
     ],
     ids=["pickle", "torch.save"],
+)
+@pytest.mark.skipif(
+    np.lib.NumpyVersion(np.__version__) < "1.26.1", reason="it cannot read the arrays of NumPy 2"
 )
 def test_stored_objects_load_whole_and_can_be_stored_again(release, load):
     expected = torch.load("descriptions.pt")

@@ -71,8 +71,8 @@ MODELS = [
     ),
     (
         "torch.where",
-        lambda: Model(lambda _, x: x[x > 0].sum()),
-        lambda: Model(lambda _, x: torch.where(x > 0, x, 0).sum()),
+        lambda: Model(lambda _, x: x[x > 0].mean()),
+        lambda: Model(lambda _, x: torch.where(x > 0, x, 0).sum() / (x > 0).sum()),
     ),
     (
         "torch.where",

@@ -7,7 +7,7 @@ import pytest
 import torch
 from ipu_support import assert_as_cpu, small
 from layer_claims import CLAIMS
-from plain_extensions import plain_extensions
+from plain_extensions import HAS_HOOKS, plain_extensions
 from static_cases import CASES, build
 from static_support import WIDTH, Model, padded_batches, random_graphs
 from torch.nn import Embedding, Linear, functional
@@ -57,6 +57,8 @@ def test_the_static_layers_of_the_table(name):
 @pytest.mark.filterwarnings("ignore:these batches are mostly padding")
 @pytest.mark.parametrize("name", ZOO)
 def test_the_zoo_trains(name):
+    if "dynamic edges" in name and not HAS_HOOKS:
+        pytest.skip("this PyG needs torch-cluster to make the layer")
     graphs = ZOO[name].graphs(4, 14 if ZOO[name].graphs in (data.clouds, data.meshes) else 7)
     graphs = [x.apply(lambda x: x.float() if x.is_floating_point() else x) for x in graphs]
     with plain_extensions():

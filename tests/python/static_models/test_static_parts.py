@@ -111,7 +111,8 @@ def test_a_new_module_is_noticed_by_compiled_and_exported_models(batch):
     compiled = torch.compile(static, fullgraph=True, backend="eager")
     same(compiled(batch), static(batch), **CLOSE)
     static.last = torch.nn.BatchNorm1d(8).double()
-    with pytest.raises(Exception, match="was put into the model"):
+    # PyTorch 2.7 names only the exception's class.
+    with pytest.raises(Exception, match=r"was put into the model|Variable\(StaticError"):
         compiled(batch)
     with pytest.raises(StaticError, match="was put into the model"):
         torch.export.export(static, (batch,), strict=False)

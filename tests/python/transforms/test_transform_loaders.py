@@ -336,6 +336,7 @@ class Pooling(torch.nn.Module):
         return nn.max_pool(cluster, batch, transform=self.transform).edge_attr
 
 
+@pytest.mark.skipif(torch.__version__ < "2.8", reason="Dynamo cannot make a pooled batch")
 def test_a_static_model_pools_with_a_transform_in_one_graph():
     batch = next(iter(FixedSizeDataLoader(in_memory(random_graphs()), 4)))
     compiled = torch.compile(make_static(Pooling(T.Cartesian())), backend="eager", fullgraph=True)

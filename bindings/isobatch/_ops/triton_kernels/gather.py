@@ -40,7 +40,8 @@ def _over_edges(
     for first in range(0, channels, CHANNELS):
         channel = first + tl.arange(0, CHANNELS)[None, :]
         inside = is_edge[:, None] & (channel < channels)
-        if TASK != "gradients" or SIGN != 0 or weight_grad is not None:
+        # Triton 3.3 takes only two operands at a time.
+        if (TASK != "gradients" or SIGN != 0) or weight_grad is not None:
             row = tl.load(x + sources + channel, inside, 0)
         if SIGN != 0:
             key = key_of(row * factor * SIGN, NAN)

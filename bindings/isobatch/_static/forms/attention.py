@@ -33,6 +33,10 @@ class _Sets(NamedTuple):
     size: int
     width: int
 
+    def holding(self, rows: Tensor) -> "_Sets":
+        """PyTorch 2.7 cannot compile a slice of a named tuple."""
+        return _Sets(rows, self.set_index, self.size, self.width)
+
 
 def _can_bypass(holder: torch.nn.Module) -> bool:
     for module in holder.modules():
@@ -126,7 +130,7 @@ def _through_block(block: Any, queries: _Sets, keys: _Sets) -> _Sets:
     out = queries.rows + _attend(block.attn, queries, keys)
     out = out if block.layer_norm1 is None else block.layer_norm1(out)
     out = out + block.lin(out).relu()
-    return _Sets(out if block.layer_norm2 is None else block.layer_norm2(out), *queries[1:])
+    return queries.holding(out if block.layer_norm2 is None else block.layer_norm2(out))
 
 
 def _encoded(encoders: Any, sets: _Sets) -> _Sets:
@@ -140,7 +144,7 @@ def _pooled(pool: Any, sets: _Sets) -> _Sets:
     count = pool.seed.shape[1]
     index = positions(sets.size, sets.rows)[:, None].expand(-1, count).flatten()
     seeds = _Sets(pool.seed[0].repeat(sets.size, 1), index, sets.size, count)
-    return _through_block(pool.mab, seeds, _Sets(pool.lin(sets.rows).relu(), *sets[1:]))
+    return _through_block(pool.mab, seeds, sets.holding(pool.lin(sets.rows).relu()))
 
 
 class _AttendsOverSets:

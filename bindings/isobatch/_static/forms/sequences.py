@@ -41,8 +41,8 @@ def mlp(
     if more or others or not can_fuse(x):
         return None
     lins, steps = list(children_of(module.lins).values()), []
-    for layer, (lin, norm) in enumerate(zip(lins, module.norms, strict=False)):
-        steps += [Step(lin), *_norm_and_activation(module, norm, batch, batch_size)]
+    for layer, norm in enumerate(list(children_of(module.norms).values())):
+        steps += [Step(lins[layer]), *_norm_and_activation(module, norm, batch, batch_size)]
         steps += _dropout(module, layer)
     if module.plain_last:
         steps += [Step(lins[-1]), *_dropout(module, -1)]

@@ -276,8 +276,7 @@ class Slots:
                     given[f"batch{suffix}"] = self._filled(batch, self._filled(batch, 0).amax())
         return op(*given.values())
 
-    def _neighbors(self, x: Tensor, y: Tensor, *rest: Any) -> Tensor:
-        edge_index: Tensor
+    def _neighbors(self, x: Tensor, y: Tensor, *rest: Any) -> Any:
         edge_index, used = self._among_used(neighbor_slots.native, x, y, *rest)
         is_nearest = rest[5] is None
         if is_nearest and self._sizing.has_full_searches and not self.masks_of(y):
