@@ -194,7 +194,7 @@ def test_second_derivatives(name, batches):
 
 
 @pytest.mark.parametrize(
-    "name", ["GIN with norms", "GCN", "GraphSAGE", "GAT", "GINE", "transformer"]
+    "name", ["GIN with norms", "GCN", "GraphSAGE", "GAT", "GINE", "transformer", "embeddings"]
 )
 @pytest.mark.parametrize("where", ["here", pytest.param("with the peers", marks=pytest.mark.peers)])
 def test_it_compiles_whole_with_its_kernels_and_is_checked(name, batches, where):

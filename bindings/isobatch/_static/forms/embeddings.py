@@ -28,10 +28,8 @@ def _is_plain(table: Any) -> bool:
 
 
 def _can_look_up(index: Any) -> bool:
-    """Inductor fuses lookups by itself."""
     return (
-        not torch.compiler.is_compiling()
-        and is_unwatched(index)
+        is_unwatched(index)
         and index.dtype in (torch.int64, torch.int32)
         and index.numel() >= _LEAST_LOOKUPS
     )
@@ -144,7 +142,8 @@ def may_sum_embeddings(module: Module) -> bool:
 
 def sum_of_embeddings(module: Any, relu: bool, index: Any = None, **others: Any) -> Tensor | None:
     """Finds out on stand-ins whether the module's own `forward` is such a sum, as OGB's are."""
-    if others or not _can_look_up(index) or index.dim() != 2:
+    # Dynamo cannot follow the stand-ins. Each table then takes its own fused form.
+    if others or torch.compiler.is_compiling() or not _can_look_up(index) or index.dim() != 2:
         return None
     try:
         stock = vars(module)["_stock_class"]
