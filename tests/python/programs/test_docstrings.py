@@ -26,7 +26,8 @@ def documented(value):
     has_arguments = is_ours(value.__init__) and not is_explained
     yield value.__init__ if has_arguments else lambda: None, value.__doc__
     inherited = {name for base in value.__mro__ if not is_ours(base) for name in vars(base)}
-    for name in set(dir(value)) - inherited:
+    # PyG writes these into a layer's class when the first instance is made.
+    for name in set(dir(value)) - inherited - {"collect", "edge_collect"}:
         member = inspect.getattr_static(value, name)
         function = getattr(member, "__func__", getattr(member, "fget", member))
         if not name.startswith("_") and inspect.isfunction(function) and is_ours(function):
