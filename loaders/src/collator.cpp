@@ -145,8 +145,7 @@ void Collator::add(const GraphTable& table, std::span<const std::int64_t> graphs
                    Batch& batch) const {
   check_arguments(table, graphs);
   const std::int64_t slots = budget_ ? budget_->num_graphs() : std::ssize(graphs);
-  if (budget_ && !has_graph_slots(table, graphs))
-    fail_too_many_graphs(std::ssize(graphs), slots - 1);
+  if (!has_graph_slots(table, graphs)) fail_too_many_graphs(std::ssize(graphs), slots - 1);
   BatchLayout layout(table, graphs, slots);
   if (!budget_ || fits(layout)) {
     write(table, graphs, layout, part, batch);
@@ -176,7 +175,7 @@ std::int64_t Collator::typical_bytes(const GraphTable& table, std::int64_t num_g
 
 bool Collator::fits(const GraphTable& table, std::span<const std::int64_t> graphs) const {
   check_arguments(table, graphs);
-  if (budget_ && !has_graph_slots(table, graphs)) return false;
+  if (!has_graph_slots(table, graphs)) return false;
   return fits(BatchLayout(table, graphs, std::ssize(graphs)));
 }
 
@@ -188,6 +187,7 @@ void Collator::check_arguments(const GraphTable& table,
 
 bool Collator::has_graph_slots(const GraphTable& table,
                                std::span<const std::int64_t> graphs) const {
+  if (!budget_) return true;
   const std::int64_t count = std::ssize(graphs);
   if (count != budget_->num_graphs() || !allow_exact_fit_) return count < budget_->num_graphs();
   // The last slot is for the padding, unless there is none.

@@ -46,7 +46,7 @@ struct Propose : poplar::SupervisorVertex {
   }
 
   void compute() {
-    for (auto& proposal : out) {
+    for (const auto& proposal : out) {
       std::ranges::fill(proposal, kTaken);
       proposal[kRow] = std::bit_cast<float>(kNoRow);
     }

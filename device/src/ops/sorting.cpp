@@ -49,7 +49,7 @@ struct SortBlock : poplar::SupervisorVertex {
 
   void compute() const {
     const T* value = values.data();
-    for (auto& line : out) {
+    for (const auto& line : out) {
       const std::span<Record> records = records_in(line);
       for (unsigned i = 0; i < records.size(); ++i) {
         const std::uint64_t key =
