@@ -43,7 +43,8 @@ def _class_names(name, cls):
     fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
     yield from ((f"{name}.{field.name}", []) for field in fields if field.name[0] != "_")
     protocols = ("__call__", "__getitem__", "__iter__", "__len__", "__bool__", "__enter__")
-    for key in dir(cls):
+    # PyG writes these into a layer's class when the first instance is made.
+    for key in sorted({*dir(cls)} - {"collect", "edge_collect"}):
         is_public = not key.startswith("_") or key in protocols
         if is_public and any(key in vars(base) for base in cls.__mro__ if _is_ours(base)):
             member = getattr(cls, key)
