@@ -64,8 +64,9 @@ def test_each_leftover_gets_one_warning_with_its_line():
     lines = enumerate(inspect.getsource(inspect.getmodule(Careless)).splitlines(), 1)
     marker = "  # " + "Leftover: "
     expected = {number: line.partition(marker)[2] for number, line in lines if marker in line}
+    model = Careless()
     with pytest.warns(IsobatchWarning) as caught:
-        make_static(Careless())
+        make_static(model)
     assert len(caught) == len(expected) == 6
     for number, text in expected.items():
         (message,) = [str(w.message) for w in caught if f"{__file__}:{number}:" in str(w.message)]
