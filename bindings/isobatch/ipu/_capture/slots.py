@@ -187,11 +187,8 @@ class Slots:
     def _scatter(
         self, op: OpOverload, x: Tensor, dim: int, index: Tensor, *rest: Any, **kwargs: Any
     ) -> Any:
-        """The empty slots go to an extra row."""
-        size = x.shape[dim]
-        longer = torch.cat([x, x.narrow(dim, 0, 1)], dim)
-        result = op(longer, dim, self._rows_of(x, dim, index, size), *rest, **kwargs)
-        return result.narrow(dim, 0, size).clone(memory_format=torch.contiguous_format)
+        rows = self._rows_of(x, dim, index, x.shape[dim])
+        return _through_extra_row(x, dim, lambda longer: op(longer, dim, rows, *rest, **kwargs))
 
     def _subscript(self, op: OpOverload, key_of: Form, x: Tensor, given: Any, *rest: Any) -> Any:
         indices: list[Tensor | None] = []
@@ -206,8 +203,7 @@ class Slots:
         (dim, index), *_ = used
         size = x.shape[dim]
         indices[dim] = self._parked(torch.where(index < 0, index + size, index), size)
-        result = op(torch.cat([x, x.narrow(dim, 0, 1)], dim), indices, *rest)
-        return result.narrow(dim, 0, size).clone(memory_format=torch.contiguous_format)
+        return _through_extra_row(x, dim, lambda longer: op(longer, indices, *rest))
 
     def _by_segment(self, op: OpOverload, *args: Any) -> Any:
         given = named_arguments(op, args, {})
@@ -318,6 +314,12 @@ class Slots:
 
 def _tensors(values: Any) -> Iterator[Tensor]:
     return (x for x in tree_leaves(values) if isinstance(x, Tensor))
+
+
+def _through_extra_row(x: Tensor, dim: int, write: Callable[[Tensor], Tensor]) -> Tensor:
+    """Lets `write` send the empty slots to an extra row of `x`, which is then dropped."""
+    result = write(torch.cat([x, x.narrow(dim, 0, 1)], dim))
+    return result.narrow(dim, 0, x.shape[dim]).clone(memory_format=torch.contiguous_format)
 
 
 def _places(x: Tensor, sizes: Container[int]) -> set[tuple[int, int]]:
