@@ -8,12 +8,9 @@ from importlib import import_module
 
 import pytest
 from conftest import ROOT
+from released_names import GENERATED_METHODS, is_ours
 
 MODULES = re.findall(r"(?m)^::: (\S+)", (ROOT / "docs" / "reference.md").read_text())
-
-
-def is_ours(value):
-    return getattr(value, "__module__", "").partition(".")[0] == "isobatch"
 
 
 def documented(value):
@@ -26,8 +23,7 @@ def documented(value):
     has_arguments = is_ours(value.__init__) and not is_explained
     yield value.__init__ if has_arguments else lambda: None, value.__doc__
     inherited = {name for base in value.__mro__ if not is_ours(base) for name in vars(base)}
-    # PyG writes these into a layer's class when the first instance is made.
-    for name in set(dir(value)) - inherited - {"collect", "edge_collect"}:
+    for name in set(dir(value)) - inherited - GENERATED_METHODS:
         member = inspect.getattr_static(value, name)
         function = getattr(member, "__func__", getattr(member, "fget", member))
         if not name.startswith("_") and inspect.isfunction(function) and is_ours(function):

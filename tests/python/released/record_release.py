@@ -1,6 +1,6 @@
 """Records the installed isobatch as a release that all later ones must stay compatible with.
 
-Run it with the release installed: `python record_release.py NAME SOURCE_TREE`.
+Run it with the release installed: `PYTHONPATH=../helpers python record_release.py NAME SOURCE`.
 """
 
 import copyreg

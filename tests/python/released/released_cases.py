@@ -10,6 +10,7 @@ import random
 import numpy as np
 import torch
 import torch_geometric.nn as pyg
+from released_names import is_ours, public_modules
 from torch.utils.data import DistributedSampler, IterableDataset, Sampler, WeightedRandomSampler
 from torch_geometric import EdgeIndex
 from torch_geometric.data import Batch, Data, Dataset, HeteroData, InMemoryDataset
@@ -34,6 +35,7 @@ from isobatch import (
     ipu,
     make_static,
     nn,
+    transforms,
     unpad,
 )
 
@@ -61,6 +63,10 @@ def graphs(count=40, **extras):
         )
         for i, n in enumerate(sizes)
     ]
+
+
+def clouds():
+    return graphs(pos=lambda i, n: _features(n, 3, i))
 
 
 def rich_graphs():
@@ -133,6 +139,10 @@ def _jitter(data):
 
 def _grow(data):
     return data.update({"x": data.x.repeat(2, 1)})
+
+
+def _flip():
+    return transforms.Compose([transforms.Constant(), transforms.RandomFlip(0)])
 
 
 def _fixed(dataset=None, strategy=STREAM, nodes=24, cls=FixedSizeDataLoader, **arguments):
@@ -215,6 +225,15 @@ LOADERS = {
     "links": lambda: _links(neg_sampling_ratio=1, shuffle=True),
     "links, triplets": lambda: _links(neg_sampling={"mode": "triplet", "amount": 2}),
     "clusters": lambda: _clusters(shuffle=True),
+    "variable, native transform": lambda: DataLoader(Stored(clouds(), _flip()), 4, True),
+    "tight, native transform": lambda: _fixed(Stored(clouds(), _flip()), TIGHT, shuffle=True),
+    "drop-in neighbours": lambda: isobatch.NeighborLoader(web(), [2], batch_size=16, shuffle=True),
+    "drop-in links": lambda: isobatch.LinkNeighborLoader(
+        web(), [1], batch_size=48, shuffle=True, neg_sampling_ratio=1, exclude_own_links=True
+    ),
+    "drop-in clusters": lambda: isobatch.ClusterLoader(
+        Stripes(web(), 7, log=False), batch_size=2, shuffle=True
+    ),
 }
 
 
@@ -232,10 +251,10 @@ def members(batch):
         return {"y": batch["y"][batch["graphs_mask"]].tolist(), "x": float(batch["x"].sum())}
     if "graphs_mask" in batch and len(batch.graphs_mask) > batch.num_graphs:
         return {"y": batch.y[batch.graphs_mask].tolist(), "x": float(batch.x.sum())}
-    keys = ("y", "n_id", "e_id", "edge_label_index", "dst_neg_index", "x")
+    keys = ("pos", "y", "n_id", "e_id", "edge_label_index", "dst_neg_index", "x")
     return {
         " ".join([*([] if store._key is None else [str(store._key)]), key]): (
-            float(store[key].sum()) if key == "x" else store[key].tolist()
+            float(store[key].sum()) if key in ("x", "pos") else store[key].tolist()
         )
         for store in unpad(batch).stores
         for key in keys
@@ -279,7 +298,17 @@ def _static_models():
         "static GCN": make_static(pyg.GCN(4, 5, 2, norm="graph_norm")),
         "static GAT": make_static(pyg.GAT(4, 6, 2, heads=2, norm="batch_norm")),
         "static SAGE": make_static(pyg.GraphSAGE(4, 5, 2, aggr="median")),
+        "static EdgeCNN": make_static(pyg.EdgeCNN(4, 5, 2, jk="cat")),
+        "static PNA": make_static(
+            pyg.PNA(4, 6, 2, aggregators=["max"], scalers=["linear"], deg=torch.tensor([1, 2]))
+        ),
     }
+
+
+def _classes():
+    """A pickle finds each by its module's path."""
+    values = [getattr(module, key) for module in public_modules() for key in module.__all__]
+    return [value for value in values if isinstance(value, type) and is_ours(value)]
 
 
 def stored_objects(table_folder):
@@ -316,6 +345,12 @@ def stored_objects(table_folder):
         "sample of triplets": list(_links(neg_sampling={"mode": "triplet", "amount": 2}))[-1],
         "sample of clusters": next(iter(_clusters())),
         "report": check_static(pyg.MLP([4, 5, 3]), [_model_batch()]),
+        "table with a transform": GraphTable.from_dataset(
+            clouds()[:3],
+            transform=transforms.Compose([transforms.KNNGraph(1), transforms.Constant()]),
+        ),
+        "options with widths": FixedSizeOptions.plan(graphs(), 4),
+        "classes": _classes(),
         "errors": [isobatch.OverSizeError("a"), isobatch.StaticError("b"), ipu.Error("c")],
         **{name: getattr(nn, name)(*arguments) for name, (arguments, _) in _layer_calls().items()},
         **_static_models(),
@@ -347,6 +382,8 @@ def _describe_module(module):
 
 def describe(value):
     """What a user can see of a value, in types that `torch.load` takes as safe."""
+    if isinstance(value, type):
+        return value.__name__
     if isinstance(value, BaseData):
         return _describe_graph(value)
     if isinstance(value, torch.nn.Module):

@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 import enum
 import inspect
+import pkgutil
 import re
 from importlib import import_module
 from pathlib import Path
@@ -12,10 +13,19 @@ from unittest import mock
 import tree_sitter
 import tree_sitter_cpp
 
-MODULES = ("", ".datasets", ".ipu", ".ipu.optim", ".nn", ".nn.aggr")
+# PyG writes these into a layer's class when the first instance is made.
+GENERATED_METHODS = {"collect", "edge_collect"}
 
 
-def _is_ours(value):
+def public_modules(name="isobatch"):
+    module = import_module(name)
+    yield module
+    for part in pkgutil.iter_modules(getattr(module, "__path__", ())):
+        if not part.name.startswith("_"):
+            yield from public_modules(f"{name}.{part.name}")
+
+
+def is_ours(value):
     return getattr(value, "__module__", "").partition(".")[0] == "isobatch"
 
 
@@ -34,7 +44,7 @@ def _parameters(function):
 
 def _class_names(name, cls):
     for base in cls.__mro__[1:]:
-        if not _is_ours(base) or hasattr(import_module("isobatch"), base.__name__):
+        if not is_ours(base) or hasattr(import_module("isobatch"), base.__name__):
             yield f"{name} < {base.__module__.partition('.')[0]}.{base.__name__}", []
     if issubclass(cls, enum.Enum):
         yield from ((f"{name}.{member.name} = {member.value!r}", []) for member in cls)
@@ -43,22 +53,21 @@ def _class_names(name, cls):
     fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
     yield from ((f"{name}.{field.name}", []) for field in fields if field.name[0] != "_")
     protocols = ("__call__", "__getitem__", "__iter__", "__len__", "__bool__", "__enter__")
-    # PyG writes these into a layer's class when the first instance is made.
-    for key in sorted({*dir(cls)} - {"collect", "edge_collect"}):
+    for key in sorted({*dir(cls)} - GENERATED_METHODS):
         is_public = not key.startswith("_") or key in protocols
-        if is_public and any(key in vars(base) for base in cls.__mro__ if _is_ours(base)):
+        if is_public and any(key in vars(base) for base in cls.__mro__ if is_ours(base)):
             member = getattr(cls, key)
             yield f"{name}.{key}", _parameters(member) if inspect.isroutine(member) else []
 
 
 def python_names():
     found = {}
-    for module in (import_module(f"isobatch{suffix}") for suffix in MODULES):
+    for module in public_modules():
         for key in module.__all__:
             name, value = f"{module.__name__}.{key}", getattr(module, key)
-            if inspect.isclass(value) and _is_ours(value):
+            if inspect.isclass(value) and is_ours(value):
                 found.update(_class_names(name, value))
-            else:
+            elif not getattr(value, "__module__", "").startswith("torch_geometric.transforms"):
                 found[name] = _parameters(value) if inspect.isfunction(value) else []
     options = import_module("isobatch.ipu").Options()
     for key in (key for key in dir(options) if key[0].isupper()):
