@@ -45,6 +45,11 @@ def compare(ours: Call, peers: dict[str, Call], rounds: int) -> list[str]:
     ]
 
 
+def with_backward(case: Case, call: Call) -> Call:
+    grad = torch.randn_like(case.ours())
+    return lambda: torch.autograd.grad(call(), case.leaves, grad, allow_unused=True)
+
+
 def measure(case: Case, rounds: int) -> list[str]:
     with torch.no_grad():
         result = case.ours()
@@ -53,13 +58,8 @@ def measure(case: Case, rounds: int) -> list[str]:
         forward = compare(case.ours, case.peers, rounds)
     if not case.leaves:
         return [*forward, "", ""]
-    grad = torch.randn_like(result)
-
-    def training(call: Call) -> Call:
-        return lambda: torch.autograd.grad(call(), case.leaves, grad, allow_unused=True)
-
-    peers = {name: training(call) for name, call in case.peers.items()}
-    return [*forward, *compare(training(case.ours), peers, rounds)]
+    peers = {name: with_backward(case, call) for name, call in case.peers.items()}
+    return [*forward, *compare(with_backward(case, case.ours), peers, rounds)]
 
 
 def main_cases(stored: InMemoryDataset, folder: Path | None) -> Cases:

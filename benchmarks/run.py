@@ -6,8 +6,10 @@ import platform
 import subprocess
 import tempfile
 import warnings
+from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import calibrate
 import endurance
@@ -24,29 +26,12 @@ import torch
 import torch_geometric
 import training
 import transforming
+import vector_width
 from timing import reporting_contention
 from torch_geometric.data import InMemoryDataset
 from workloads import MOLHIV_GRAPHS, molecules, sizes_of
 
 import isobatch
-
-SUITES = (
-    "native",
-    "loading",
-    "transforms",
-    "tables",
-    "huge-table",
-    "packing",
-    "sampling",
-    "operators",
-    "periodic",
-    "training",
-    "training-sizes",
-    "growth",
-    "simulator",
-    "calibration",
-    "endurance",
-)
 
 
 def run_native(program: Path, stored: InMemoryDataset) -> None:
@@ -61,6 +46,41 @@ def run_native(program: Path, stored: InMemoryDataset) -> None:
     print("\n### C++\n", *(line for line in output.splitlines() if "_median" in line), sep="\n")
 
 
+class Run(NamedTuple):
+    """What the parts are given."""
+
+    stored: InMemoryDataset
+    data: Any
+    native: Any
+    rounds: int
+    matching: str
+
+    @property
+    def scale(self) -> float:
+        """Fewer molecules ask for a quick run."""
+        return min(len(self.stored) / MOLHIV_GRAPHS, 1)
+
+
+PARTS: dict[str, Callable[[Run], None]] = {
+    "native": lambda r: run_native(r.native / "isobatch_benchmarks", r.stored),
+    "loading": lambda r: loading.run(r.stored, r.rounds),
+    "transforms": lambda r: transforming.run(r.stored, r.data, r.rounds, r.matching),
+    "tables": lambda r: tables.run(r.stored, r.rounds),
+    "huge-table": lambda r: huge_table.run(huge_table.GRAPHS if r.scale == 1 else len(r.stored)),
+    "packing": lambda r: packing.run(r.stored, r.data, r.rounds),
+    "sampling": lambda r: sampling.run(r.data, len(r.stored), r.rounds, r.matching),
+    "operators": lambda r: operators.run(r.stored, r.data, r.rounds, r.matching),
+    "periodic": lambda r: import_module("periodic").run(r.scale, r.rounds),
+    "training": lambda r: training.run(r.stored, r.rounds, r.matching),
+    "training-sizes": lambda r: training.run_sizes(r.stored, r.rounds, r.matching),
+    "growth": lambda r: growth.run(r.scale, r.rounds),
+    "simulator": lambda r: simulator.run(r.data, r.rounds, r.matching),
+    "calibration": lambda r: calibrate.run(r.data / "bow", r.native / "isobatch_device_cycles"),
+    "endurance": lambda r: endurance.run(r.stored, r.rounds),
+    "vector-width": lambda r: vector_width.run(r.stored, r.data, r.rounds, r.matching),
+}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
@@ -69,7 +89,7 @@ def main() -> None:
         help="a folder with the data that docs/benchmarks.md lists; by default, generated graphs",
     )
     parser.add_argument("--native", type=Path, help="the folder of the C++ benchmark programs")
-    parser.add_argument("--only", choices=SUITES, nargs="+")
+    parser.add_argument("--only", choices=PARTS, nargs="+")
     parser.add_argument(
         "--matching",
         default="",
@@ -88,40 +108,14 @@ def main() -> None:
         f"{len(stored):,} {kind} molecules; {platform.machine()}, {torch.get_num_threads()} threads"
     )
     print(*(f"{m.__name__} {m.__version__}" for m in (isobatch, torch, torch_geometric)), sep=", ")
-    data, native, rounds, matching = (
-        arguments.data,
-        arguments.native,
-        arguments.rounds,
-        arguments.matching,
-    )
-    # Fewer molecules ask for a quick run.
-    huge = huge_table.GRAPHS if len(stored) >= MOLHIV_GRAPHS else len(stored)
-    parts = {
-        "native": lambda: run_native(native / "isobatch_benchmarks", stored),
-        "loading": lambda: loading.run(stored, rounds),
-        "transforms": lambda: transforming.run(stored, data, rounds, matching),
-        "tables": lambda: tables.run(stored, rounds),
-        "huge-table": lambda: huge_table.run(huge),
-        "packing": lambda: packing.run(stored, data, rounds),
-        "sampling": lambda: sampling.run(data, len(stored), rounds, matching),
-        "operators": lambda: operators.run(stored, data, rounds, matching),
-        "periodic": lambda: import_module("periodic").run(
-            min(len(stored) / MOLHIV_GRAPHS, 1), rounds
-        ),
-        "training": lambda: training.run(stored, rounds, matching),
-        "training-sizes": lambda: training.run_sizes(stored, rounds, matching),
-        "growth": lambda: growth.run(min(len(stored) / MOLHIV_GRAPHS, 1), rounds),
-        "simulator": lambda: simulator.run(data, rounds, matching),
-        "calibration": lambda: calibrate.run(data / "bow", native / "isobatch_device_cycles"),
-        "endurance": lambda: endurance.run(stored, rounds),
-    }
+    run = Run(stored, arguments.data, arguments.native, arguments.rounds, arguments.matching)
     needs = {"native": ["native"], "calibration": ["native", "data"]}
-    for name in arguments.only or SUITES:
+    for name in (name for name in PARTS if name in (arguments.only or PARTS)):
         if missing := [f"--{x}" for x in needs.get(name, []) if getattr(arguments, x) is None]:
             print(f"\nThe part {name!r} is left out: it needs {' and '.join(missing)}.")
         else:
             with reporting_contention():
-                parts[name]()
+                PARTS[name](run)
 
 
 if __name__ == "__main__":
