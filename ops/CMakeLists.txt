@@ -3,7 +3,7 @@ isobatch_add_library(
   src/arg_extreme.cpp
   src/attention.cpp
   src/check.cpp
-  src/coarsen.cpp
+  src/consecutive_clusters.cpp
   src/dense.cpp
   src/embedding.cpp
   src/farthest_points.cpp
@@ -21,6 +21,7 @@ isobatch_add_library(
   src/partition.cpp
   src/periodic.cpp
   src/point_tree.cpp
+  src/pool_edges.cpp
   src/power_mean.cpp
   src/propagate.cpp
   src/quantile.cpp

@@ -57,7 +57,7 @@ Array segment_arg_extreme(const ArrayView& x, const Segments& segments, Reductio
       return;
     }
     const Runs runs = partition.runs();
-    const auto find = kernels<ExtremeKernels<T>>().find;
+    const auto find = row_kernels<ExtremeKernels<T>>(channels).find;
     for_each_segment_range(runs.offsets, runs.count, channels, [&](auto begin, auto end) {
       find(search, slice(runs, begin, end), out.data() + (begin * channels));
     });

@@ -2,11 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
+#include <functional>
 #include <stdexcept>
 #include <vector>
 
 #include "check.hpp"
+#include "counting_sort.hpp"
 #include "kernels/attention_kernels.hpp"
 #include "operands.hpp"
 #include "tasks.hpp"
@@ -32,17 +33,17 @@ void check_arguments(const Check& check, const Attention& attention) {
 class Members {
  public:
   Members(const Check& check, const ArrayView& given, std::int64_t segments)
-      : offsets_(segments + 3), rows_(given.shape[0]) {
+      : rows_(given.shape[0]) {
     const Input<std::int64_t> index(given);
     for (std::int64_t i = 0; i < given.shape[0]; ++i) {
       if (index[i] < 0 || index[i] > segments) {
         check.fail<std::out_of_range>("an index is ", index[i], ", but there are ", segments,
                                       " segments");
       }
-      ++offsets_[index[i] + 2];
     }
-    std::partial_sum(offsets_.begin(), offsets_.end(), offsets_.begin());
-    for (std::int64_t i = 0; i < given.shape[0]; ++i) rows_[offsets_[index[i] + 1]++] = i;
+    const auto segment_of = [&](std::int64_t row) { return index[row]; };
+    offsets_ =
+        counting_sort(given.shape[0], std::identity(), segments + 1, segment_of, rows_.data());
   }
 
   [[nodiscard]] const std::int64_t* rows(std::int64_t s) const {
@@ -51,8 +52,8 @@ class Members {
   [[nodiscard]] std::int64_t count(std::int64_t s) const { return offsets_[s + 1] - offsets_[s]; }
 
  private:
-  std::vector<std::int64_t> offsets_;
-  std::vector<std::int64_t> rows_;
+  Scratch<std::int64_t> offsets_;
+  Scratch<std::int64_t> rows_;
 };
 
 /// Calls `body(job)` for each segment that has queries and keys.

@@ -33,6 +33,11 @@ void Check::indices(std::string_view name, const ArrayView& array, const Shape& 
   shape(name, array, expected);
 }
 
+void Check::flags(std::string_view name, const ArrayView& array, const Shape& expected) const {
+  if (array.dtype != DType::Bool) fail(name, " must be bool, not ", name_of(array.dtype));
+  shape(name, array, expected);
+}
+
 void Check::at_least(std::string_view name, std::int64_t value, std::int64_t least) const {
   if (value < least) fail(name, " must be at least ", least, ", not ", value);
 }

@@ -23,6 +23,7 @@ class Check {
   void shape(std::string_view name, const ArrayView& array, const Shape& expected) const;
   void values(std::string_view name, const ArrayView& array, const Shape& expected) const;
   void indices(std::string_view name, const ArrayView& array, const Shape& expected) const;
+  void flags(std::string_view name, const ArrayView& array, const Shape& expected) const;
   void at_least(std::string_view name, std::int64_t value, std::int64_t least) const;
   /// Refuses a result that this machine could never hold.
   void fits(const Shape& shape, DType dtype) const;

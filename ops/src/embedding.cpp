@@ -51,7 +51,7 @@ Array embedding_sum(const Lookups& lookups) {
   const Scratch<std::int64_t> offsets(count + 1);
   for (std::int64_t i = 0; i <= count; ++i) offsets[i] = i * tables;
   return with_precision(lookups.tables.dtype, [&]<typename T>(T) {
-    const auto reduce = kernels<ReduceKernels<T>>().reduce;
+    const auto reduce = row_kernels<ReduceKernels<T>>(channels).reduce;
     const Input<T> stack(lookups.tables);
     Output<T> out({count, channels});
     for_each_range(count, tables * (channels + kRowCost), [&](auto begin, auto end) {
@@ -74,7 +74,7 @@ Array embedding_sum_backward(const ArrayView& grad, const Lookups& lookups) {
   const auto tasks = static_cast<std::int64_t>(
       std::bit_floor<std::uint64_t>(std::clamp<std::int64_t>(count * tables / least, 1, 64)));
   return with_precision(lookups.tables.dtype, [&]<typename T>(T) {
-    const auto add_rows = kernels<ReduceKernels<T>>().add_rows;
+    const auto add_rows = row_kernels<ReduceKernels<T>>(channels).add_rows;
     const Input<T> given(grad);
     const PartialSums<T> sums(tasks, lookups.tables.shape);
     parallel_for(tasks, [&](std::int64_t task) {

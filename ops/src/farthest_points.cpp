@@ -112,7 +112,9 @@ class Sampler {
     splitter.split(rows);
     const Buckets<T> buckets = lay_out(splitter.buckets());
     const std::int64_t position = std::ranges::find(rows_, first) - rows_.begin();
-    const std::int64_t taken = sample_(buckets, position, count, out);
+    const bool is_large = std::ssize(rows) * cloud_.dimensions >= 2048;
+    const std::int64_t taken =
+        kernels<FarthestKernels<T>>(is_large).sample(buckets, position, count, out);
     if (taken == count) return;
     // All others are at the distance 0, where the lowest row wins.
     std::vector<std::int32_t> rest;
@@ -170,7 +172,6 @@ class Sampler {
   }
 
   Cloud<T> cloud_;
-  decltype(FarthestKernels<T>::sample) sample_ = kernels<FarthestKernels<T>>().sample;
   std::vector<std::int64_t> offsets_;
   std::vector<T> blocks_;
   std::vector<std::int32_t> rows_;

@@ -49,7 +49,7 @@ Array graclus(const Edges& edges, const std::optional<ArrayView>& weight,
   const RowMask counts(check, "mask", mask, count);
   Output<std::int64_t> cluster({edges.num_targets});
   with_precision(weight ? weight->dtype : DType::Float32, [&]<typename T>(T) {
-    match(incidence, (weight ? Input<T>(*weight) : Input<T>()).data(), counts, cluster.data());
+    match(incidence, optional_input<T>(weight).data(), counts, cluster.data());
   });
   return cluster.finish();
 }

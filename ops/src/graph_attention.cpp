@@ -68,6 +68,7 @@ class Attention {
               .source_scores = nullptr,
               .target_scores = nullptr,
               .weights = weights_.data()};
+    table_ = kernels<GraphAttentionKernels<T>>(graph_.channels >= 16);  // A head fills a vector.
     if (given.scoring == Scoring::Gat) score_nodes();
   }
 
@@ -158,7 +159,6 @@ class Attention {
     graph_.target_scores = of_targets;
   }
 
-  GraphAttentionKernels<T> table_ = kernels<GraphAttentionKernels<T>>();
   const GraphAttention* given_;
   GroupedEdges* edges_;
   std::int64_t sources_;
@@ -170,6 +170,7 @@ class Attention {
   /// Of the tasks over the targets.
   std::vector<std::int64_t> bounds_;
   AttendedGraph<T> graph_{};
+  GraphAttentionKernels<T> table_{};
 };
 
 }  // namespace

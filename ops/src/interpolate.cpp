@@ -18,10 +18,7 @@ void check_stencil(const Check& check, const ArrayView& x, const Stencil& stenci
   check.values("pos_x", stencil.points, {x.shape[0], kAny});
   check.values("pos_y", stencil.queries, {kAny, stencil.points.shape[1]});
   check.indices("neighbors", stencil.neighbors, {stencil.queries.shape[0], kAny});
-  if (stencil.mask.dtype != DType::Bool) {
-    check.fail("mask must be bool, not ", name_of(stencil.mask.dtype));
-  }
-  check.shape("mask", stencil.mask, stencil.neighbors.shape);
+  check.flags("mask", stencil.mask, stencil.neighbors.shape);
   check.fits({stencil.queries.shape[0], x.shape[1]}, x.dtype);
 }
 

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cmath>
 #include <limits>
 
+#include "isobatch/core/machine.hpp"
 #include "operands.hpp"
 #include "point_tree.hpp"
 #include "smallest.hpp"
@@ -14,6 +16,8 @@ namespace isobatch::ops {
 namespace {
 
 constexpr std::int64_t kTaskQueries = 256;
+// In a list, and in the result.
+constexpr std::int64_t kBytesOfAPair = 20;
 
 template <typename T>
 struct Graph {
@@ -67,7 +71,7 @@ class Searcher {
  public:
   Searcher(const Cloud<T>& points, const Cloud<T>& queries, const NeighborSearch& search,
            std::int64_t most_wanted, std::int64_t largest_tree)
-      : table_(kernels<SearchKernels<T>>(points.dimensions >= kLeastForDotProducts)),
+      : table_(kernels<SearchKernels<T>>()),
         points_(points),
         queries_(queries),
         search_(search),
@@ -82,10 +86,10 @@ class Searcher {
         counts_(kGroups * lanes_) {}
 
   /// Appends each query's neighbours to `found`, and where they end to `ends`.
-  void run(const Chunk<T>& chunk, std::vector<std::int32_t>& found,
-           std::vector<std::int64_t>& ends) {
-    const std::array groups{group(*chunk.tree, 0), group(*chunk.tree, 1)};
-    for (auto rest = chunk.queries; !rest.empty();) {
+  void run(const PointTree<T>& tree, std::span<const std::int32_t> queries,
+           std::vector<std::int32_t>& found, std::vector<std::int64_t>& ends) {
+    const std::array groups{group(tree, 0), group(tree, 1)};
+    for (auto rest = queries; !rest.empty();) {
       const std::int64_t used = std::min(kGroups * lanes_, std::ssize(rest));
       const std::int64_t count = divide_up(used, lanes_);
       for (std::int64_t g = 0; g < count; ++g) {
@@ -115,9 +119,11 @@ class Searcher {
 
   [[nodiscard]] GroupSearch<T> group(const PointTree<T>& tree, std::int64_t g) {
     const bool is_finite = squared_radius_ <= std::numeric_limits<T>::max();
+    // Keeping the k nearest costs k steps for each point, and rules none out if all are wanted.
+    const bool takes_all = most_wanted_ >= tree.size() && tree.size() > kMostOrdered;
     return {.tree = tree.view(),
             .queries = &coordinates_[2 * g * lanes_ * points_.dimensions],
-            .k = std::min(most_wanted_, tree.size()),
+            .k = takes_all ? tree.size() + 1 : std::min(most_wanted_, tree.size()),
             .squared_radius = static_cast<T>(is_finite ? squared_radius_ : kInfinity),
             .centred_queries = &coordinates_[((2 * g) + 1) * lanes_ * points_.dimensions],
             .nearest = &distances_[2 * g * lanes_ * capacity_],
@@ -211,6 +217,8 @@ NeighborLists find_neighbors(const Check& check, const Cloud<T>& points, const C
     return c < std::ssize(chunks) ? chunks[c].queries_before : total;
   });
   lists.storage.resize(bounds.size() - 1);
+  static const std::int64_t most = memory_bytes() / kBytesOfAPair;
+  std::atomic<std::int64_t> all_found = 0;
   parallel_for(std::ssize(lists.storage), [&](std::int64_t task) {
     const auto own = std::span(chunks).subspan(bounds[task], bounds[task + 1] - bounds[task]);
     std::int64_t largest_tree = 0;
@@ -219,7 +227,18 @@ NeighborLists find_neighbors(const Check& check, const Cloud<T>& points, const C
     std::vector<std::int32_t> found;
     found.reserve(kTaskQueries * std::min<std::int64_t>(search.k, kMostRanked));
     std::vector<std::int64_t> ends{0};
-    for (const Chunk<T>& chunk : own) searcher.run(chunk, found, ends);
+    for (const Chunk<T>& chunk : own) {
+      for (std::int64_t first = 0; first < std::ssize(chunk.queries); first += kTaskQueries) {
+        const std::int64_t count = std::min(kTaskQueries, std::ssize(chunk.queries) - first);
+        const std::int64_t before = std::ssize(found);
+        if (all_found <= most) {
+          searcher.run(*chunk.tree, chunk.queries.subspan(first, count), found, ends);
+        }
+        if ((all_found += std::ssize(found) - before) > most) {
+          check.fail("there are over ", most, " pairs, which would not fit in memory");
+        }
+      }
+    }
     const std::int64_t* end = ends.data();
     for (const Chunk<T>& chunk : own) {
       for (const std::int32_t query : chunk.queries) {

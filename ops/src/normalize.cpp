@@ -19,9 +19,7 @@ constexpr std::int64_t kBlockRows = 128;
 
 void check_arguments(const Check& check, const ArrayView& x, const Normalization& normalization) {
   check.values("x", x, {kAny, kAny});
-  const DType dtype = normalization.mask.dtype;
-  if (dtype != DType::Bool) check.fail("mask must be bool, not ", name_of(dtype));
-  check.shape("mask", normalization.mask, {x.shape[0]});
+  check.flags("mask", normalization.mask, {x.shape[0]});
   if (normalization.weight) check.values("weight", *normalization.weight, {x.shape[1]});
   if (normalization.bias) check.values("bias", *normalization.bias, {x.shape[1]});
   if (!std::isgreaterequal(normalization.eps, 0)) {
@@ -61,7 +59,7 @@ void combine(const MaskedRows<T>& rows, const FactorsOf& factors_of, bool relu, 
   }
   const Combination<T> combination{table.data(), &table[width], &table[2 * width],
                                    &table[3 * width], relu};
-  const auto kernel = kernels<NormalizeKernels<T>>().combine;
+  const auto kernel = row_kernels<NormalizeKernels<T>>(width).combine;
   for_each_range(rows.count, 4 * width, [&](std::int64_t begin, std::int64_t end) {
     kernel(slice(rows, begin, end), combination, out + (begin * width));
   });
@@ -91,12 +89,13 @@ class Columns {
     const std::int64_t blocks = divide_up(rows_.count, kBlockRows);
     const Scratch<T> sums(blocks * kRowSums * width);
     std::vector<std::int64_t> real(blocks);
+    const auto sum = row_kernels<NormalizeKernels<T>>(width).sum;
     for_each_range(blocks, 2 * kBlockRows * width, [&](std::int64_t begin, std::int64_t end) {
       for (std::int64_t b = begin; b < end; ++b) {
         const auto block =
             slice(rows_, b * kBlockRows, std::min((b + 1) * kBlockRows, rows_.count));
         real[b] = block.count - std::count(block.mask, block.mask + block.count, 0);
-        table_.sum(block, real[b], &sums[b * kRowSums * width]);
+        sum(block, real[b], &sums[b * kRowSums * width]);
       }
     });
     count_ = std::reduce(real.begin(), real.end());
@@ -140,7 +139,6 @@ class Columns {
     });
   }
 
-  NormalizeKernels<T> table_ = kernels<NormalizeKernels<T>>();
   Input<T> x_;
   RawInput mask_;
   MaskedRows<T> rows_;
@@ -219,8 +217,7 @@ void track_moments(const ArrayView& moments, const ArrayView& mask, const Runnin
                    std::optional<double> momentum) {
   const Check check("track_moments");
   check.values("moments", moments, {2, kAny});
-  check.shape("mask", mask, {kAny});
-  if (mask.dtype != DType::Bool) check.fail("mask must be bool, not ", name_of(mask.dtype));
+  check.flags("mask", mask, {kAny});
   const auto writable = [&]<typename T>(T, const ArrayView& array, const Shape& shape) {
     check.shape("a running statistic", array, shape);
     if (array.dtype != dtype_of<T>() || !array.is_row_major()) {

@@ -6,6 +6,7 @@
 
 #include "check.hpp"
 #include "isobatch/core/array.hpp"
+#include "isobatch/core/dispatch.hpp"
 
 namespace isobatch::ops {
 
@@ -31,7 +32,7 @@ class Scratch {
 class RawInput {
  public:
   RawInput() = default;
-  /// Converts among the floating-point dtypes, and from bool and signed integers to int64.
+  /// Converts among the floating-point dtypes, and from bool, uint8 and signed ints to int64.
   RawInput(const ArrayView& view, DType dtype);
 
   [[nodiscard]] const void* bytes() const { return data_; }
@@ -84,6 +85,12 @@ class Output {
  private:
   Array array_;
 };
+
+/// The kernels for rows of this width. Narrower rows are no faster with AVX-512.
+template <typename Table>
+Table row_kernels(std::int64_t channels) {
+  return kernels<Table>(channels >= 32);
+}
 
 /// Calls `body(T{})` with the type that values of `dtype` are computed in.
 template <typename Body>

@@ -116,10 +116,7 @@ void write(const Task& task, std::int64_t* centres, std::int64_t* others, std::i
 void check_arguments(const Check& check, const Points& atoms, const Cells& cells, double radius) {
   check_points(check, "pos", atoms.coordinates, {kAny, 3});
   check.values("cell", cells.vectors, {atoms.batch ? kAny : 1, 3, 3});
-  check.shape("pbc", cells.periodic, {cells.vectors.shape[0], 3});
-  if (cells.periodic.dtype != DType::Bool) {
-    check.fail("pbc must be bool, not ", name_of(cells.periodic.dtype));
-  }
+  check.flags("pbc", cells.periodic, {cells.vectors.shape[0], 3});
   if (!std::isfinite(radius * radius) || radius <= 0) {
     check.fail("r must be above 0 and finite, not ", radius);
   }

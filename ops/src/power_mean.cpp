@@ -14,7 +14,7 @@ constexpr std::int64_t kPowerCost = 4;
 
 Partition checked(const Check& check, const ArrayView& x, const Segments& segments,
                   const ArrayView& p, Clamp clamp) {
-  check.values("x", x, {kAny, kAny});
+  Partition partition = checked_segments(check, x, segments);
   check.values("p", p, {p.shape == Shape{1} ? 1 : x.shape[1]});
   const Input<double> exponents(p);
   for (std::int64_t c = 0; c < p.shape[0]; ++c) {
@@ -23,8 +23,6 @@ Partition checked(const Check& check, const ArrayView& x, const Segments& segmen
   if (!std::islessequal(clamp.min, clamp.max)) {
     check.fail("clamp_min, ", clamp.min, ", must not exceed clamp_max, ", clamp.max);
   }
-  Partition partition(check, segments, x.shape[0]);
-  check.fits({partition.count(), x.shape[1]}, x.dtype);
   return partition;
 }
 

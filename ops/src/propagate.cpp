@@ -76,7 +76,7 @@ Propagated propagate(const ArrayView& x, const Propagation& propagation) {
   const auto edges = checked_edges(Check("propagate"), x, propagation);
   const std::int64_t channels = x.shape[1];
   return with_precision(x.dtype, [&]<typename T>(T) {
-    const auto table = kernels<PropagateKernels<T>>();
+    const auto table = row_kernels<PropagateKernels<T>>(channels);
     const Input<T> values(x);
     const Input<T> edge_attr = optional_input<T>(propagation.edge_attr);
     const Factors<T> factors(propagation, *edges);
@@ -108,7 +108,7 @@ PropagateGradients propagate_backward(const ArrayView& grad, const ArrayView& ga
   const auto eps = wanted.eps ? propagation.eps : std::nullopt;
   const auto edge_attr = wanted.edge_attr ? propagation.edge_attr : std::nullopt;
   return with_precision(x.dtype, [&]<typename T>(T) {
-    const auto table = kernels<PropagateKernels<T>>();
+    const auto table = row_kernels<PropagateKernels<T>>(channels);
     const Input<T> given(grad);
     const Input<T> values = eps ? Input<T>(x) : Input<T>();
     const RawInput words(gates, DType::Int16);

@@ -144,7 +144,7 @@ Array quantile(const ArrayView& x, const Segments& segments, const Quantiles& qu
   Partition partition = checked(Check("quantile"), x, segments, quantiles);
   return with_precision(x.dtype, [&]<typename T>(T) {
     Output<T> out({partition.count(), std::ssize(quantiles.q), x.shape[1]});
-    const auto forward = kernels<QuantileKernels<T>>().forward;
+    const auto forward = row_kernels<QuantileKernels<T>>(x.shape[1]).forward;
     for_each_job<T>(x, partition.runs(), quantiles,
                     [&](const auto& job, std::int64_t at) { forward(job, out.data() + at); });
     return out.finish(x.dtype);
@@ -160,7 +160,7 @@ Array quantile_backward(const ArrayView& grad, const ArrayView& x, const Segment
     const Input<T> given(grad);
     Output<T> out(x.shape);
     if (!partition.covers_all_rows()) std::fill_n(out.data(), volume(x.shape), T{0});
-    const auto backward = kernels<QuantileKernels<T>>().backward;
+    const auto backward = row_kernels<QuantileKernels<T>>(x.shape[1]).backward;
     for_each_job<T>(x, partition.runs(), quantiles, [&](const auto& job, std::int64_t at) {
       backward(job, given.data() + at, out.data());
     });

@@ -78,7 +78,7 @@ void product_gradient(const T* grad, const Messages<T>& factors, Partition& segm
   const std::int64_t channels = factors.channels;
   if (!segments.covers_all_rows()) std::fill_n(out, segments.rows() * channels, 0);
   const Runs runs = segments.runs();
-  const auto multiply_others = kernels<ReduceKernels<T>>().multiply_others;
+  const auto multiply_others = row_kernels<ReduceKernels<T>>(channels).multiply_others;
   for_each_segment_range(runs.offsets, runs.count, 2 * channels, [&](auto begin, auto end) {
     multiply_others(factors, slice(runs, begin, end), grad + (begin * channels), out);
   });
@@ -108,7 +108,7 @@ void gather_gradients(const T* grad, const Messages<T>& messages, Incidence& edg
                    grad_x);
   }
   if (grad_weight == nullptr) return;
-  const auto dot_rows = kernels<ReduceKernels<T>>().dot_rows;
+  const auto dot_rows = row_kernels<ReduceKernels<T>>(channels).dot_rows;
   for_each_range(count, channels + kRowCost, [&](std::int64_t begin, std::int64_t end) {
     dot_rows(messages.x, messages.source + begin, grad, target + begin, end - begin, channels,
              grad_weight + begin);

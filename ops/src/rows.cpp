@@ -42,7 +42,7 @@ void reduce_long_runs(const Messages<T>& messages, Runs runs, Reduction reductio
   }
   if (pieces.empty()) return;
 
-  const auto reduce = kernels<ReduceKernels<T>>().reduce;
+  const auto reduce = row_kernels<ReduceKernels<T>>(messages.channels).reduce;
   const std::int64_t channels = messages.channels;
   const Reduction partial = reduction == Reduction::Mean ? Reduction::Sum : reduction;
   const Scratch<T> partials(std::ssize(pieces) * channels);
@@ -89,7 +89,7 @@ void reduce_rows(const Messages<T>& messages, Partition& segments, Reduction red
     return;
   }
   const Runs runs = segments.runs();
-  const auto reduce = kernels<ReduceKernels<T>>().reduce;
+  const auto reduce = row_kernels<ReduceKernels<T>>(messages.channels).reduce;
   std::atomic<bool> has_long_runs{false};
   for_each_segment_range(runs.offsets, runs.count, channels, [&](auto begin, auto end) {
     for (std::int64_t stop = begin; begin < end; begin = ++stop) {

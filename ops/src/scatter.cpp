@@ -206,7 +206,7 @@ std::optional<std::int64_t> reduce_in_windows(const Messages<T>& messages, Parti
   }
   const std::vector<Window> windows = plan_windows(segments, channels);
   if (windows.empty()) return std::nullopt;
-  const auto reduce_window = kernels<ReduceKernels<T>>().reduce_window;
+  const auto reduce_window = row_kernels<ReduceKernels<T>>(channels).reduce_window;
   const Scratch<std::int32_t> all_sizes(segments.count());
   std::vector<std::int32_t> longest(windows.size());
   parallel_for(std::ssize(windows), [&](std::int64_t w) {

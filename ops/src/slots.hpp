@@ -17,8 +17,7 @@ class RowMask {
   RowMask(const Check& check, std::string_view name, const std::optional<ArrayView>& mask,
           std::int64_t rows) {
     if (!mask) return;
-    if (mask->dtype != DType::Bool) check.fail(name, " must be bool, not ", name_of(mask->dtype));
-    check.shape(name, *mask, {rows});
+    check.flags(name, *mask, {rows});
     values_ = RawInput(*mask, DType::Bool);
   }
 

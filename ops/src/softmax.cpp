@@ -13,7 +13,8 @@ template <typename T>
 class Softmax {
  public:
   Softmax(Partition& segments, std::int64_t channels)
-      : segments_(&segments),
+      : table_(row_kernels<SoftmaxKernels<T>>(channels)),
+        segments_(&segments),
         channels_(channels),
         first_(segments.is_ptr() ? segments.offsets()[0] : 0),
         end_(segments.is_ptr() ? segments.offsets()[segments.count()] : segments.rows()),
@@ -77,7 +78,7 @@ class Softmax {
     });
   }
 
-  SoftmaxKernels<T> table_ = kernels<SoftmaxKernels<T>>();
+  SoftmaxKernels<T> table_;
   Partition* segments_;
   std::int64_t channels_;
   std::int64_t first_;

@@ -16,9 +16,9 @@ Input<std::int64_t> integers(const Check& check, std::string_view name, const Ar
   return Input<std::int64_t>(array);
 }
 
-Grid checked(const Check& check, const ArrayView& pseudo, const Spline& spline) {
+SplineGrid checked(const Check& check, const ArrayView& pseudo, const Spline& spline) {
   check.values("pseudo", pseudo, {kAny, kAny});
-  Grid grid = spline_grid(check, spline, pseudo.shape[1]);
+  SplineGrid grid = spline_grid(check, spline, pseudo.shape[1]);
   check.fits({pseudo.shape[0], grid.basis_size}, DType::Int64);
   return grid;
 }
@@ -49,12 +49,12 @@ auto with_precision_and_degree(DType dtype, std::int64_t degree, const Body& bod
 
 }  // namespace
 
-Grid spline_grid(const Check& check, const Spline& spline, std::int64_t coordinates) {
+SplineGrid spline_grid(const Check& check, const Spline& spline, std::int64_t coordinates) {
   const std::int64_t degree = spline.degree;
   if (degree < 1 || degree > 3) check.fail("degree must be 1, 2 or 3, not ", degree);
   const auto sizes = integers(check, "kernel_size", spline.kernel_size, coordinates);
   const auto open = integers(check, "is_open_spline", spline.is_open, coordinates);
-  Grid grid;
+  SplineGrid grid;
   std::int64_t stride = 1;
   for (std::int64_t d = 0; d < coordinates; ++d) {
     const bool is_open = open[d] != 0;
@@ -77,7 +77,7 @@ Grid spline_grid(const Check& check, const Spline& spline, std::int64_t coordina
 }
 
 SplineBasis spline_basis(const ArrayView& pseudo, const Spline& spline) {
-  const Grid grid = checked(Check("spline_basis"), pseudo, spline);
+  const SplineGrid grid = checked(Check("spline_basis"), pseudo, spline);
   const std::int64_t size = grid.basis_size;
   return with_precision_and_degree(pseudo.dtype, spline.degree, [&]<typename T, int Degree> {
     const Input<T> input(pseudo);
@@ -95,7 +95,7 @@ SplineBasis spline_basis(const ArrayView& pseudo, const Spline& spline) {
 
 Array spline_basis_backward(const ArrayView& grad, const ArrayView& pseudo, const Spline& spline) {
   const Check check("spline_basis_backward");
-  const Grid grid = checked(check, pseudo, spline);
+  const SplineGrid grid = checked(check, pseudo, spline);
   const std::int64_t size = grid.basis_size;
   const std::int64_t dimensions = pseudo.shape[1];
   check.values("grad", grad, {pseudo.shape[0], size});

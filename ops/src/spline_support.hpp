@@ -20,13 +20,14 @@ struct Axis {
   bool is_open;
 };
 
-struct Grid {
+struct SplineGrid {
   std::vector<Axis> axes;
   std::int64_t basis_size = 1;
 };
 
 /// Checks the spline for that many coordinates.
-[[nodiscard]] Grid spline_grid(const Check& check, const Spline& spline, std::int64_t coordinates);
+[[nodiscard]] SplineGrid spline_grid(const Check& check, const Spline& spline,
+                                     std::int64_t coordinates);
 
 /// The B-splines that are not zero at one coordinate.
 template <typename T, int Degree>

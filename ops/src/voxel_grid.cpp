@@ -122,7 +122,7 @@ Array voxel_grid(const Points& points, const Grid& grid) {
   const std::int64_t count = points.coordinates.shape[0];
   const RowMask mask(check, "mask", points.mask, count);
   if (points.batch) check.indices("batch", *points.batch, {count});
-  const auto batch = points.batch ? Input<std::int64_t>(*points.batch) : Input<std::int64_t>();
+  const auto batch = optional_input<std::int64_t>(points.batch);
   return with_precision(points.coordinates.dtype, [&]<typename T>(T) {
     const Input<T> coordinates(points.coordinates);
     const Cloud<T> cloud{coordinates.data(), count, points.coordinates.shape[1], batch.data(),

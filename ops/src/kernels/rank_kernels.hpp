@@ -12,6 +12,7 @@ inline constexpr int kMostRanked = 64;
 struct RankKernels {
   template <Isa>
   static RankKernels compiled_for();
+  static constexpr bool kBoundByArithmetic = true;
 
   /// `ranks[i]` is the number of pairs `(keys[j], ties[j])` below pair i. No two may be equal.
   /// All three arrays have room for `kMostRanked` entries.

@@ -111,8 +111,6 @@ class Group {
   static constexpr T kEpsilon = std::numeric_limits<T>::epsilon();
   static constexpr T kUnderflow = std::numeric_limits<T>::min() / kEpsilon;
   static constexpr int kAbsorbAtOnce = 4;
-  // Beyond this, sorting a lane's own candidates is cheaper.
-  static constexpr int kMostOrdered = 128;
 
   // Those with just k candidates, of which rounding could swap none, nor put one beyond the radius.
   [[nodiscard]] unsigned ordered_lanes(Mask<T> counts) const {

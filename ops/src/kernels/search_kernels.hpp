@@ -9,6 +9,9 @@ namespace isobatch::ops {
 /// Points are stored in blocks of this many, as [dimensions, kPointBlock].
 inline constexpr int kPointBlock = 8;
 
+/// The largest `k` that the kernel puts in order. Beyond it, sorting a lane's own is cheaper.
+inline constexpr int kMostOrdered = 128;
+
 /// Dot products are used only for squared lengths below this, so that none overflows.
 inline constexpr float kLargestNorm = 1e36F;
 
@@ -42,7 +45,7 @@ struct GroupSearch {
   TreeView<T> tree;
   /// [dimensions, lanes].
   const T* queries;
-  /// At most the tree's size.
+  /// If it exceeds the tree's size, only the radius bounds the search.
   std::int64_t k;
   T squared_radius;
 
@@ -66,6 +69,7 @@ template <typename T>
 struct SearchKernels {
   template <Isa>
   static SearchKernels compiled_for();
+  static constexpr bool kBoundByArithmetic = true;
 
   int lanes;
   /// Finds every point that, but for rounding, could be among a query's `k` nearest in the radius.

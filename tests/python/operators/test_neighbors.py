@@ -217,3 +217,11 @@ X = torch.rand(4, 2)
 def test_bad_arguments_are_named(call, error, text):
     with pytest.raises(error, match=text):
         call()
+
+
+@pytest.mark.parametrize("r", [0.4, 10.0])
+@pytest.mark.parametrize("dimensions", [3, 20])
+def test_a_search_may_want_all_points(r, dimensions):
+    x = torch.rand(300, dimensions, generator=torch.Generator().manual_seed(0))
+    identical(nn.radius(x, x, r, max_num_neighbors=300), plain_pairs(x, x, 300, r))
+    identical(nn.knn(x, x[:9], 10**6), plain_pairs(x, x[:9], 300))

@@ -8,15 +8,13 @@
 namespace isobatch {
 
 /// A table of function pointers, for the active instruction set. Unless AVX-512 was asked for, only
-/// work that is bound by arithmetic uses it, as a table or its caller declares. Other kernels wait
-/// for memory, or have too few values to fill its lanes.
+/// work that gains from it uses it, as a table or its caller declares. Other kernels wait for
+/// memory, or have too few values to fill its lanes.
 template <typename Table>
-Table kernels([[maybe_unused]] bool is_bound_by_arithmetic = requires {
-  Table::kBoundByArithmetic;
-}) {
+Table kernels([[maybe_unused]] bool gains_from_avx512 = requires { Table::kBoundByArithmetic; }) {
 #ifdef ISOBATCH_X86_64
   const Isa isa = active_isa();
-  if (isa == Isa::Avx512 && (is_bound_by_arithmetic || is_isa_forced())) {
+  if (isa == Isa::Avx512 && (gains_from_avx512 || is_isa_forced())) {
     return Table::template compiled_for<Isa::Avx512>();
   }
   if (isa != Isa::Baseline) return Table::template compiled_for<Isa::Avx2>();

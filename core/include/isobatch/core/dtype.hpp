@@ -89,7 +89,7 @@ using ElementBytes = std::array<std::byte, 16>;
 
 /// Nothing if `dtype` cannot hold `value`. Floating-point dtypes may round, but not overflow.
 [[nodiscard]] std::optional<ElementBytes> encode(const Scalar& value, DType dtype);
-/// Repeats `pattern` over `out`, whose size is a multiple of the pattern's.
+/// Repeats `pattern` over `out`. The last repeat may be cut short.
 void fill_with(std::span<std::byte> out, std::span<const std::byte> pattern);
 /// Repeats the first `size` bytes of `element` over `bytes`, which is a multiple of that.
 void fill_with(std::byte* out, std::int64_t bytes, const ElementBytes& element, std::int64_t size);
