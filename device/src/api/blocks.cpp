@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "isobatch/core/rounding.hpp"
+
 namespace poplar::detail {
 namespace {
 
@@ -39,7 +41,7 @@ bool has_aliases(BlockSpan blocks) {
 
 bool ElementSet::insert(const Block& block) {
   auto& words = bits_[block.variable];
-  words.resize(std::max(words.size(), (block.end() + kWordBits - 1) / kWordBits));
+  words.resize(std::max(words.size(), isobatch::divide_up(block.end(), kWordBits)));
   std::uint64_t repeated = 0;
   for_each_word(block, [&](std::size_t word, std::uint64_t mask) {
     repeated |= words[word] & mask;

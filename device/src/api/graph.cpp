@@ -2,6 +2,7 @@
 #include <atomic>
 
 #include "graph_state.hpp"
+#include "isobatch/core/rounding.hpp"
 #include "view.hpp"
 
 namespace poplar {
@@ -163,7 +164,7 @@ Tensor Graph::addVariable(const Type& type, ArrayRef<std::size_t> shape,
   const std::size_t tiles = graph.target.getNumTiles();
   const std::size_t grain = graph.target.getVectorWidth(type);
   const std::size_t share = std::max(kLeastLinearBytes / detail::size_of(type),
-                                     (size + (tiles * grain) - 1) / (tiles * grain) * grain);
+                                     isobatch::divide_up<std::size_t>(size, tiles * grain) * grain);
   for (std::uint32_t position = 0; position < size;) {
     map_next(graph, position, std::min(share, size - position), graph.next_tile);
     graph.next_tile = (graph.next_tile + 1) % tiles;

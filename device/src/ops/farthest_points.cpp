@@ -99,6 +99,7 @@ Tensor farthest_points(Graph& graph, const Tensor& x, const Segments& segments,
                        const DebugContext& name) {
   const Builder op("farthest_points", graph, prog, name);
   op.check.values("x", x, {kAny, kAny});
+  if (x.dim(1) == 0) op.check.fail("points must have at least one dimension");
   const std::size_t rows = x.dim(0);
   op.check.shape("is_first", is_first, {rows});
   op.check.type("is_first", is_first.elementType(), {poplar::BOOL});

@@ -184,7 +184,7 @@ SplineBasis spline_basis(Graph& graph, const Tensor& pseudo, const ops::Spline& 
                          Sequence& prog, const DebugContext& name) {
   const Builder op("spline_basis", graph, prog, name);
   op.check.values("pseudo", pseudo, {kAny, kAny});
-  const ops::Grid knots = Builder::with_host_checks([&] {
+  const ops::SplineGrid knots = Builder::with_host_checks([&] {
     return ops::spline_grid(ops::Check("spline_basis"), spline,
                             static_cast<std::int64_t>(pseudo.dim(1)));
   });
@@ -200,18 +200,14 @@ SplineBasis spline_basis(Graph& graph, const Tensor& pseudo, const ops::Spline& 
   const Tensor basis = spread(graph, FLOAT, shape, {op.name, "basis"});
   const Tensor index = graph.clone(poplar::INT, basis, {op.name, "weight_index"});
   const auto words = static_cast<double>(pseudo.dim(1) + (2 * shape[1]));
-  const Grid grid(graph, basis, {shape[0], 1, 1}, {}, [&](const Cut& cut) {
-    return Cost{kSlowCycles * cut.rows * words, 4 * cut.rows * words};
-  });
-  const Stage stage(graph, "isobatch::SplineBasis", prog, op.name);
-  for (const Cell& cell : grid.cells()) {
-    const poplar::VertexRef vertex =
-        stage.add(cell.tile,
-                  {{"pseudo", coordinates.slice(cell.rows).flatten()},
-                   {"basis", basis.slice(cell.rows)},
-                   {"weight_index", index.slice(cell.rows)},
-                   {"degree", spline.degree}},
-                  vertex_cycles(kSlowCycles * grid.cut_of(cell).rows * words));
+  const auto fields = [&](Interval rows) {
+    return Fields{{"pseudo", coordinates.slice(rows).flatten()},
+                  {"basis", basis.slice(rows)},
+                  {"weight_index", index.slice(rows)},
+                  {"degree", spline.degree}};
+  };
+  const Cost each{kSlowCycles * words, 4 * words};
+  for (const auto vertex : op.by_rows("isobatch::SplineBasis", basis, shape[0], each, fields)) {
     graph.setInitialValue(vertex["figures"], figures);
   }
   return {op.as(pseudo.elementType(), basis), index};

@@ -2,7 +2,7 @@
 
 #include "../api/options.hpp"
 #include "cycles.hpp"
-#include "grid.hpp"
+#include "library.hpp"
 #include "popops/Cast.hpp"
 #include "popops/Zero.hpp"
 

@@ -118,11 +118,13 @@ Tensor gather_rows(Graph& graph, const Tensor& table, const Tensor& indices, Ind
                    const DebugContext& name) {
   const Extents extents{indices.dim(0), table.dim(1), table.dim(0)};
   Tensor result = spread(graph, table.elementType(), {extents.rows, extents.columns}, name);
+  if (extents.columns == 0)
+    validate_indices(graph, indices, extents.depth, rules, false, prog, name);
   const Tensor from = as_bits(table);
   const Tensor to = as_bits(result);
   const Type bits = to.elementType();
   const auto size = static_cast<double>(graph.getTarget().getTypeSize(bits));
-  const Grid::Limits limits{graph.getTarget().getVectorWidth(bits), true, memory_proportion};
+  const Grid::Limits limits{graph.getTarget().getVectorWidth(bits), memory_proportion};
   const Grid grid(graph, result, extents, limits, [&](const Cut& cut) {
     const double elements = ((cut.depth + cut.rows) * cut.columns) + cut.partials();
     return Cost{(kIndexCycles * cut.rows) + (kTableCycles * cut.depth * cut.columns) +

@@ -41,7 +41,7 @@ std::array<Division, 3> best_cut(const poplar::Target& target, Extents extents, 
   const std::size_t tiles = target.getNumTiles();
   const double room = limits.memory_proportion * target.getBytesPerTile();
   const auto by_columns = divisions(extents.columns, limits.column_grain, tiles);
-  const auto by_depth = divisions(extents.depth, 1, limits.cuts_depth ? tiles : 1);
+  const auto by_depth = divisions(extents.depth, 1, tiles);
   std::array<Division, 3> best{};
   std::pair least(kHighest<double>, kHighest<double>);
   for (const Division& rows : divisions(extents.rows, 1, tiles)) {

@@ -146,4 +146,28 @@ template <typename T>
 constexpr T kLowest = std::numeric_limits<T>::has_infinity ? static_cast<T>(0 - kHighest<T>)
                                                            : std::numeric_limits<T>::lowest();
 
+/// A compute set of vertices of one class.
+class Stage {
+ public:
+  Stage(Graph& graph, std::string codelet, Sequence& prog, const DebugContext& name)
+      : graph_(&graph), codelet_(std::move(codelet)), set_(graph.addComputeSet(name)) {
+    prog.add(Execute(set_));
+  }
+
+  // NOLINTNEXTLINE(modernize-use-nodiscard): few callers need the vertex.
+  poplar::VertexRef add(unsigned tile, poplar::ArrayRef<Graph::ConnectionDesc> fields,
+                        std::uint64_t cycles, std::uint64_t flops = 0) const {
+    const poplar::VertexRef vertex = graph_->addVertex(set_, codelet_, fields);
+    graph_->setTileMapping(vertex, tile);
+    graph_->setPerfEstimate(vertex, cycles, flops);
+    return vertex;
+  }
+  [[nodiscard]] poplar::ComputeSet set() const { return set_; }
+
+ private:
+  Graph* graph_;
+  std::string codelet_;
+  poplar::ComputeSet set_;
+};
+
 }  // namespace isobatch::tiles

@@ -91,8 +91,7 @@ Tensor multiply(Graph& graph, const Check& check, const Tensor& a, const Tensor&
   const auto cycles = [&](double flops, double elements) {
     return std::max(flops / rate, streaming_cycles(graph, type, elements));
   };
-  const Grid::Limits limits{8, true,
-                            given.proportion("availableMemoryProportion", kMemoryProportion)};
+  const Grid::Limits limits{8, given.proportion("availableMemoryProportion", kMemoryProportion)};
   const Grid grid(graph, result, extents, limits, [&](const Cut& cut) {
     const double groups = std::min(static_cast<double>(a.dim(0)),
                                    std::ceil(cut.rows / static_cast<double>(group_rows)) + 1);

@@ -142,7 +142,8 @@ struct Merge : poplar::SupervisorVertex {
     for (std::size_t i = 0; i < totals.size(); ++i) {
       Total total = count > 0 ? totals[i] : 0;
       if (combine == Combine::Mean && count > 1) total /= static_cast<Total>(count);
-      if (!scale.empty()) total = product_of(total, scale[0]);
+      // A row that nothing was added to stays as it is, even if the scale is not finite.
+      if (!scale.empty() && total != 0) total = product_of(total, scale[0]);
       if (!old.empty()) {
         const Total before = old[row][column + i];
         total = count > 0 ? f(before, total) : before;
@@ -213,7 +214,7 @@ void scatter_rows(Graph& graph, const Tensor& table, const Tensor& updates, cons
   }
   const Type type = table.elementType();
   const auto size = static_cast<double>(graph.getTarget().getTypeSize(type));
-  const Grid::Limits limits{graph.getTarget().getVectorWidth(wide(type)), true,
+  const Grid::Limits limits{graph.getTarget().getVectorWidth(wide(type)),
                             scatter.memory_proportion};
   const Grid grid(graph, table, extents, limits, [&](const Cut& cut) {
     const double partials = (cut.rows * cut.columns) + cut.partials();

@@ -4,12 +4,13 @@
 #include <iomanip>
 
 #include "isobatch/core/parallel.hpp"
+#include "isobatch/core/rounding.hpp"
 
 namespace poplar::detail {
 namespace {
 
 std::size_t aligned(std::size_t offset, std::size_t alignment) {
-  return (offset + alignment - 1) / alignment * alignment;
+  return isobatch::divide_up(offset, alignment) * alignment;
 }
 
 void print_tensor(std::ostream& out, const Step& step, const std::byte* data) {

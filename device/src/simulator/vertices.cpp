@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "isobatch/core/rounding.hpp"
 #include "passes.hpp"
 
 namespace poplar::detail {
@@ -110,7 +111,7 @@ class FieldBinder {
     Port port = new_port();
     const std::size_t alignment = std::max<std::size_t>(port.item_size, field_.type.alignment);
     port.width = whole != nullptr ? whole->size : 0;
-    port.first = (values.size() + alignment - 1) / alignment * alignment;
+    port.first = isobatch::divide_up(values.size(), alignment) * alignment;
     values.resize(port.first + port.bytes());
     if (whole != nullptr && whole->kind != Kind::Size) store(*whole, port.first);
     for (const FieldSetting* entry : entries) {

@@ -310,6 +310,10 @@ TEST(DeviceOps, RefuseBadInput) {
     EXPECT_REFUSED(poplar::runtime_error, run({0, 2}, op), "the index 2 is not in [0, 2)");
     EXPECT_REFUSED(poplar::runtime_error, run({-2, 0}, op), "the index -2");
   }
+  const Op no_columns = [](Rig& r, auto& x, auto& i) {
+    return device::gather(r.graph, x.slice(0, 0, 1), i, r.prog);
+  };
+  EXPECT_REFUSED(poplar::runtime_error, run({7}, no_columns), "the index 7 is not in [0, 2)");
   const Op strict = [](Rig& r, auto& x, auto& i) {
     return device::scatter(r.graph, x, {.index = i, .count = 2, .allows_no_row = false},
                            Reduction::Sum, r.prog);
@@ -323,6 +327,10 @@ TEST(DeviceOps, RefuseBadInput) {
   const device::Segments segments{rig.on_tile(0, {2}, "index", INT), 1};
   const std::vector<std::int64_t> one{1};
   EXPECT_BAD_ARGUMENT(device::gather(rig.graph, x, x[0], rig.prog), "must be int or unsigned int");
+  const Tensor is_first = rig.on_tile(0, {2}, "is_first", poplar::BOOL);
+  EXPECT_BAD_ARGUMENT(
+      device::farthest_points(rig.graph, x.slice(0, 0, 1), segments, is_first, 1, rig.prog),
+      "at least one dimension");
   EXPECT_BAD_ARGUMENT(device::quantile(rig.graph, x, segments, {{1.5}}, rig.prog), "not 1.5");
   EXPECT_BAD_ARGUMENT(device::dense_batch(rig.graph, x, segments, 1, 1e9, rig.prog),
                       "half cannot hold");

@@ -249,6 +249,15 @@ TEST(DynamicSlice, MatchesALoop) {
   });
 }
 
+TEST(DynamicSlice, ScalesOnlyTheRowsThatItAddsTo) {
+  Rig rig;
+  const Tensor t = rig.input(FLOAT, {2, 1}, {5, 6});
+  popops::multiUpdateAdd(rig.graph, t, rig.input(FLOAT, {1, 1, 1}, {1}),
+                         rig.input(UNSIGNED_INT, {1, 1}, {0}), rig.input(FLOAT, {}, {INFINITY}),
+                         {0}, {1}, rig.prog, {}, {});
+  EXPECT_EQ(rig.run(t), (Reals{INFINITY, 6}));
+}
+
 TEST(DynamicSlice, ValidatesOnRequest) {
   Rig rig;
   const Tensor t = rig.input(INT, {2, 1}, {5, 6});
