@@ -5,7 +5,6 @@ isobatch_add_library(
   src/batch_writer.cpp
   src/collator.cpp
   src/epoch_length.cpp
-  src/epoch_length.cpp
   src/over_size.cpp
   src/packing_rules.cpp
   src/plan.cpp

@@ -94,6 +94,7 @@ void bind_columns(py::module_& module) {
   bind_offsets(module);
   bind_column(module);
   module.def("attribute_of", attribute_of);
+  module.def("still_hold", still_hold);
   module.def("transpose", transpose);
   py::class_<StoragePinner>(module, "StoragePinner")
       .def(py::init<std::string>())

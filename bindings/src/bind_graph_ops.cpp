@@ -12,10 +12,6 @@ namespace {
 
 using Slots = std::optional<Int>;
 
-ops::Points points(Call call, Tensor x, Tensor batch, Tensor mask) {
-  return {call.view(x), call.view_or_none(batch), call.view_or_none(mask)};
-}
-
 void bind_segments(Class& cls) {
   cls.def("segment_softmax", [](Call call, Tensor x, Tensor index, Tensor ptr, Int size) {
     return call.tensor(call(ops::segment_softmax, call.view(x), call.segments(index, ptr, size)));

@@ -164,10 +164,9 @@ void bind_search(Class& cls, const char* name, Op op, Wrap wrap) {
   cls.def(name, [=](Call call, Tensor x, Tensor y, Tensor batch_x, Tensor batch_y, Tensor mask_x,
                     Tensor mask_y, Int k, std::optional<double> radius, bool cosine, bool skip_self,
                     bool neighbors_first, std::optional<Int> num_graphs) {
-    const ops::Points points{call.view(x), call.view_or_none(batch_x), call.view_or_none(mask_x)};
-    const ops::Points queries{call.view(y), call.view_or_none(batch_y), call.view_or_none(mask_y)};
     const ops::NeighborSearch search{k, radius, cosine, skip_self, neighbors_first, num_graphs};
-    return wrap(call, call(op, points, queries, search));
+    return wrap(
+        call, call(op, points(call, x, batch_x, mask_x), points(call, y, batch_y, mask_y), search));
   });
 }
 

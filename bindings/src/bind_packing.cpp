@@ -130,13 +130,11 @@ void bind_packing(py::module_& module) {
       .def("tight_pack",
            [](const PackingProblem& self, const IndexArray& order, std::uint64_t seed) {
              const auto graphs = as_span(order);
-             const py::gil_scoped_release released;
-             return tight_pack(self, graphs, seed);
+             return without_gil([&] { return tight_pack(self, graphs, seed); });
            })
       .def("stream_pack", [](const PackingProblem& self, const IndexArray& order) {
         const auto graphs = as_span(order);
-        const py::gil_scoped_release released;
-        return stream_pack(self, graphs);
+        return without_gil([&] { return stream_pack(self, graphs); });
       });
 }
 

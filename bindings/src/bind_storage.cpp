@@ -17,10 +17,7 @@ const NamedTuple<4>& mapped_table() {
 }
 
 py::object open_for_python(const std::filesystem::path& folder) {
-  const StoredTable stored = [&] {
-    const py::gil_scoped_release released;
-    return open_table(folder);
-  }();
+  const StoredTable stored = without_gil([&] { return open_table(folder); });
   const Schema& schema = *stored.table.schema();
   py::list sizes;
   py::list columns;

@@ -43,7 +43,7 @@ py::tuple periodic_pairs(const py::array_t<double, py::array::c_style>& pos,
       {pos.data(), DType::Float64, Shape(pos.shape(), pos.shape() + pos.ndim())}};
   const ops::Cells cells{{cell.data(), DType::Float64, {1, 3, 3}},
                          {pbc.data(), DType::Bool, {1, 3}}};
-  ops::PeriodicPairs found = ops::periodic_pairs(atoms, cells, r);
+  ops::PeriodicPairs found = without_gil([&] { return ops::periodic_pairs(atoms, cells, r); });
   return py::make_tuple(to_numpy(std::move(found.edge_index)), to_numpy(std::move(found.shifts)));
 }
 
@@ -53,6 +53,8 @@ void bind_transforms(py::module_& module) {
   module.def("periodic_pairs", periodic_pairs);
   py::register_exception<UnsupportedError>(module, "UnsupportedError", PyExc_ValueError);
   py::class_<Transform>(module, "Transform")
+      .def_readonly("searches", &Transform::searches)
+      .def_readonly("sizes_need_values", &Transform::sizes_need_values)
       .def_static("normalize_features", normalize_features)
       .def_static("constant", constant)
       .def_static("one_hot_degree", one_hot_degree)

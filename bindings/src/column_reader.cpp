@@ -93,6 +93,23 @@ py::list attribute_of(const py::list& objects, const py::str& name) {
   return values;
 }
 
+bool still_hold(const py::list& containers, const py::list& contents) {
+  if (containers.size() != contents.size()) return false;
+  for (Py_ssize_t i = 0; i < PyList_GET_SIZE(containers.ptr()); ++i) {
+    PyObject* const container = PyList_GET_ITEM(containers.ptr(), i);
+    PyObject* const known = PyList_GET_ITEM(contents.ptr(), i);
+    const bool is_dict = PyDict_Check(container);
+    const Py_ssize_t size = is_dict ? PyDict_GET_SIZE(container) : PyList_Size(container);
+    if (size != PyList_Size(known)) return false;
+    for (Py_ssize_t n = 0, cursor = 0; n < size; ++n) {
+      PyObject* value = is_dict ? nullptr : PyList_GET_ITEM(container, n);
+      if (is_dict) PyDict_Next(container, &cursor, nullptr, &value);
+      if (value != PyList_GET_ITEM(known, n)) return false;
+    }
+  }
+  return true;
+}
+
 std::optional<py::dict> transpose(const py::list& mappings) {
   const auto count = static_cast<Py_ssize_t>(mappings.size());
   if (count == 0 || !PyDict_CheckExact(PyList_GET_ITEM(mappings.ptr(), 0))) return std::nullopt;

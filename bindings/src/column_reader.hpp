@@ -12,6 +12,9 @@ namespace isobatch::python {
 /// `getattr(object, name)` for each object, where the attribute is normally in `__dict__`.
 py::list attribute_of(const py::list& objects, const py::str& name);
 
+/// Whether each dictionary or list holds the very objects that its entry of `contents` lists.
+bool still_hold(const py::list& containers, const py::list& contents);
+
 /// From one dict for each graph to one list for each key. All must have the same keys in one order.
 std::optional<py::dict> transpose(const py::list& mappings);
 

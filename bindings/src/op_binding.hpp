@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <string_view>
 
+#include "isobatch/ops/neighbors.hpp"
 #include "op_caller.hpp"
 
 /// What the files that bind operators share. Each method of `OpCaller` has the arguments of the
@@ -26,6 +27,10 @@ py::tuple tensors(Call call, Arrays... arrays) {
 
 inline ops::Edges edges(Call call, Tensor source, Tensor target, Int size) {
   return {call.view(source), call.view(target), size};
+}
+
+inline ops::Points points(Call call, Tensor x, Tensor batch, Tensor mask) {
+  return {call.view(x), call.view_or_none(batch), call.view_or_none(mask)};
 }
 
 /// The operators that sample, pool and weigh a graph's nodes and edges.

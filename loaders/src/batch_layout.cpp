@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "isobatch/core/rounding.hpp"
 #include "padding.hpp"
 
 namespace isobatch {
@@ -67,7 +68,7 @@ void BatchLayout::follow(int dimension, int anchor, std::int64_t group) {
   const auto node_bounds = spare_starts(anchor);
   for (std::size_t slot = 1; slot < edge_bounds.size(); ++slot) {
     const std::int64_t nodes_before = (node_bounds[slot] - node_bounds[0]) / group;
-    edge_bounds[slot] = edge_bounds[0] + (((nodes_before * edges) + nodes - 1) / nodes);
+    edge_bounds[slot] = edge_bounds[0] + divide_up(nodes_before * edges, nodes);
   }
 }
 

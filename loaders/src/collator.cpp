@@ -13,6 +13,7 @@
 #include "batch_writer.hpp"
 #include "isobatch/core/machine.hpp"
 #include "isobatch/core/parallel.hpp"
+#include "isobatch/core/rounding.hpp"
 #include "isobatch/loaders/trim.hpp"
 #include "outputs.hpp"
 
@@ -26,8 +27,7 @@ std::int64_t padding_degree(const Schema& schema, const BatchLayout& layout) {
     for (const int target : field.offset_by) {
       const std::int64_t nodes =
           layout.spare_rows(target) / layout.group(schema.dimensions()[target]);
-      if (nodes > 0)
-        degree = std::max(degree, (layout.spare_rows(field.level) + nodes - 1) / nodes);
+      if (nodes > 0) degree = std::max(degree, divide_up(layout.spare_rows(field.level), nodes));
     }
   }
   return degree;
@@ -206,7 +206,8 @@ bool Collator::fits(const BatchLayout& layout) const {
     const std::int64_t limit = allow_exact_fit_ ? budget_->slots(d) : budget_->capacity(d);
     if (has_budget(d) && layout.real_rows(d) > limit) return false;
   }
-  if (!allow_exact_fit_) return true;
+  // With no slot left for a padding graph, `has_graph_slots` has found every dimension full.
+  if (!allow_exact_fit_ || layout.num_real() == budget_->num_graphs()) return true;
   const auto is_full = [&](int d) {
     return has_budget(d) && layout.real_rows(d) == budget_->slots(d);
   };

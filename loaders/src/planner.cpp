@@ -34,11 +34,7 @@ struct Outcome {
 std::int64_t round_up(double value, std::int64_t multiple) {
   const double rounded =
       std::ceil(value / static_cast<double>(multiple)) * static_cast<double>(multiple);
-  if (rounded > static_cast<double>(kMaxSlots)) {
-    fail("a batch would need ", rounded, " slots in one dimension, but the limit is ", kMaxSlots,
-         "; ask for fewer graphs in a batch");
-  }
-  return static_cast<std::int64_t>(rounded);
+  return static_cast<std::int64_t>(std::min(rounded, static_cast<double>(kMaxRows)));
 }
 
 /// Proposes budgets, and judges them by packing the graphs.
@@ -85,6 +81,10 @@ class Trials {
   }
 
   const Outcome& judge(const Slots& slots) {
+    if (const std::int64_t most = std::ranges::max(slots); most > kMaxSlots) {
+      fail("a batch would need ", most, " slots in one dimension, but the limit is ", kMaxSlots,
+           "; ask for fewer graphs in a batch");
+    }
     const auto [entry, is_new] = outcomes_.try_emplace(slots, Outcome{slots});
     Outcome& outcome = entry->second;
     if (!is_new) return outcome;

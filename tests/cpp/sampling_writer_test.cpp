@@ -231,6 +231,13 @@ TEST(SampleWriter, RejectsASampleOrColumnsThatContradictTheSchema) {
   EXPECT_TRUE(throws<Invalid>(valid, "4 fields, not 3"));
 }
 
+TEST(SampleWriter, RejectsPaddingThatItWouldIgnore) {
+  Padding padding{budget_of(5, 5, 2)};
+  padding.options.pairs_spare_nodes = true;
+  const auto write = [&] { return Features(20).write(make_sample(1, 0, {}, {}), padding); };
+  EXPECT_TRUE(throws<Invalid>(write, "cannot pair"));
+}
+
 TEST(SampleWriter, RejectsOutputsThatASampleLacks) {
   const Features features(9);
   const auto write = [&](Output::Kind kind, int index) {

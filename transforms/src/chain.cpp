@@ -6,6 +6,7 @@
 
 #include "editor.hpp"
 #include "isobatch/core/parallel.hpp"
+#include "isobatch/core/rounding.hpp"
 
 namespace isobatch::transforms {
 namespace {
@@ -113,8 +114,8 @@ Graphs Chain::measure(const Graphs& graphs, bool exact) const {
   if (computed == 0 || count == 0) return result;
 
   const std::int64_t parts = std::min(count, (num_bytes(graphs) / kBytesMeasuredAtOnce) + 1);
-  const std::int64_t each = (count + parts - 1) / parts;
-  std::vector<std::exception_ptr> errors((count + each - 1) / each);
+  const std::int64_t each = divide_up(count, parts);
+  std::vector<std::exception_ptr> errors(divide_up(count, each));
   std::vector sizes(result.attributes.size(), std::vector<Offsets>(errors.size()));
   parallel_for(std::ssize(errors), [&](std::int64_t part) {
     try {

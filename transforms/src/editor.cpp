@@ -189,10 +189,8 @@ Column Editor::filled(std::string_view key, const ValueType& type, const Offsets
   if (row.size() != 1 && (row.empty() || std::ssize(row) != type.row_size())) unsupported(key);
   std::vector<std::byte> pattern;
   for (const double value : row) {
-    const bool is_whole = is_integer(type.dtype) || type.dtype == DType::Bool;
-    const bool truncates = is_integer(type.dtype) || value == 0 || value == 1;
     const auto element =
-        encode(is_whole && truncates ? Scalar(cast<std::int64_t>(value)) : value, type.dtype);
+        encode(is_integer(type.dtype) ? Scalar(cast<std::int64_t>(value)) : value, type.dtype);
     if (!element) unsupported(key);
     pattern.insert(pattern.end(), element->begin(), element->begin() + item_size(type.dtype));
   }

@@ -6,6 +6,7 @@
 #include "editor.hpp"
 #include "isobatch/ops/neighbors.hpp"
 #include "isobatch/transforms/transforms.hpp"
+#include "sampling/grouping.hpp"
 
 namespace isobatch::transforms {
 namespace {
@@ -123,13 +124,10 @@ Groups incoming(const Editor& editor, const Column& edges) {
       by_target.emplace_back(editor.graphs.nodes.begin(graph) + ends(1, edge), edge);
     }
   }
-  std::ranges::sort(by_target);
-  groups.starts.resize(editor.sizes_only ? 1 : editor.graphs.nodes.total() + 1);
-  for (const auto& [target, edge] : by_target) {
-    ++groups.starts[target + 1];
-    groups.rows.push_back(edge);
-  }
-  std::partial_sum(groups.starts.begin(), groups.starts.end(), groups.starts.begin());
+  groups.starts = group_by(
+      by_target, [](const auto& edge) { return edge.first; },
+      editor.sizes_only ? 0 : editor.graphs.nodes.total());
+  for (const auto& [target, edge] : by_target) groups.rows.push_back(edge);
   return groups;
 }
 

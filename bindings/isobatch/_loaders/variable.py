@@ -32,7 +32,7 @@ from isobatch._reading.dict_graphs import as_dict
 from isobatch._reading.stored_items import ItemReader
 from isobatch._reading.transformed import read_columns
 from isobatch._schema.settings import Settings
-from isobatch._transforms.steps import has_bounds
+from isobatch._transforms.steps import may_be_inexact
 
 
 class DataLoader(ResumableLoader):
@@ -150,7 +150,7 @@ class DataLoader(ResumableLoader):
         seed, transformed = 0, columns.transformed
         if transformed is not None:
             runs_in_workers = needs_torch(self, in_place=True)
-            if runs_in_workers or (has_bounds(transformed.steps) and not self._takes_bounds):
+            if runs_in_workers or (may_be_inexact(transformed.steps) and not self._takes_bounds):
                 return None
             seed = draw_seed(self.generator) if transformed.is_random else 0
         return InPlaceCollator(self.dataset, exclude, columns, blocks, seed)

@@ -10,7 +10,7 @@ from torch_geometric.data import Dataset
 from isobatch._native import UnsupportedError
 from isobatch._reading.chunk import GRAPH, Chunk
 from isobatch._reading.datasets import InPlaceColumns, read_in_place, read_sizes, transforms_of
-from isobatch._transforms.steps import Step, has_bounds, steps_of
+from isobatch._transforms.steps import Step, may_be_inexact, steps_of
 from isobatch._transforms.transformed import Transformed
 
 
@@ -70,7 +70,7 @@ class ColumnReader:
         stored = read_in_place(dataset, frozenset(), untransformed=True) if steps else None
         if steps is None or stored is None or stored.block.size == 0:
             return None
-        remembers = self._exact and has_bounds(steps)
+        remembers = self._exact and may_be_inexact(steps)
         state = (steps, _selection_of(dataset)) if remembers else None
         try:
             made = Transformed(

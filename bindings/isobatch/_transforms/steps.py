@@ -125,13 +125,7 @@ def steps_of(transform: Any, *, stock: bool = False) -> list[Step]:
     return steps
 
 
-def has_bounds(steps: list[Step]) -> bool:
+def may_be_inexact(steps: list[Step]) -> bool:
     """Whether measuring may give upper bounds in place of sizes."""
-    inexact = (
-        "face_to_edge",
-        "knn_graph",
-        "periodic_radius_graph",
-        "radius_graph",
-        "to_undirected",
-    )
-    return any(step[0] in inexact for step in steps)
+    transforms = map(native_transform, steps)
+    return any(transform.searches or transform.sizes_need_values for transform in transforms)

@@ -8,6 +8,7 @@
 
 #include "isobatch/core/error.hpp"
 #include "isobatch/core/parallel.hpp"
+#include "isobatch/core/rounding.hpp"
 
 namespace isobatch {
 namespace {
@@ -17,7 +18,7 @@ constexpr std::int64_t kLookAhead = 32;
 template <typename Body>
 void for_each_node(std::int64_t count, const Body& body) {
   constexpr std::int64_t kNodesPerTask = 4096;
-  parallel_for((count + kNodesPerTask - 1) / kNodesPerTask, [&](std::int64_t task) {
+  parallel_for(divide_up(count, kNodesPerTask), [&](std::int64_t task) {
     const std::int64_t end = std::min(count, (task + 1) * kNodesPerTask);
     for (std::int64_t node = task * kNodesPerTask; node < end; ++node) body(node);
   });

@@ -190,7 +190,7 @@ class NeighborSampler::Walk {
   }
 
   /// Appends edges that have their targets, and for now their positions as ids.
-  void pick(const Relation& relation, std::int64_t fan_out, const ExcludedPairs& excluded,
+  void pick(const Relation& relation, std::int64_t fan_out, ExcludedPairs& excluded,
             SampledEdges& edges) {
     const Adjacency& adjacency = *relation.adjacency;
     const std::int64_t most = find_ranges(relation, fan_out);
@@ -202,10 +202,11 @@ class NeighborSampler::Walk {
     for (const auto [begin, degree] : ranges_) {
       std::int64_t* const positions = edges.ids.data() + size;
       std::int64_t* const targets = edges.targets.data() + size;
-      const auto pairs = excluded.into(sample_.nodes[relation.target_type].ids[target]);
+      const std::int64_t node = sample_.nodes[relation.target_type].ids[target];
       std::int64_t count = 0;
-      if (!pairs.empty()) {
-        count = pick_allowed(relation, target, pairs, fan_out, begin, positions);
+      if (!excluded.into(node).empty()) {
+        const auto& allowed = excluded.allowed_into(node, adjacency);
+        count = pick_allowed(relation, target, allowed, fan_out, begin, positions);
       } else if (adjacency.weights().empty()) {
         count = picker_.uniformly(degree, fan_out, positions);
       } else {
@@ -226,26 +227,22 @@ class NeighborSampler::Walk {
 
   /// Picks for a node that has excluded edges. The positions are counted from `origin`.
   std::int64_t pick_allowed(const Relation& relation, std::int64_t row,
-                            std::span<const ExcludedPairs::Pair> pairs, std::int64_t fan_out,
+                            const ExcludedPairs::Allowed& allowed, std::int64_t fan_out,
                             std::int64_t origin, std::int64_t* out) {
-    const Adjacency& adjacency = *relation.adjacency;
     const Range range = edges_into(relation, row);
-    std::vector<std::int64_t> positions;
-    for (std::int64_t at = range.begin; at < range.begin + range.size; ++at) {
-      if (!ExcludedPairs::holds(pairs, adjacency.neighbors()[at].node)) positions.push_back(at);
-    }
-    std::span allowed(positions);
+    std::span<const std::int64_t> positions(
+        allowed.positions.begin(),
+        std::ranges::lower_bound(allowed.positions, range.begin + range.size));
     if (takes_latest(relation, fan_out)) {
-      allowed = allowed.last(std::min(std::ssize(allowed), fan_out));
+      positions = positions.last(std::min(std::ssize(positions), fan_out));
     }
-    std::vector<double> weights(adjacency.weights().empty() ? 0 : allowed.size());
-    std::vector<double> sums(weights.size());
-    for (std::size_t i = 0; i < weights.size(); ++i) weights[i] = adjacency.weights()[allowed[i]];
-    std::partial_sum(weights.begin(), weights.end(), sums.begin());
-    const std::int64_t count = weights.empty()
-                                   ? picker_.uniformly(std::ssize(allowed), fan_out, out)
-                                   : picker_.by_weight(weights, sums, fan_out, out);
-    for (std::int64_t i = 0; i < count; ++i) out[i] = allowed[out[i]] - origin;
+    const std::size_t size = positions.size();
+    const std::int64_t count =
+        allowed.weights.empty()
+            ? picker_.uniformly(std::ssize(positions), fan_out, out)
+            : picker_.by_weight(std::span(allowed.weights).first(size),
+                                std::span(allowed.sums).first(size), fan_out, out);
+    for (std::int64_t i = 0; i < count; ++i) out[i] = positions[out[i]] - origin;
     return count;
   }
 

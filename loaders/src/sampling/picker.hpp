@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "../random.hpp"
+#include "isobatch/core/rounding.hpp"
 
 namespace isobatch {
 
@@ -72,7 +73,7 @@ class Picker {
 
  private:
   void make_room(std::int64_t degree) {
-    if (degree > 64 * std::ssize(taken_)) taken_.resize((degree + 63) / 64);
+    if (degree > 64 * std::ssize(taken_)) taken_.resize(divide_up(degree, 64));
   }
   [[nodiscard]] bool is_taken(std::uint64_t position) const {
     return ((taken_[position / 64] >> (position % 64)) & 1U) != 0;

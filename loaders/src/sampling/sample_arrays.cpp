@@ -3,14 +3,11 @@
 #include <algorithm>
 #include <cstring>
 #include <span>
-#include <type_traits>
 #include <utility>
 
-#ifdef __SSE2__
-#include <emmintrin.h>
-#endif
-
 #include "../padding.hpp"
+#include "gather_rows.hpp"
+#include "isobatch/core/rounding.hpp"
 
 namespace isobatch {
 namespace {
@@ -21,88 +18,6 @@ const SampledEdges& edges_of(const Sample& sample, int dimension) {
   const std::size_t index = dimension - sample.nodes.size();
   return index < sample.edges.size() ? sample.edges[index]
                                      : sample.lists[index - sample.edges.size()];
-}
-
-/// One plane of a column.
-struct Rows {
-  const std::byte* first;
-  std::int64_t stride;
-  std::int64_t count;
-};
-
-constexpr std::int64_t kLine = 64;
-
-/// Writes whole cache lines without reading them first, and without pushing the graph's features
-/// out of the cache.
-class StreamingCopy {
- public:
-  /// A smaller array is likely to be in the cache when the model reads it.
-  static bool suits(std::int64_t row_bytes, std::int64_t rows) {
-    constexpr std::int64_t kLargeArray = 4 << 20;
-    return row_bytes % kLine == 0 && row_bytes * rows >= kLargeArray;
-  }
-
-  explicit StreamingCopy(std::int64_t bytes) : bytes_(bytes) {}
-  StreamingCopy(const StreamingCopy&) = delete;
-  StreamingCopy& operator=(const StreamingCopy&) = delete;
-
-#ifdef __SSE2__
-  ~StreamingCopy() { _mm_sfence(); }
-  void operator()(std::byte* out, const std::byte* in) const {
-    for (std::int64_t done = 0; done < bytes_; done += sizeof(__m128i)) {
-      _mm_stream_si128(reinterpret_cast<__m128i*>(out + done),
-                       _mm_loadu_si128(reinterpret_cast<const __m128i*>(in + done)));
-    }
-  }
-#else
-  ~StreamingCopy() = default;
-  void operator()(std::byte* out, const std::byte* in) const { std::memcpy(out, in, bytes_); }
-#endif
-
- private:
-  std::int64_t bytes_;
-};
-
-/// Calls `body` with the best function for copying a row of an array.
-template <typename Body>
-void with_copy(std::int64_t row_bytes, std::int64_t rows, const Body& body) {
-  const auto plain = [](auto bytes) {
-    return [bytes](std::byte* out, const std::byte* in) { std::memcpy(out, in, bytes); };
-  };
-  if (row_bytes == 1) {
-    body(plain(std::integral_constant<int, 1>{}));
-  } else if (row_bytes == 4) {
-    body(plain(std::integral_constant<int, 4>{}));
-  } else if (row_bytes == 8) {
-    body(plain(std::integral_constant<int, 8>{}));
-  } else if (StreamingCopy::suits(row_bytes, rows)) {
-    body(StreamingCopy(row_bytes));
-  } else {
-    body(plain(row_bytes));
-  }
-}
-
-/// Copies the rows with the given ids, and calls `missing(i)` instead for an id out of range.
-template <typename Copy, typename Missing>
-void copy_chosen(Rows rows, std::span<const std::int64_t> ids, std::int64_t row_bytes,
-                 std::byte* out, const Copy& copy, const Missing& missing) {
-  constexpr std::int64_t kLinesAhead = 64;
-  // The hardware follows a long row by itself.
-  const std::int64_t lines = std::min<std::int64_t>((row_bytes + kLine - 1) / kLine, 8);
-  const std::int64_t ahead = kLinesAhead / lines;
-  const std::int64_t count = std::ssize(ids);
-  const auto exists = [&](std::int64_t id) { return id >= 0 && id < rows.count; };
-  for (std::int64_t i = 0; i < count; ++i) {
-    if (i + ahead < count && exists(ids[i + ahead])) {
-      const std::byte* later = rows.first + (ids[i + ahead] * rows.stride);
-      for (std::int64_t line = 0; line < lines; ++line) __builtin_prefetch(later + (line * kLine));
-    }
-    if (exists(ids[i])) {
-      copy(out + (i * row_bytes), rows.first + (ids[i] * rows.stride));
-    } else {
-      missing(i);
-    }
-  }
 }
 
 }  // namespace
@@ -249,7 +164,7 @@ std::int64_t SampleArrays::padding_degree() const {
   int dimension = static_cast<int>(sample_.nodes.size());
   for (const SampledEdges& edges : sample_.edges) {
     const std::int64_t nodes = std::min(spare(edges.source_type), spare(edges.target_type));
-    if (nodes > 0) degree = std::max(degree, (spare(dimension) + nodes - 1) / nodes);
+    if (nodes > 0) degree = std::max(degree, divide_up(spare(dimension), nodes));
     ++dimension;
   }
   return degree;

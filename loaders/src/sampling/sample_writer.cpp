@@ -85,6 +85,7 @@ SampleWriter::SampleWriter(std::shared_ptr<const Schema> schema,
   }
   if (!padding) return;
   if (padding->allow_exact_fit) fail("a sample always keeps a node for padding: no exact fit");
+  if (padding->options.pairs_spare_nodes) fail("a sample's padding edges cannot pair its nodes");
   budget_.emplace(*schema_, padding->options);
   over_size_ = padding->over_size;
 }

@@ -316,3 +316,13 @@ def test_collaters_in_workers_do_not_each_derive_a_budget():
     assert faces(FixedSizeOptions.from_dataset(meshes(), 2)) == {6}
     with pytest.raises(ValueError, match="field_budgets"):
         faces(FixedSizeOptions(9, 9))
+
+
+@pytest.mark.parametrize("trim", [False, True])
+def test_an_exact_fit_may_have_an_index_for_each_graph(trim):
+    graphs = [graph(3, 2, root_index=torch.tensor([0, 1]))] * 2
+    fields = {"root_index": Field(level="graph")}
+    collater = FixedSizeCollater(FixedSizeOptions(6, 4, 2), trim_nodes=trim, fields=fields)
+    batch, expected = collater(graphs), Batch.from_data_list(graphs)
+    for key in ("x", "edge_index", "root_index"):
+        assert torch.equal(batch[key], expected[key])

@@ -195,3 +195,10 @@ def test_bad_json(text, message):
 def test_json_refuses_what_would_not_come_back():
     with pytest.raises(TypeError, match=r"pad_graph_defaults\['a'\]"):
         FixedSizeOptions(3, pad_graph_defaults={"a": (1, 2)}).to_json()
+
+
+def test_max_bytes_lowers_a_request_that_is_beyond_the_limit_of_slots():
+    graphs = [Data(num_nodes=2**20, edge_index=torch.tensor([[0], [1]]))] * 4096
+    assert 2**20 < FixedSizeOptions.plan(graphs, 4096, max_bytes=10**8).num_nodes < 10**8 / 8
+    with pytest.raises(ValueError, match="a batch would need 4294967297 slots"):
+        FixedSizeOptions.plan(graphs, 4096)
