@@ -7,6 +7,8 @@ from torch_geometric.data import Data
 from isobatch._compat.graphs import knows_graphs
 
 _KNOWS_GRAPHS = knows_graphs()
+STORE_HOLDERS = ("_store", "_global_store", "_node_store_dict", "_edge_store_dict", "_mapping")
+"""The attributes that lead from a graph to its keys, which messages leave out."""
 
 
 def stores_of(batch: Any) -> dict[Any, Any]:

@@ -4,7 +4,7 @@ import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -59,6 +59,12 @@ def draw_seeds(*, beyond_torch: bool) -> Seeds:
     if not beyond_torch:
         return Seeds(draw_seed(), 0, 0)
     return Seeds(draw_seed(), int(np.random.randint(2**31)), random.getrandbits(63))
+
+
+def other_random_states() -> dict[str, Any]:
+    """Python's and NumPy's, by module. They compare equal until something is drawn."""
+    _, keys, *position = np.random.get_state()
+    return {"random": random.getstate(), "numpy.random": (bytes(keys), *position)}  # type: ignore[arg-type]
 
 
 @contextmanager

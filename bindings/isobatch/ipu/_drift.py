@@ -1,5 +1,6 @@
 """Changes to a model that its compiled program cannot follow."""
 
+import copy
 from typing import Any
 
 from torch.nn import Module
@@ -18,8 +19,9 @@ class ModelSnapshot:
         self._is_training = is_training
         self._mode = model.training
         self._modules = dict(model.named_modules(remove_duplicate=False))
+        self._modes = {name: module.training for name, module in self._modules.items()}
         self._settings = [
-            (f"{name}.{key}".lstrip("."), module, key, value)
+            (f"{name}.{key}".lstrip("."), module, key, copy.copy(value))
             for name, module in model.named_modules()
             for key, value in vars(module).items()
             if _is_setting(value) and key != "training" and not key.startswith("_")
@@ -33,11 +35,19 @@ class ModelSnapshot:
                 raise Error(f"the module '{name}' was replaced, added or removed. {_REMEDY}")
         for name, module, key, value in self._settings:
             now = vars(module).get(key)
-            if not (_is_setting(now) and now == value):
+            # What was None may be a place for the model's own results.
+            if now != value if _is_setting(now) else value is not None:
                 self._warnings.warn(
                     name,
                     f"{name} is now {now!r}, but the program keeps {value!r}. {_REMEDY}, or hold "
                     "the value in a buffer",
+                )
+        for name, module in modules.items() if self._model.training == self._mode else ():
+            if module.training != self._modes[name]:
+                self._warnings.warn(
+                    "modes",
+                    f"'{name}' now has training={module.training}, but the program keeps the mode "
+                    f"that it was compiled in. {_REMEDY}",
                 )
         # A trainer and a predictor share their model, so the other one's mode is no mistake.
         if self._model.training == self._is_training:
@@ -53,4 +63,6 @@ class ModelSnapshot:
 
 
 def _is_setting(value: Any) -> bool:
-    return isinstance(value, int | float | str) and value == value
+    if isinstance(value, list | tuple):
+        return len(value) > 0 and all(map(_is_setting, value))
+    return isinstance(value, int | float | str | None) and value == value

@@ -15,6 +15,7 @@ from torch_geometric.data import Data, HeteroData
 from isobatch._compat.batches import INCREMENTS, NUM_GRAPHS, SLICES
 from isobatch._compat.graph_parts import fields_of
 from isobatch._compat.stores import stores_of
+from isobatch._reading.chunk import holds
 
 Visitor = Callable[[str, Any], Any]
 # Leaves that cannot change unnoticed.
@@ -60,14 +61,8 @@ def _map_graph(graph: Any, visit: Visitor, path: str) -> Any:
         if NUM_GRAPHS in vars(store):
             visit(f"{prefix}.num_graphs", vars(store)[NUM_GRAPHS])
         for name, value in list(fields_of(store).items()):
-            if isinstance(value, CONSTANTS) or _holds_tensors(value):
+            if isinstance(value, CONSTANTS) or holds(value, Tensor | Data | HeteroData):
                 fields_of(store)[name] = map_leaves(value, visit, f"{prefix}.{name}")
             else:
                 del fields_of(store)[name]
     return result
-
-
-def _holds_tensors(value: Any) -> bool:
-    if isinstance(value, dict | list | tuple):
-        return any(map(_holds_tensors, value.values() if isinstance(value, dict) else value))
-    return isinstance(value, Tensor | Data | HeteroData)

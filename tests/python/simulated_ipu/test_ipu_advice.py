@@ -2,6 +2,8 @@
 
 import copy
 import random
+from dataclasses import dataclass
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -273,3 +275,52 @@ def test_a_profile_needs_compiling():
     executor.compile(X)
     assert executor.profile().cycles > 0
     assert_runs_as_cpu(executor, X)
+
+
+@dataclass
+class Holder:
+    x: torch.Tensor
+
+
+@pytest.mark.parametrize("kind", [Data, SimpleNamespace, Holder])
+def test_tensors_in_a_graph_or_a_record_are_the_models_state(kind):
+    def add(self, x):
+        self.held.x = self.held.x + x
+        return self.held.x
+
+    model = Model(add, held=kind(x=X * 0))
+    executor = ipu.inferenceModel(model)
+    executor.compile(X)
+    assert type(model.held.x) is torch.Tensor
+    assert torch.equal(executor(X), X)
+    model.held.x = model.held.x * 5
+    assert torch.equal(executor(X), 6 * X)
+    assert torch.equal(model.held.x, 6 * X)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda model: model.drop.train(), "'drop' now has training=True"),
+        (lambda model: model.rates.append(0.5), r"rates is now \[0.1, 0.5\]"),
+        (lambda model: setattr(model, "scale", 2), "scale is now 2, but the program keeps None"),
+    ],
+)
+def test_a_setting_that_the_program_cannot_follow_is_warned_of(change, message):
+    parts = {"drop": torch.nn.Dropout(), "rates": [0.1], "scale": None, "last": None}
+    model = Model(lambda self, x: self.drop(x), **parts).eval()
+    executor = ipu.inferenceModel(model)
+    model.last = executor(X)
+    executor(X)
+    change(model)
+    with pytest.warns(IsobatchWarning, match=message):
+        executor(X)
+
+
+def test_a_number_of_slots_is_noticed_in_a_keyword_too():
+    def mean_of_kept(x, mask):
+        kept = x[mask]
+        return torch.add(x.sum(), kept.sum(), alpha=1 / len(kept))
+
+    with pytest.raises(ipu.Error, match="a number of rows that depends on the data"):
+        ipu.inferenceModel(Function(mean_of_kept))(X, torch.tensor([True, False, False]))

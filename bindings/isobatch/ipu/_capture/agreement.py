@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from isobatch._compat.tracing import tree_leaves
-from isobatch.ipu._capture.slots import ADVICE, Sizing
+from isobatch.ipu._capture.slots import ADVICE, Searches, Sizing
 from isobatch.ipu._errors import Error
 from isobatch.ipu._structure import leaves_of
 from isobatch.ipu._trace import Call, Origin, Trace
@@ -26,7 +26,8 @@ def _numbers(call: Call) -> list[str]:
         # isobatch's own operators compare counts with their slots.
         is_count = not call.results[0].shape and not call.site.op.startswith("isobatch.")
         given = call.args if is_real or is_count else ()
-    return [repr(x) for x in tree_leaves(given) if isinstance(x, int | float)]
+    factors = [call.kwargs.get(name) for name in ("alpha", "beta")] if is_real else []
+    return [repr(x) for x in tree_leaves((given, factors)) if isinstance(x, int | float)]
 
 
 def _outline(trace: Trace) -> Iterator[tuple[Any, Any]]:
@@ -44,12 +45,12 @@ def _difference(first: Trace, second: Trace) -> Any:
     return next((ours[0] for ours, theirs in pairs if ours != theirs), None)
 
 
-def _agreed(capture: Callable[[Sizing], Trace], has_full_searches: bool) -> Trace:
+def _agreed(capture: Callable[[Sizing], Trace], searches: Searches) -> Trace:
     last: Trace | Error | None = None
     place = "it"
     for skipped in range(_MOST_CAPTURES):
         try:
-            trace = capture(Sizing(skipped, has_full_searches))
+            trace = capture(Sizing(skipped, searches))
         except Error as error:
             if isinstance(last, Error):
                 raise last from last.__cause__
@@ -68,7 +69,11 @@ def _agreed(capture: Callable[[Sizing], Trace], has_full_searches: bool) -> Trac
 
 def agreed_trace(capture: Callable[[Sizing], Trace]) -> Trace:
     """A model that cannot skip a search's empty slots may still run while there are none."""
+    searches = Searches()
     try:
-        return _agreed(capture, False)
+        return _agreed(capture, searches)
     except Error:
-        return _agreed(capture, True)
+        if not searches.were_met:
+            raise
+    searches.are_full = True
+    return _agreed(capture, searches)

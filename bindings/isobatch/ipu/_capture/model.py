@@ -1,20 +1,18 @@
 """Captures one call of a model, with its backward pass and its side effects."""
 
-import pickle
-import random
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from operator import itemgetter
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from isobatch._base.warnings import warn
 from isobatch._compat.tracing import without_fake_logs
+from isobatch._reading.randomness import other_random_states
 from isobatch._static.convert import substituted
 from isobatch.ipu._capture.agreement import agreed_trace
 from isobatch.ipu._capture.host_access import HostAccess
@@ -50,7 +48,7 @@ def _capture(
     sizing: Sizing | None,
 ) -> Trace:
     recorder = Recorder(model, places_of(model), probe, sizing)
-    trace, generators = recorder.trace, _other_generators()
+    trace, generators = recorder.trace, other_random_states()
     with torch.inference_mode(False), torch.set_grad_enabled(is_training):
         args, kwargs = _fake_arguments(recorder, arguments)
         try:
@@ -89,7 +87,7 @@ def _capture(
             Update(source.value, partial(_overwrite, source), source.origin is Origin.State)
             for source in trace.overwritten
         ] + [Update(recorder.value_of(x), partial(reassign, model, path)) for path, x in assigned]
-    if _other_generators() != generators:
+    if other_random_states() != generators:
         warn(
             "the model drew from Python's or NumPy's random generator while it was compiled, and "
             "every run repeats that draw. Use torch.rand and its relatives"
@@ -120,10 +118,6 @@ def _plain_kernels() -> Iterator[None]:
     finally:
         backends.mha.set_fastpath_enabled(before[0])
         backends.mkldnn.enabled = before[1]
-
-
-def _other_generators() -> bytes:
-    return pickle.dumps((random.getstate(), np.random.get_state()))  # noqa: NPY002
 
 
 def _differentiate(loss: Tensor, trace: Trace) -> dict[Source, Tensor]:

@@ -70,7 +70,9 @@ class Recorder(TorchDispatchMode):
         """
         super().__init__()
         self.trace = Trace()
-        self.written: dict[int, int] = {}
+        self.written: set[int] = set()
+        """The storages that a call has written to."""
+        self._numbers: dict[int, int] = {}
         """By storage, a number for its contents. Equal calls on equal operands get one number."""
         self._contents: dict[str, int] = {}
         self.refusal: Error | None = None
@@ -206,7 +208,7 @@ class Recorder(TorchDispatchMode):
 
     def _key_of(self, value: Value) -> str:
         """Equal for two tensors only if their values are equal in every run."""
-        contents = self.written.get(value.storage, f"storage {value.storage}")
+        contents = self._numbers.get(value.storage, f"storage {value.storage}")
         return f"{contents} {value.shape} {value.strides} {value.offset} {value.dtype}"
 
     def _contents_of(self, tensor: Tensor) -> str:
@@ -232,12 +234,19 @@ class Recorder(TorchDispatchMode):
     ) -> None:
         args, kwargs = tree_map_only(Tensor, self.value_of, (args, kwargs))
         values = [self.value_of(result) for result in results]
-        call = repr((op, *tree_map_only(Value, self._key_of, (args, kwargs))))
-        for number, value in enumerate(values):
-            is_new = value.storage not in self.written and value.storage not in self.trace.sources
-            key = f"{call} {number} {self._key_of(replace(value, storage=-1) if is_new else value)}"
-            self.written[value.storage] = self._contents.setdefault(key, len(self._contents))
-        self.trace.calls.append(Call(op, args, kwargs, values, self._site))
+        call = Call(op, args, kwargs, values, self._site)
+        if self.slots is not None:
+            self._number_results(call)
+        self.written.update(value.storage for value in values)
+        self.trace.calls.append(call)
+
+    def _number_results(self, call: Call) -> None:
+        """So that the slots know a mask that is computed twice."""
+        text = repr((call.op, *tree_map_only(Value, self._key_of, (call.args, call.kwargs))))
+        for number, value in enumerate(call.results):
+            is_new = value.storage not in self._numbers and value.storage not in self.trace.sources
+            key = f"{text} {number} {self._key_of(replace(value, storage=-1) if is_new else value)}"
+            self._numbers[value.storage] = self._contents.setdefault(key, len(self._contents))
 
     def _assign(self, target: Tensor, source: Tensor) -> Tensor:
         self._record(aten._to_copy.default, (source,), {}, [target])

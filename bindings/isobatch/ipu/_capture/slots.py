@@ -52,13 +52,20 @@ class Rows(NamedTuple):
     """The size of the slots that were flattened into these."""
 
 
+class Searches:
+    """A model's searches for the k nearest points, from queries that have no slots."""
+
+    were_met = False
+    are_full = False
+    """Whether each point must have all k neighbours, so that a search for them needs no slots."""
+
+
 class Sizing(NamedTuple):
     """How one capture chooses its numbers of slots."""
 
     skipped: int
     """How many of the smallest sizes it passes over."""
-    has_full_searches: bool
-    """Whether each point must have all k neighbours, so that a search for them needs no slots."""
+    searches: Searches
 
 
 class Slots:
@@ -275,7 +282,9 @@ class Slots:
     def _neighbors(self, x: Tensor, y: Tensor, *rest: Any) -> Any:
         edge_index, used = self._among_used(neighbor_slots.native, x, y, *rest)
         is_nearest = rest[5] is None
-        if is_nearest and self._sizing.has_full_searches and not self.masks_of(y):
+        searches, may_be_full = self._sizing.searches, is_nearest and not self.masks_of(y)
+        searches.were_met |= may_be_full
+        if may_be_full and searches.are_full:
             assert_async(used.all(), f"a point has too few neighbours for this model. {ADVICE}")
             self._sizes.add(used.shape[0])
             return edge_index

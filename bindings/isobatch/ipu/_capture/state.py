@@ -1,26 +1,33 @@
-"""Where a model keeps its tensors: in modules, and in their dicts, lists and tuples."""
+"""Where a model keeps its tensors: in modules, and in their containers and graphs."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import is_dataclass
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import Module
 from torch.nn.parameter import is_lazy
+from torch_geometric.data.data import BaseData
+from torch_geometric.data.storage import BaseStorage
 
 from isobatch._compat.modules import BUFFERS, CHILDREN, PARAMETERS
+from isobatch._compat.stores import STORE_HOLDERS
 from isobatch.ipu._capture.recorder import Fetch
 from isobatch.ipu._errors import Error
 
 Path = tuple[Any, ...]
 """The keys that lead from the model to a value. They are followed anew for each run."""
-_REGISTRIES = (PARAMETERS, BUFFERS, CHILDREN)
+_REGISTRIES = (PARAMETERS, BUFFERS, CHILDREN, *STORE_HOLDERS)
+_OBJECTS = (Module, BaseData, BaseStorage, SimpleNamespace)
 
 
 def _holder_of(value: Any) -> Any:
-    return vars(value) if isinstance(value, Module) else value
+    is_object = isinstance(value, _OBJECTS) or is_dataclass(type(value))
+    return getattr(value, "__dict__", None) if is_object else value
 
 
 def _items(holder: Any) -> list[tuple[Any, Any]]:
@@ -33,7 +40,7 @@ def _holders(value: Any, path: Path, seen: set[int]) -> Iterator[tuple[Path, Any
         seen.add(id(holder))
         yield path, holder
         for key, item in _items(holder):
-            if isinstance(item, Module | dict | list | tuple):
+            if not isinstance(item, Tensor | int | float | str | None):
                 yield from _holders(item, (*path, key), seen)
 
 

@@ -82,7 +82,7 @@ def _gather(p: Program, out: Value, x: Operand, dim: int, index: Operand, **_: A
     return gather_along(p, data, dim, _checked(p, index.data, 0, data.shape[dim]))
 
 
-def scatter_rows(p: Program, x: DeviceTensor, index: DeviceTensor, count: int, how: str) -> Any:
+def _scatter_rows(p: Program, x: DeviceTensor, index: DeviceTensor, count: int, how: str) -> Any:
     """Integers are scattered in 32 bits, so the same in floating point watches for overflow."""
     if x.type.startswith("float"):
         return p.scatter(x, index, count, how)
@@ -113,7 +113,7 @@ def _combine(
         return p.select(p.binary("ge", last, 0), p.gather(rows, p.flatten(last), True), table)
     if how == "mean" and not table.type.startswith("float"):
         raise NotLowerable("the device has no mean of integers")
-    found = scatter_rows(p, rows, index, count, "sum" if how == "mean" and keeps else how)
+    found = _scatter_rows(p, rows, index, count, "sum" if how == "mean" and keeps else how)
     is_zero = p.uniform.get(table) == 0
     if is_zero and (how == "sum" or not keeps) and how != "prod":
         return p.cast(found, table.type)
