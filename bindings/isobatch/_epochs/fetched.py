@@ -98,9 +98,14 @@ def settle_schema(chunks: Iterator[Chunk], setup: CollatorSetup, read: deque[Chu
         read.append(chunk.compact())
         if sum(earlier.size for earlier in read) >= SAMPLE_SIZE:
             break
-    if read:
+    if not read:
+        return
+    try:
         sample = Chunk.join([chunk.sizes_only() for chunk in read], sizes_only=True)
         setup.fit(sample, sample, complete=False)
+    except Exception:
+        read.clear()  # Or each later sample would fail in the same way.
+        raise
 
 
 class StreamedBatches(_FetchedBatches):
@@ -143,6 +148,7 @@ class StreamedBatches(_FetchedBatches):
         enough = _BATCHES_TO_PACK_TIGHTLY * (collator.budget.options.num_graphs - 1)
         is_tight = self._packer.strategy is FixedSizeStrategy.TightPack
         if is_tight and not self._ended and sum(part.size for part in parts) < enough:
+            collator.tables(parts[-1])  # A bad graph that waited would fail every later chunk.
             self._waiting.append(parts[-1].compact())
         elif parts:
             self._pack_and_collate(collator, Chunk.concat(parts))

@@ -8,8 +8,7 @@ from typing import Any
 from torch.utils.data import BatchSampler
 
 from isobatch._epochs.in_place import InPlaceCollator, PrefetchedBatches
-from isobatch._epochs.samplers import draw
-from isobatch._native import Plan
+from isobatch._epochs.samplers import draw, grouped
 
 
 def looking_ahead(batches: Iterator[Any], count: int) -> Iterator[Any]:
@@ -42,9 +41,7 @@ class StockSamplerBatches(Iterator[Any]):
     def _start(self) -> PrefetchedBatches:
         batch_size = self._batch_sampler.batch_size
         order, self._finish = draw(self._batch_sampler.sampler, self._collator.columns.block.size)
-        plan = Plan.chunks(order, batch_size)
-        if self._batch_sampler.drop_last:
-            plan = plan.resized(len(order) // batch_size)
+        plan = grouped(self._batch_sampler, order, regroup=False)
         # The sampler runs out while the batch after the last full one is being gathered.
         self._until_finish = len(order) // batch_size - (self._depth or 0)
         if self._until_finish < 0 and self._finish is not None:

@@ -156,10 +156,10 @@ def draw_groups(batch_sampler: Any, size: int, *, regroup: bool) -> Plan:
     order, finish = draw(batch_sampler.sampler, size)
     if finish is not None:
         finish()
-    return _grouped(batch_sampler, order, regroup)
+    return grouped(batch_sampler, order, regroup)
 
 
-def _grouped(batch_sampler: BatchSampler, order: Indices, regroup: bool) -> Plan:
+def grouped(batch_sampler: BatchSampler, order: Indices, regroup: bool) -> Plan:
     plan = Plan.chunks(order, batch_sampler.batch_size)
     drops = batch_sampler.drop_last and not regroup
     return plan.resized(len(order) // batch_sampler.batch_size) if drops else plan
@@ -183,4 +183,4 @@ def draw_seeded(batch_sampler: Any, size: int, seeds: Seeds | None, *, regroup: 
         private = copy.copy(sampler)
         private.generator = generator
         order = draw(private, size).order
-    return _grouped(batch_sampler, order, regroup)
+    return grouped(batch_sampler, order, regroup)

@@ -1,6 +1,6 @@
 """The stages between a source's batches and the steps that users get. No PyTorch.
 
-None is a generator, which would end at the first exception.
+No stage is a generator, which would end at the first exception.
 """
 
 from collections.abc import Callable, Iterator, Sequence

@@ -19,6 +19,8 @@ def _settings_of(value: Any, depth: int = 2) -> Any:
         array = value.detach().cpu().double().numpy() if isinstance(value, torch.Tensor) else value
         return hash(array.tobytes())
     if isinstance(value, list | tuple):
+        if value and isinstance(value[0], list | tuple | range | np.ndarray | torch.Tensor):
+            return [_settings_of(part, 0) for part in value]
         return list(value) if value and isinstance(value[0], numbers.Real) else len(value)
     if value is None or isinstance(value, numbers.Real | str | range):
         return value
@@ -88,7 +90,9 @@ class UpcomingOrder:
             self._seeds = seeds
 
         def conditions() -> Any:
-            return self._seeds, size, _settings_of(self._sampler)
+            outer = getattr(self._batch_sampler, "__dict__", {}).values()
+            own = [_settings_of(x, 0) for x in outer if self._batch_sampler is not self._sampler]
+            return self._seeds, size, _settings_of(self._sampler), own
 
         if self._drawn is None or self._drawn.conditions != conditions():
             states = self._states.record(with_globals=False)

@@ -2,7 +2,17 @@
 
 import pytest
 import torch
-from support import SOURCES, Stored, allow_sparse_batches, every_source, graph, hetero, varied
+from support import (
+    SOURCES,
+    Stored,
+    Stream,
+    allow_sparse_batches,
+    every_source,
+    graph,
+    hetero,
+    packed,
+    varied,
+)
 from torch.utils.data import Subset
 from torch_geometric import EdgeIndex
 from torch_geometric.data import Data
@@ -15,6 +25,7 @@ from isobatch import (
     Field,
     FixedSizeDataLoader,
     FixedSizeOptions,
+    FixedSizeStrategy,
     InvalidGraphError,
     IsobatchWarning,
     unpad,
@@ -243,3 +254,27 @@ def test_conventional_names_do_not_overrule_sizes(load):
     ]
     assert load(hyper)[0].edge_index.tolist() == [[0, 1, 1, 2, 3, 3], [0, 0, 1, 2, 2, 3]]
     assert load([graph(n, feat=torch.ones(1, 3)) for n in (2, 3)])[0].feat.shape == (2, 3)
+
+
+def outcomes(loader):
+    """The real graphs and the errors of an epoch that goes on after each error."""
+    batches, real, errors = iter(loader), 0, 0
+    while errors < 100:
+        try:
+            real += int(next(batches).graphs_mask.sum())
+        except ValueError:
+            errors += 1
+        except StopIteration:
+            break
+    return real, errors
+
+
+@pytest.mark.parametrize("strategy", [FixedSizeStrategy.StreamPack, FixedSizeStrategy.TightPack])
+def test_a_bad_graph_in_a_stream_costs_only_those_fetched_with_it(strategy):
+    graphs = [graph(3, 2, edge_attr=torch.ones(2 + (i == 100), 1)) for i in range(400)]
+    assert outcomes(packed(Stream(graphs), 20, 20, 5, strategy=strategy)) == (396, 1)
+
+
+def test_a_bad_graph_among_those_that_decide_the_levels_costs_only_those():
+    graphs = [graph(3, 2) if i == 5 else graph(3, 2, own=torch.ones(3)) for i in range(200)]
+    assert outcomes(packed(Stream(graphs), 20, 20, 2)) == (200 - 64, 1)

@@ -238,3 +238,24 @@ def test_an_error_in_a_stream_spares_the_other_batches(bad):
         seen.extend(batches)
     seen.extend(batches)
     assert {10} <= set(range(20)) - set(flat(members(seen))) <= {9, 10, 11}
+
+
+class EveryNth:
+    """A batch sampler with a sampler, and a setting of its own."""
+
+    def __init__(self):
+        self.sampler, self.step = range(8), 1
+
+    def __len__(self):
+        return len(self.sampler[:: self.step])
+
+    def __iter__(self):
+        return ([index] for index in self.sampler[:: self.step])
+
+
+def test_batches_that_change_after_len_are_followed():
+    batches, sampler = [[0, 1], [2, 3]], EveryNth()
+    loaders = [packed([graph(3, 2)] * 8, 7, 5, 3, batch_sampler=x) for x in (batches, sampler)]
+    assert [*map(len, loaders)] == [2, 4]
+    batches[:], sampler.step = [[4, 5], [6, 7]], 2
+    assert [list(x) and list(x.order) for x in loaders] == [[4, 5, 6, 7], [0, 2, 4, 6]]
