@@ -12,7 +12,7 @@ import numpy as np
 Fill: TypeAlias = int | float | tuple["Fill", ...]
 
 
-def _fits_int64(value: int) -> bool:
+def fits_int64(value: int) -> bool:
     # Not `in range(...)`, which older versions of torch.compile try to unroll.
     return -(2**63) <= value < 2**63
 
@@ -36,7 +36,7 @@ def seed(name: str, value: Any) -> int:
 
 def count(name: str, value: Any, least: int = 0) -> int:
     result = _at_least(name, value, least)
-    if not _fits_int64(result):
+    if not fits_int64(result):
         raise ValueError(f"{name} is {result}, which is too large to allocate")
     return result
 
@@ -53,7 +53,7 @@ def pad_value(name: str, value: Any) -> int | float:
         value = value.item()
     if not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a number, not {value!r}")
-    if isinstance(value, numbers.Integral) and _fits_int64(int(value)):
+    if isinstance(value, numbers.Integral) and fits_int64(int(value)):
         return int(value)
     return float(value)
 

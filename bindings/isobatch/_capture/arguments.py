@@ -1,5 +1,6 @@
 """Takes a step's arguments apart into tensors, which a replay refills, and Python values."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
@@ -10,10 +11,10 @@ from torch_geometric import EdgeIndex, Index
 from torch_geometric.data import Data, HeteroData
 
 from isobatch._capture.state import SCALARS, is_same
-from isobatch._collation.marks import HOP_SIZES, NUM_REAL, REAL_ROWS, REPEATS
-from isobatch._collation.widths import TOO_WIDE, WIDTHS
+from isobatch._collation.marks import HOP_SIZES, NUM_REAL, REAL_ROWS, REPEATS, TOO_WIDE, WIDTHS
 from isobatch._compat.graph_parts import put_together, taken_apart
 from isobatch._masks.padding import StaticError
+from isobatch._reading.chunk import holds
 
 Convert = Callable[[str, Any], Any]
 _COUNTS = (NUM_REAL, REAL_ROWS, HOP_SIZES, REPEATS)
@@ -47,13 +48,6 @@ for _use in _USES:
     setattr(Withheld, f"__{_use}__", Withheld._refuse)
 
 
-def _holds(value: Any, kinds: Any) -> bool:
-    if isinstance(value, Mapping | list | tuple):
-        parts = value.values() if isinstance(value, Mapping) else value
-        return any(_holds(part, kinds) for part in parts)
-    return isinstance(value, kinds)
-
-
 def _is_constant(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return all(map(_is_constant, value))
@@ -74,10 +68,12 @@ def mapped(name: str, value: Any, tensor: Convert, other: Convert, field: Conver
                 marks[part] = (other if part in (WIDTHS, TOO_WIDE) else field)(f"{owner}.{part}", x)
         return put_together(type(value), stores, attributes)
     is_container = isinstance(value, Mapping | list | tuple)
-    if not (is_container and _holds(value, Tensor | Data | HeteroData | Withheld)):
+    if not (is_container and holds(value, Tensor | Data | HeteroData | Withheld)):
         return other(name, value)
     items = value.items() if isinstance(value, Mapping) else enumerate(value)
     parts = {key: mapped(f"{name}[{key!r}]", x, tensor, other, field) for key, x in items}
+    if isinstance(value, defaultdict):
+        return type(value)(value.default_factory, parts)
     if isinstance(value, Mapping):
         return type(value)(parts)  # type: ignore[call-arg]
     return getattr(value, "_make", type(value))(parts.values())
@@ -185,7 +181,7 @@ class Arguments:
         def restored(name: str, x: Any) -> Any:
             if isinstance(x, Withheld):
                 return self.fields.get(x._name)
-            if _holds(getattr(x, "__dict__", None), Tensor) and not isinstance(x, torch.nn.Module):
+            if holds(getattr(x, "__dict__", None), Tensor) and not isinstance(x, torch.nn.Module):
                 raise StaticError(
                     f"{name} is a {type(x).__name__}, whose tensors the next call would overwrite. "
                     "Return tensors, or tuples, lists, dictionaries or graphs of them"

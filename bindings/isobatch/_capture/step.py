@@ -1,14 +1,12 @@
 """`capture_step`: decides for each call whether to watch it, run it, capture it or replay it."""
 
 import functools
-import random
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Generic, ParamSpec, TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -21,6 +19,7 @@ from isobatch._capture.state import State, is_same, shallow_copy
 from isobatch._capture.watch import Event, Modes, Watch, first_difference
 from isobatch._compat.dispatch import version_of
 from isobatch._masks.padding import StaticError
+from isobatch._reading.randomness import other_random_states
 from isobatch._static.dynamic_ops import is_users_frame
 
 Parameters = ParamSpec("Parameters")
@@ -72,11 +71,6 @@ class _Call:
 
 def replays_on(device: torch.device) -> bool:
     return device.type == "cuda"
-
-
-def _random_states() -> dict[str, Any]:
-    _, keys, *position = np.random.get_state()  # noqa: NPY002
-    return {"random": random.getstate(), "numpy.random": (bytes(keys), *position)}  # type: ignore[arg-type]
 
 
 class CapturedStep(Generic[Parameters, Result]):
@@ -173,7 +167,7 @@ class CapturedStep(Generic[Parameters, Result]):
         assert self._device is not None
         last = self._last
         cause = "the start" if last is None else last.difference(arguments)
-        state, draws = self._state(arguments), _random_states()
+        state, draws = self._state(arguments), other_random_states()
         versions = [version_of(x) for x in tensors]
         watch = Watch(self._device, tensors, self._modes, arguments.is_fully_masked)
         with self._outside_a_replay(watch), watch.active():
@@ -190,7 +184,7 @@ class CapturedStep(Generic[Parameters, Result]):
         self._last = call = _Call(
             state, arguments.values, watch.trace, watch.has_used, state.settle(watch.has_used)
         )
-        drawn = [name for name, now in _random_states().items() if now != draws[name]]
+        drawn = [name for name, now in other_random_states().items() if now != draws[name]]
         self._refuse_endless_changes(call, last, drawn)
         if last is not None and cause is None and call.trace == last.trace and not drawn:
             self._known = call

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 from isobatch import _native
 from isobatch._columns.arrays import array_dtype
-from isobatch._columns.block import Block, type_name
+from isobatch._columns.block import Block, label
 from isobatch._native import OutputKind
 from isobatch._schema.budget import Budget
 from isobatch._schema.outputs import Output, outputs_of
@@ -20,7 +20,7 @@ def _key_of(output: Output) -> str:
     """A flat string, since JAX sorts a dict's keys: "x", or "paper.x" for a type."""
     name, spec = output.path[0], output.field
     name = name if spec is None else spec.name + name.removeprefix(spec.path[0])
-    return str(name) if output.store is None else f"{type_name(output.store)}.{name}"
+    return label(output.store, str(name))
 
 
 class ArrayCollator:

@@ -8,9 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from isobatch._collation.marks import EDGE_LENGTH, MASK_KEYS, NUM_REAL
+from isobatch._collation.marks import EDGE_LENGTH, MASK_KEYS, NUM_REAL, WIDTHS
 from isobatch._collation.recipe import Recipe, Selection, Slot, put
-from isobatch._collation.widths import WIDTHS
 from isobatch._columns.block import FieldSpec, StoreKey
 from isobatch._compat.batches import INCREMENTS, NUM_GRAPHS, SLICES, BatchFactory, split_mark
 from isobatch._compat.graphs import NODE_COUNTS

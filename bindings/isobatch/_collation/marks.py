@@ -11,6 +11,10 @@ EDGE_LENGTH = "_padding_edge_length"
 """Only if the padding has a geometry."""
 MINI_BATCHES = "_mini_batches"
 """In a step for an IPU: how many batches it joins."""
+WIDTHS = "_max_graph_nodes"
+"""By node type, the most nodes that a graph may have."""
+TOO_WIDE = "_too_wide"
+"""The message of the error, if a graph has more."""
 
 # Only the batch of a sample has these.
 LAYOUT = "_sample_layout"

@@ -6,13 +6,11 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from isobatch._collation.marks import LAYOUT, NUM_REAL, REAL_ROWS
-from isobatch._collation.sampled_batch import Repeats, SampledBatch, repeats_in
+from isobatch._collation.sampled_batch import LEVEL_NAMES, Repeats, SampledBatch, repeats_in
 from isobatch._columns.block import StoreKey, noun_of
 from isobatch._compat.batches import SLICES, marks_of, split_mark
 from isobatch._compat.stores import stores_of
 from isobatch._reading.chunk import container_of, join_parts, leaves_of, parts_of
-
-_SAMPLED = {"num_sampled_nodes": "nodes", "num_sampled_edges": "edges", None: "seeds or links"}
 
 
 class PaddedRows(NamedTuple):
@@ -31,7 +29,7 @@ def _levels_of_sample(batch: Any) -> Iterator[PaddedRows]:
     for index, (store, slots, hop_key) in enumerate(dimensions):
         own = repeats if repeats is not None and repeats.dimension == index else None
         yield PaddedRows(
-            noun_of(store, _SAMPLED[hop_key]), store, slots, marks[REAL_ROWS][index], own
+            noun_of(store, LEVEL_NAMES[hop_key]), store, slots, marks[REAL_ROWS][index], own
         )
     # The one graph of a sample has no output of its own to be confused with two seeds' outputs.
     if batch.num_graphs > 2 or all(rows.slots != 2 for rows in dimensions):

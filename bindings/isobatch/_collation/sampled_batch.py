@@ -9,12 +9,16 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Batch
 
+from isobatch._collation.added import level_of_added
 from isobatch._collation.marks import HOP_SIZES, LAYOUT, MASK_KEYS, NUM_REAL, REAL_ROWS, REPEATS
-from isobatch._columns.block import StoreKey
-from isobatch._compat.batches import NUM_GRAPHS, marks_of
+from isobatch._columns.block import StoreKey, ends_of
+from isobatch._compat.batches import NUM_GRAPHS, graph_class, marks_of
 from isobatch._compat.graphs import edge_stores_of, node_stores_of
 from isobatch._compat.stores import stores_of
 
+SAMPLED_NODES, SAMPLED_EDGES = "num_sampled_nodes", "num_sampled_edges"
+"""PyG's keys for the rows of each hop."""
+LEVEL_NAMES = {SAMPLED_NODES: "nodes", SAMPLED_EDGES: "edges", None: "seeds or links"}
 _MARKS = (NUM_GRAPHS, NUM_REAL, MASK_KEYS, LAYOUT, REAL_ROWS, HOP_SIZES, REPEATS)
 
 
@@ -85,7 +89,7 @@ class SampledBatch(Batch):
             if cut is not None and layout.dimensions[cut.dimension].hop_key is None:
                 stores[store].pop(key, None)
         for store in graph.stores:
-            for key in ("batch", "ptr", "batch_size", "num_sampled_nodes", "num_sampled_edges"):
+            for key in ("batch", "ptr", "batch_size", SAMPLED_NODES, SAMPLED_EDGES):
                 store.pop(key, None)
         for store, key in layout.padding_keys:
             stores[store].pop(key, None)
@@ -94,7 +98,7 @@ class SampledBatch(Batch):
 
 def _as_graph(batch: Any) -> Any:
     graph = copy.copy(batch)
-    object.__setattr__(graph, "__class__", type(batch).__bases__[-1])
+    object.__setattr__(graph, "__class__", graph_class(type(batch)))
     for mark in _MARKS:
         marks_of(graph).pop(mark, None)
     return graph
@@ -109,13 +113,13 @@ def _added_cut(
     axis = batch.__cat_dim__(key, value, store) if is_tensor else None
     if not isinstance(axis, int):
         return None
-    fitting = [
-        index
-        for index, rows in enumerate(layout.dimensions)
-        if rows.store == name and rows.slots == value.size(axis)
-    ]
-    edges = [index for index in fitting if layout.dimensions[index].hop_key == "num_sampled_edges"]
-    return Cut((edges if edges and "edge" in key else fitting)[0], axis) if fitting else None
+    fitting: dict[str, int] = {}
+    for index, rows in enumerate(layout.dimensions):
+        if rows.store == name and rows.slots == value.size(axis):
+            fitting.setdefault(LEVEL_NAMES[rows.hop_key], index)
+    real = marks_of(batch)[REAL_ROWS]
+    level = level_of_added(key, {level: real[index] for level, index in fitting.items()})
+    return None if level is None else Cut(fitting[level], axis)
 
 
 def repeats_in(batch: Any) -> Repeats | None:
@@ -155,11 +159,10 @@ def with_repeats_last(batch: Any) -> Any:
     for name, edges in edge_stores_of(result).items():
         if "edge_index" not in edges:
             continue
-        types = (None, None) if name is None else (name[0], name[-1])
         edges.edge_index = torch.stack(
             [
                 new_rows.to(ends)[ends] if end_type == node_type else ends
-                for end_type, ends in zip(types, edges.edge_index, strict=True)
+                for end_type, ends in zip(ends_of(name), edges.edge_index, strict=True)
             ]
         )
     return result
@@ -195,7 +198,7 @@ def real_part(batch: Any) -> Any:
         if hop_key in store:
             sizes = marks_of(batch)[HOP_SIZES][index]
             store[hop_key] = list(sizes) if real[index] else [0] * len(sizes)
-        if hop_key == "num_sampled_nodes" and "num_nodes" in store:
+        if hop_key == SAMPLED_NODES and "num_nodes" in store:
             store["num_nodes"] = real[index]
         if index == layout.seeds:
             store["batch_size"] = real[index]

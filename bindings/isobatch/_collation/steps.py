@@ -10,8 +10,15 @@ from torch import Tensor
 from torch_geometric.data.data import BaseData
 
 from isobatch._base.fillers import mark_short
-from isobatch._collation.marks import HOP_SIZES, LAYOUT, MINI_BATCHES, NUM_REAL, REPEATS
-from isobatch._collation.widths import TOO_WIDE, WIDTHS
+from isobatch._collation.marks import (
+    HOP_SIZES,
+    LAYOUT,
+    MINI_BATCHES,
+    NUM_REAL,
+    REPEATS,
+    TOO_WIDE,
+    WIDTHS,
+)
 from isobatch._compat.batches import INCREMENTS, SLICES, marks_of
 from isobatch._compat.graphs import NODE_COUNTS
 from isobatch._reading.chunk import container_of, holds, join_parts, parts_of

@@ -4,14 +4,23 @@ import copy
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 from torch_geometric.data import Batch
 from torch_geometric.data.data import BaseData
 
-from isobatch._collation.marks import EDGE_LENGTH, MASK_KEYS, MINI_BATCHES, NUM_REAL, is_padded
+from isobatch._collation.added import level_of_added
+from isobatch._collation.marks import (
+    EDGE_LENGTH,
+    MASK_KEYS,
+    MINI_BATCHES,
+    NUM_REAL,
+    TOO_WIDE,
+    WIDTHS,
+    is_padded,
+)
 from isobatch._collation.real_rows import levels_of, real_rows
 from isobatch._collation.sampled_batch import SampledBatch, real_part
-from isobatch._collation.widths import TOO_WIDE, WIDTHS
 from isobatch._compat.batches import INCREMENTS, NUM_GRAPHS, SLICES, marks_of, split_mark
 from isobatch._compat.graphs import NODE_COUNTS
 from isobatch._compat.stores import stores_of
@@ -35,7 +44,7 @@ def unpad(batch: Any, *tensors: Any) -> Any:
             a field's own. Lists and dicts of them are fine, and a dict's keys may name node or
             edge types.
     """
-    padded = list(filter(is_padded, leaves_of(batch, Batch)))
+    padded = _padded_in(batch)
     if not padded:
         if isinstance(batch, Mapping) and "graphs_mask" in batch:
             raise TypeError(
@@ -44,28 +53,43 @@ def unpad(batch: Any, *tensors: Any) -> Any:
         if not isinstance(batch, BaseData) and container_of(batch) is None:
             raise TypeError(f"unpad takes a batch, not a {type(batch).__name__}")
         return (batch, *tensors) if tensors else batch
-    if MINI_BATCHES in marks_of(padded[0]):
+    if any(MINI_BATCHES in marks_of(part) for part in padded):
         raise ValueError(
             "this batch joins several mini-batches for an IPU, so it cannot be unpadded. "
             "Select rows with its masks, or make the loader without options="
         )
-    plain = _unpad_part(batch, marks_of(padded[0])[NUM_REAL], padded[0].num_graphs)
+    plain = _unpad_part(batch, padded)
     if not tensors:
         return plain
     levels = [level for part in padded for level in levels_of(part)]
     return (plain, *(real_rows(tensor, levels) for tensor in tensors))
 
 
-def _unpad_part(value: Any, real: int, slots: int) -> Any:
+def _padded_in(value: Any) -> list[Any]:
+    return list(filter(is_padded, leaves_of(value, Batch)))
+
+
+def _unpad_part(value: Any, beside: list[Any]) -> Any:
+    """Other values go by the batches `beside` them, in the smallest container that has any."""
     if isinstance(value, BaseData):
-        return _unpad_batch(value, real) if isinstance(value, Batch) and is_padded(value) else value
+        return _unpad_batch(value) if _padded_in(value) else value
     container = container_of(value)
-    if container is None or (
-        container is list and len(value) == slots and not holds(value, Tensor | BaseData)
-    ):
-        return value[:real]
-    parts = {key: _unpad_part(part, real, slots) for key, part in parts_of(value).items()}
-    return join_parts(container, parts)
+    is_column = container is list and not holds(value, Tensor | BaseData)
+    if is_column or (isinstance(value, Tensor | np.ndarray) and value.ndim > 0):
+        counts = {marks_of(part)[NUM_REAL] for part in beside if part.num_graphs == len(value)}
+        if len(counts) > 1:
+            raise ValueError(
+                "unpad cannot tell which batch a value beside them belongs to. Unpad each with its "
+                "own values"
+            )
+        if counts:
+            return value[: counts.pop()]
+        if not is_column:
+            return real_rows(value, [level for part in beside for level in levels_of(part)])
+    if container is None:
+        return value
+    beside = _padded_in(value) or beside
+    return join_parts(container, {k: _unpad_part(x, beside) for k, x in parts_of(value).items()})
 
 
 def _map_leaves(function: Any, slices: Any, value: Any, key: str) -> Any:
@@ -77,10 +101,10 @@ def _map_leaves(function: Any, slices: Any, value: Any, key: str) -> Any:
     return function(slices, value, key)
 
 
-def _unpad_batch(batch: Any, real: int) -> Any:
+def _unpad_batch(batch: Any) -> Any:
     if isinstance(batch, SampledBatch):
         return real_part(batch)
-    result = copy.copy(batch)
+    result, real = copy.copy(batch), marks_of(batch)[NUM_REAL]
     marks, new_stores = marks_of(result), stores_of(result)
     slices, increments = marks[split_mark(SLICES)], marks[split_mark(INCREMENTS)]
     for name, old in stores_of(batch).items():
@@ -143,7 +167,8 @@ def _bounds_of_added(
     axis = batch.__cat_dim__(key, value, store)
     if not isinstance(axis, int):
         return None
-    levels = [store.get("ptr"), slices.get("edge_index"), range(batch.num_graphs + 1)]
-    if "edge" in key:
-        levels.insert(0, levels.pop(1))
-    return next((b for b in levels if b is not None and int(b[-1]) == value.size(axis)), None)
+    edges, graphs = slices.get("edge_index"), range(batch.num_graphs + 1)
+    levels = {"nodes": store.get("ptr"), "edges": edges, "graphs": graphs}
+    rows, real = value.size(axis), marks_of(batch)[NUM_REAL]
+    fitting = {name: int(b[real]) for name, b in levels.items() if b is not None and b[-1] == rows}
+    return levels.get(level_of_added(key, fitting) or "")

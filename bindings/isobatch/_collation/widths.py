@@ -2,12 +2,10 @@
 
 from typing import Any
 
-from isobatch._collation.marks import NUM_REAL
+from isobatch._collation.marks import NUM_REAL, TOO_WIDE, WIDTHS
 from isobatch._columns.block import StoreKey, noun_of
 from isobatch._compat.stores import stores_of
 from isobatch._native import OverSizeError
-
-WIDTHS, TOO_WIDE = "_max_graph_nodes", "_too_wide"
 
 
 def max_graph_nodes(batch: Any) -> dict[StoreKey, int]:

@@ -3,13 +3,14 @@
 import copy
 import operator
 from collections.abc import Mapping, Sequence
-from functools import partial, reduce
+from functools import reduce
 from itertools import chain
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
+from isobatch._base.checks import fits_int64
 from isobatch._columns import dtypes, rules
 from isobatch._columns.block import (
     PLAIN_CLASSES,
@@ -20,6 +21,7 @@ from isobatch._columns.block import (
     StoreKey,
     StoreSpec,
     Structure,
+    is_edge_type,
     place,
 )
 from isobatch._columns.conform import fail_on_missing_key
@@ -33,8 +35,7 @@ def _split(key: Any) -> tuple[StoreKey, str]:
         return None, key
     if isinstance(key, tuple) and len(key) == 2 and isinstance(key[1], str):
         store = key[0]
-        is_edge_type = isinstance(store, tuple) and [*map(type, store)] == [str] * 3
-        if is_edge_type or isinstance(store, str):
+        if is_edge_type(store) or isinstance(store, str):
             return store, key[1]
     raise TypeError(
         f"a graph's keys are names, or pairs of a node or edge type and a name, not {key!r}"
@@ -69,8 +70,8 @@ class _DictReader:
         self.items = items
         self.block = Block(Structure(PLAIN_CLASSES[False], (), ()), len(items), [], {}, ids)
         self.fields: list[FieldSpec] = []
-        self.excluded_counts: dict[StoreKey, Offsets] = {}
-        """A key that is left out still says how many nodes there are."""
+        self.rows: dict[StoreKey, dict[str, Offsets | None]] = {}
+        """In the keys' order. A key that is left out still says how many nodes there are."""
 
     def read(self, exclude: frozenset[str]) -> Block:
         if set(map(type, self.items)) != {dict}:
@@ -88,10 +89,9 @@ class _DictReader:
                 self.block.left_out |= {name}
             if name not in exclude and name != "ptr":
                 columns.setdefault(store, {})[name] = values
-            elif name in rules.N_KEYS and all(getattr(v, "ndim", 0) for v in values):
-                self.excluded_counts.setdefault(
-                    store, Offsets.from_sizes(np.array([*map(len, values)]))
-                )
+                self.rows.setdefault(store, {})[name] = None
+            elif name != "ptr":
+                self.rows.setdefault(store, {})[name] = self._rows_left_out(store, name, values)
         hetero = len(columns) > 1
         stores = [StoreSpec(None, "global" if hetero else "graph")]
         stores += [StoreSpec(key, "node") for key in columns if isinstance(key, str)]
@@ -99,6 +99,20 @@ class _DictReader:
         stores = [self._read_store(store, columns[store.key]) for store in stores]
         self.block.structure = Structure(PLAIN_CLASSES[hetero], tuple(stores), tuple(self.fields))
         return self.block
+
+    def _rows_left_out(self, store: StoreKey, name: str, values: list[Any]) -> Offsets | None:
+        present = [position for position, value in enumerate(values) if value is not None]
+        if not present or (store is None and len(present) < len(values)):
+            return None
+        if name == "num_nodes":
+            spec = FieldSpec(store, (name,), "count")
+            sizes = [rules.stated_count(values[p], spec, self.block.id(p)) for p in present]
+        elif all(getattr(values[p], "ndim", 0) for p in present):
+            axis = -1 if store is None and rules.names_indices(name) else 0
+            sizes = [values[p].shape[axis] for p in present]
+        else:
+            return None
+        return self.block.spread(sizes, present)
 
     def _fail(self, position: int, spec: FieldSpec, text: str) -> NoReturn:
         raise InvalidGraphError(f"graph {self.block.id(position)}: '{spec.label}' {text}")
@@ -111,7 +125,7 @@ class _DictReader:
         present: Sequence[int] = range(self.block.size)
         if store.key is not None:
             present = sorted(set().union(*having.values()))
-        rows: dict[str, Offsets] = {}
+        rows = self.rows.get(store.key, {})
         for name, values in columns.items():
             spec = FieldSpec(store.key, (name,), "object")
             if not having[name]:
@@ -126,12 +140,10 @@ class _DictReader:
             self.fields.append(spec)
             self.block.values.append(None if spec.form == "count" else value)
         store = store._replace(partial=len(present) < self.block.size)
-        if not store.has_nodes and "num_nodes" not in rows:
+        keys = [name for name, counts in rows.items() if counts is not None]
+        if not store.has_nodes and "num_nodes" not in keys:
             return store
-        excluded = partial(self.excluded_counts.get, store.key)
-        return rules.count_nodes(
-            self.block, self.fields, store, rows, rows.get, excluded, may_guess=excluded() is None
-        )
+        return rules.count_nodes(self.block, self.fields, store, keys, rows.get, lambda: None)
 
     def _read_field(
         self, store: StoreSpec, spec: FieldSpec, values: list[Any], present: Sequence[int]
@@ -176,7 +188,7 @@ class _DictReader:
         for position, value in zip(present, given, strict=True):
             if not isinstance(value, int | float | np.integer | np.floating | np.bool_):
                 self._fail(position, spec, f"is a {type(value).__name__}, but elsewhere a number")
-            if isinstance(value, int) and not -(2**63) <= value < 2**63:
+            if isinstance(value, int) and not fits_int64(value):
                 self._fail(position, spec, f"is {value}, which overflows int64")
         array = np.array(given)
         dtype = {"b": "bool", "f": "float32"}.get(array.dtype.kind, "int64")

@@ -83,7 +83,7 @@ class FieldSpec(NamedTuple):
     def label(self) -> str:
         """The field as messages show it."""
         text = str(self.path[0]) + "".join(f"[{key!r}]" for _, key in self.path[1:])
-        return text if self.store is None else f"{type_name(self.store)}.{text}"
+        return label(self.store, text)
 
 
 class StoreSpec(NamedTuple):
@@ -136,6 +136,20 @@ def noun_of(store: StoreKey, plural: str) -> str:
 
 def type_name(store: StoreKey) -> str:
     return "__".join(store) if isinstance(store, tuple) else str(store)
+
+
+def label(store: StoreKey, key: str) -> str:
+    """A key as messages show it: "x", or "paper.x"."""
+    return key if store is None else f"{type_name(store)}.{key}"
+
+
+def ends_of(edge_type: StoreKey) -> tuple[StoreKey, StoreKey]:
+    """The types of its sources and its targets."""
+    return (None, None) if edge_type is None else (edge_type[0], edge_type[-1])
+
+
+def is_edge_type(key: Any) -> bool:
+    return isinstance(key, tuple) and [*map(type, key)] == [str] * 3
 
 
 def place(store: Any, path: Path, value: Any) -> None:

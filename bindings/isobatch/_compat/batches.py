@@ -27,6 +27,11 @@ def marks_of(batch: Any) -> dict[str, Any]:
     return marks
 
 
+def graph_class(batch_class: type) -> type:
+    """The class of the graphs that PyG derived a batch's class for."""
+    return batch_class.__bases__[-1]
+
+
 def split_mark(name: str) -> str:
     """Where `SLICES` or `INCREMENTS` is kept: out of PyG's sight, if it would misread ours."""
     return name if splits_as_expected() else _HIDDEN + name

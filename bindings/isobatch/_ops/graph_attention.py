@@ -2,20 +2,13 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.nn.functional import leaky_relu
 
 from isobatch._ops.propagate import slots_of, sum_into
 from isobatch._ops.registry import Operator, result_of_relu
 from isobatch._ops.segments import widened, with_extra_row
-
-
-def _softmax(scores: Tensor, target: Tensor, size: int) -> Tensor:
-    start = scores.new_full((size + 1, scores.shape[1]), -torch.inf)
-    most = start.scatter_reduce(0, target[:, None].expand_as(scores), scores.detach(), "amax")
-    powers = (scores - most.index_select(0, target)).exp()
-    return powers / sum_into(powers, target, size + 1).index_select(0, target)
+from isobatch._ops.softmax import segment_softmax
 
 
 def _graph_attention(*given: Any) -> Tensor:
@@ -37,7 +30,7 @@ def _graph_attention(*given: Any) -> Tensor:
     else:
         scores = (asked * (by_edge(keys, source) + own)).sum(-1) / sent.shape[-1] ** 0.5
         sent = sent + own
-    weights = _softmax(scores, target, size)
+    weights = segment_softmax.portable(scores, target, None, size)
     weights = weights if kept is None else weights * kept
     out = sum_into(sent * weights[..., None], target, size).flatten(1)
     out = out if bias is None else out + bias

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from isobatch._compat.dispatch import assert_async
 from isobatch._ops.registry import Operator
-from isobatch._ops.segments import positions, stable_order, widened, with_extra_row
+from isobatch._ops.segments import count_below, positions, stable_order, widened, with_extra_row
 
 # The portable search holds only this many differences at a time.
 _MOST_DIFFERENCES = 2**26
@@ -51,11 +51,7 @@ class Clouds(NamedTuple):
 
 def _windows(graph_x: Tensor, graph_y: Tensor, width: int) -> tuple[Tensor, Tensor]:
     """The points by graph, and where each query's graph begins among them."""
-    points, total = graph_x.shape[0], graph_x.shape[0] + graph_y.shape[0]
-    # ONNX has no searchsorted. Sorted together, each query comes just before its graph's points.
-    merged = (torch.cat([graph_y, graph_x]) * total + positions(total, graph_x)).argsort()
-    points_before = (merged >= graph_y.shape[0]).long().cumsum(0)
-    begins = merged.scatter(0, merged, points_before)[: graph_y.shape[0]]
+    points, begins = graph_x.shape[0], count_below(graph_x, graph_y)
     order = (graph_x * points + positions(points, graph_x)).argsort()
     beyond = with_extra_row(graph_x[order], -1)[(begins + width).clamp(max=points)]
     assert_async(

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from isobatch._ops.registry import Operator
-from isobatch._ops.segments import positions, sizes_of, widened
+from isobatch._ops.segments import positions, sizes_of, widened, with_extra_row
 
 _GATES_IN_WORD = 16
 
@@ -62,7 +62,7 @@ def _gradients(
     *edges, wanted = given
     wide = widened(grad)
     source, target, factors = _weighted_edges(widened(x), *edges)
-    messages = torch.cat([wide, wide.new_zeros(1, x.shape[1])]).index_select(0, target) * factors
+    messages = with_extra_row(wide, 0).index_select(0, target) * factors
     if edge_attr is not None:
         channel = positions(x.shape[1], x)
         bits = gates[:, channel // _GATES_IN_WORD].long() & 2 ** (channel % _GATES_IN_WORD)

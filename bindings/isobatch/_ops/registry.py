@@ -12,8 +12,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from isobatch._compat.dispatch import is_batched_gradient, is_observed, is_transforming, plain_apply
-from isobatch._compat.dispatch import is_exporting as is_exporting
+from isobatch._compat.dispatch import (
+    is_batched_gradient,
+    is_exporting,
+    is_observed,
+    is_transforming,
+    plain_apply,
+)
 from isobatch._compat.dlpack import BRIDGE
 from isobatch._native import OpCaller
 

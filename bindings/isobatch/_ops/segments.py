@@ -6,7 +6,7 @@ They use only operators that ONNX has too, which rules out `bincount` and `searc
 import torch
 from torch import Tensor
 
-from isobatch._ops.registry import is_exporting
+from isobatch._compat.dispatch import is_exporting
 
 
 def widened(x: Tensor) -> Tensor:
@@ -39,6 +39,13 @@ def starts_and_sizes(index: Tensor, size: int) -> tuple[Tensor, Tensor]:
 
 def with_extra_row(x: Tensor, value: float) -> Tensor:
     return torch.cat([x, x.new_full((1, *x.shape[1:]), value)])
+
+
+def count_below(keys: Tensor, limits: Tensor) -> Tensor:
+    """The keys below each limit. This is `searchsorted`, which ONNX lacks."""
+    order = torch.cat([2 * limits, 2 * keys + 1]).argsort()
+    seen = (order >= limits.shape[0]).long().cumsum(0)
+    return torch.zeros_like(order).scatter(0, order, seen)[: limits.shape[0]]
 
 
 def stable_order(keys: Tensor, dim: int) -> Tensor:

@@ -6,16 +6,9 @@ import torch
 from torch import Tensor
 
 from isobatch._ops.registry import Operator
-from isobatch._ops.segments import positions, sizes_of, stable_order, starts_and_sizes
+from isobatch._ops.segments import count_below, positions, sizes_of, stable_order, starts_and_sizes
 from isobatch._ops.segments import with_extra_row as padded
 from isobatch._ops.slots import empty_results, length_of, used_slots
-
-
-def _count_below(keys: Tensor, limits: Tensor) -> Tensor:
-    """For each limit. This is `searchsorted`, which ONNX lacks."""
-    order = torch.cat([2 * limits, 2 * keys + 1]).argsort()
-    seen = (order >= limits.shape[0]).long().cumsum(0)
-    return torch.zeros_like(order).scatter(0, order, seen)[: limits.shape[0]]
 
 
 def _triplets(
@@ -28,7 +21,7 @@ def _triplets(
     starts, degrees = starts_and_sizes(into, nodes)
     # An edge j -> i follows all edges into j but those from i, which lie together among them.
     reverse = source * nodes + target
-    gap_begin, gap_end = _count_below(keys, torch.cat([reverse, reverse + 1])).view(2, edges)
+    gap_begin, gap_end = count_below(keys, torch.cat([reverse, reverse + 1])).view(2, edges)
     counts = (degrees[source] - (gap_end - gap_begin)).masked_fill(into == nodes, 0)
     ends, total = counts.cumsum(0), counts.sum()
 

@@ -1,5 +1,6 @@
 """PyG's graphs back out of a block."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from isobatch._columns.rules import stores_without_counts
 from isobatch._compat.batches import empty_graph
 from isobatch._compat.dlpack import BRIDGE
 from isobatch._native import InvalidTableError
+from isobatch._reading.chunk import leaves_of
 from isobatch._reading.tensors import restore
 
 _TENSOR_CLASSES = {cls.__name__: cls for cls in (torch.Tensor, EdgeIndex, Index)}
@@ -76,12 +78,22 @@ def restore_graph(block: Block, position: int) -> Any:
     return graph
 
 
-def count_classes(block: Block) -> int:
+def stored_labels(block: Block) -> torch.Tensor | None:
     for spec, column in zip(block.structure.fields, block.values, strict=True):
-        if spec[:2] != (None, ("y",)) or spec.form not in TENSOR_FORMS:
-            continue
-        labels = BRIDGE.to_tensor(column)
-        if labels.numel() != len(labels):
-            return int(labels.size(-1))
-        return len(torch.unique(labels)) if labels.is_floating_point() else int(labels.max()) + 1
-    return 0
+        if spec[:2] == (None, ("y",)) and spec.form in TENSOR_FORMS:
+            return BRIDGE.to_tensor(column)  # type: ignore[no-any-return]
+    return None
+
+
+def labels_of(items: Iterable[Any]) -> torch.Tensor | None:
+    graphs = (graph for item in items for graph in leaves_of(item, Data))
+    labels = [torch.atleast_1d(torch.as_tensor(graph.y)) for graph in graphs if "y" in graph]
+    return torch.cat(labels) if labels else None
+
+
+def count_classes(labels: torch.Tensor | None) -> int:
+    if labels is None:
+        return 0
+    if labels.numel() != len(labels):
+        return int(labels.size(-1))
+    return len(torch.unique(labels)) if labels.is_floating_point() else int(labels.max()) + 1

@@ -11,13 +11,12 @@ from isobatch._base.options import FixedSizeOptions
 from isobatch._base.stats import StatsRecorder
 from isobatch._base.strategies import OverSizeStrategy
 from isobatch._collation.marks import HOP_SIZES, LAYOUT, MASK_KEYS, NUM_REAL, REAL_ROWS, REPEATS
-from isobatch._collation.sampled_batch import Cut, Rows, SampledBatch, SampleLayout
-from isobatch._columns.block import StoreKey
+from isobatch._collation.sampled_batch import SAMPLED_NODES, Cut, Rows, SampledBatch, SampleLayout
+from isobatch._columns.block import StoreKey, label
 from isobatch._compat.batches import NUM_GRAPHS, BatchFactory
 from isobatch._compat.dlpack import BRIDGE
 from isobatch._native import CollatedSample, DimensionKind, Filling, OutputKind
 from isobatch._sampling.columns import SampleColumns
-from isobatch._sampling.graph import label
 from isobatch._sampling.schema import HOP_KEYS, SampleDimension, SampleSchema, Supplied
 from isobatch._schema.budget import warn_of_hubs
 from isobatch._schema.layout import native_field
@@ -205,7 +204,7 @@ class SampleCollator:
             if hop_key and hop_sizes[index] and hop_key not in schema.excluded:
                 added = repeats if index == self._seed_nodes else 0
                 mappings[store][hop_key] = _padded_hops(hop_sizes[index], added, slots[index])
-            if store in schema.counted and hop_key == "num_sampled_nodes":
+            if store in schema.counted and hop_key == SAMPLED_NODES:
                 mappings[store]["num_nodes"] = slots[index]
         if self._seeds is not None and (budget or self._seed_nodes is not None):
             mappings[self._layout.dimensions[self._seeds].store]["batch_size"] = slots[self._seeds]

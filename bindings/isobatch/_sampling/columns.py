@@ -11,10 +11,9 @@ from torch import Tensor
 
 from isobatch._base.checks import Fill
 from isobatch._base.options import FixedSizeOptions
-from isobatch._columns.block import ValueType
+from isobatch._columns.block import ValueType, label
 from isobatch._native import Column, DimensionKind, Offsets
 from isobatch._reading.tensors import flat_column, is_dense
-from isobatch._sampling.graph import label
 from isobatch._sampling.schema import SampleDimension, SampleField, SampleSchema, Supplied
 from isobatch._schema.fills import flattened, pad_value_of, spread
 

@@ -10,21 +10,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch_geometric.data import Batch, Data, HeteroData
 
-from isobatch._columns.block import Indices, StoreKey, noun_of, type_name
+from isobatch._columns.block import Indices, StoreKey, ends_of, label, noun_of
+from isobatch._compat.batches import graph_class
 from isobatch._compat.graphs import edge_stores_of, node_stores_of
 from isobatch._compat.stores import stores_of
 from isobatch._native import InvalidGraphError
 
 _ADJACENCY_KEYS = ("adj", "adj_t")
 _MAX_NODES = 2**32 - 1
-
-
-def label(store: StoreKey, key: str) -> str:
-    return key if store is None else f"{type_name(store)}.{key}"
-
-
-def ends_of(edge_type: StoreKey) -> tuple[StoreKey, StoreKey]:
-    return (None, None) if edge_type is None else (edge_type[0], edge_type[-1])
 
 
 def has_adjacency_matrix(data: Any) -> bool:
@@ -93,7 +86,7 @@ class GraphSizes:
                     f"'{label(name, found[0])}' is a matrix, but a fixed-size batch holds "
                     "its edges as edge_index. Convert it"
                 )
-        base = type(data).__bases__[-1] if isinstance(data, Batch) else type(data)
+        base = graph_class(type(data)) if isinstance(data, Batch) else type(data)
         return cls(base, tuple(stores), nodes, edges)
 
     @cached_property

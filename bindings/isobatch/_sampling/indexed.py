@@ -161,7 +161,7 @@ class Clusters(IndexedGraph):
             for dimension, (key, order) in enumerate(orders.items())
             if key not in self.data
         ]
-        return reader.read(self.data, sizes, [], ids)
+        return reader.read(self.data, sizes, [], ids, keeps_batch=True)
 
     def identity(self) -> dict[str, Any]:
         edges = tensor_checksum(self._partition.index)

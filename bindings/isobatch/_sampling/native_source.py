@@ -24,7 +24,7 @@ class InPlaceSampler:
 
     def __init__(self, graph: IndexedGraph, budget: SampleBudget | None) -> None:
         self._graph, self._budget = graph, budget
-        self._signature: dict[str, Any] | None = None
+        self._signature: list[tuple[str, Any]] | None = None
         self._attach()
 
     def _attach(self) -> None:
@@ -32,7 +32,8 @@ class InPlaceSampler:
         self.native = graph.index().native
         self.watch = EditWatch(graph.values)
         self.columns = SampleColumns(graph.schema(), budget.options if budget else None)
-        if (signature := self.columns.signature()) != self._signature:
+        # The writer takes the columns by position, so their order counts.
+        if (signature := list(self.columns.signature().items())) != self._signature:
             self.collator = SampleCollator(self.columns, budget, disjoint=graph.disjoint)
             self._signature = signature
 

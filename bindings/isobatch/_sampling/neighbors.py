@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from isobatch import _native
 from isobatch._base.warnings import WarnOnce, warn
-from isobatch._columns.block import Indices, StoreKey
+from isobatch._columns.block import Indices, StoreKey, ends_of, label
 from isobatch._compat.stores import stores_of
 from isobatch._native import InvalidGraphError
-from isobatch._sampling.graph import GraphSizes, as_array, as_pairs, as_vector, ends_of, label
+from isobatch._sampling.graph import GraphSizes, as_array, as_pairs, as_vector
 
 _MAX_FAN_OUT = 2**31 - 1
 

@@ -10,12 +10,12 @@ import numpy as np
 
 from isobatch import _native
 from isobatch._base.stats import StatsRecorder
-from isobatch._columns.block import Indices, StoreKey
+from isobatch._columns.block import Indices, StoreKey, label
 from isobatch._compat.stores import stores_of
 from isobatch._native import DimensionKind, Filling, InvalidGraphError, Plan
 from isobatch._sampling.collator import SampleBudget, SampleCollator
 from isobatch._sampling.columns import SampleColumns
-from isobatch._sampling.graph import GraphSizes, as_integers, as_pairs, label
+from isobatch._sampling.graph import GraphSizes, as_integers, as_pairs
 from isobatch._sampling.indexed import Neighborhoods
 from isobatch._sampling.inputs import Inputs, ListRows
 from isobatch._sampling.pyg_form import MakeSample

@@ -12,14 +12,15 @@ from torch import Tensor
 from isobatch._base.checks import Fill
 from isobatch._base.field import Field, field_for
 from isobatch._base.options import FixedSizeOptions
-from isobatch._columns.block import StoreKey, noun_of
+from isobatch._collation.sampled_batch import SAMPLED_EDGES, SAMPLED_NODES
+from isobatch._columns.block import StoreKey, label, noun_of
 from isobatch._compat.stores import stores_of
 from isobatch._native import DimensionKind, InvalidGraphError
-from isobatch._sampling.graph import GraphSizes, label
+from isobatch._sampling.graph import GraphSizes
 from isobatch._schema.level_names import FEATURE_LEVELS, level_by_name
 from isobatch._schema.settings import Settings
 
-HOP_KEYS = {DimensionKind.Nodes: "num_sampled_nodes", DimensionKind.Edges: "num_sampled_edges"}
+HOP_KEYS = {DimensionKind.Nodes: SAMPLED_NODES, DimensionKind.Edges: SAMPLED_EDGES}
 _ID_KEYS = {DimensionKind.Nodes: "n_id", DimensionKind.Edges: "e_id"}
 _LOADERS_OWN = frozenset({"num_nodes", "edge_index", "batch", "ptr", *HOP_KEYS.values()})
 _FIXED_LEVELS = {**FEATURE_LEVELS, "pos": "node"}
@@ -193,8 +194,11 @@ class SchemaReader:
         lists: Iterable[SampleDimension],
         given: Iterable[SampleField],
         taken: Iterable[tuple[StoreKey, str]] = (),
+        *,
+        keeps_batch: bool = False,
     ) -> SampleSchema:
         """The schema of `data`. The loader's `given` fields, and `taken`, replace its keys."""
+        skipped = _LOADERS_OWN - {"batch"} if keeps_batch else _LOADERS_OWN
         schema = SampleSchema(sizes, [*graph_dimensions(sizes), *lists], list(given))
         replaced = {*taken, *((spec.store, spec.key) for spec in schema.specs)}
         stores, exclude = stores_of(data), self._settings.exclude
@@ -208,7 +212,7 @@ class SchemaReader:
             if "num_nodes" in store:
                 schema.counted.add(name)
             for key, value in store.items():
-                if key in _LOADERS_OWN or key in exclude or (name, key) in replaced:
+                if key in skipped or key in exclude or (name, key) in replaced:
                     continue
                 rows, axis = _length_of(data, store, key) or (None, 0)
                 index = self._level(name, key, rows, by_store[name])

@@ -1,6 +1,6 @@
 """The schema of a block: its dimensions, and where each field lies among them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ from isobatch._columns.block import (
     StoreSpec,
     Structure,
     ValueType,
+    describe_type,
     noun_of,
 )
 from isobatch._columns.dtypes import OFFSET_DTYPES
@@ -159,13 +160,7 @@ class Layout:
             self._note_surprise(spec)
         if not lanes:
             return lanes, False
-        for count in lanes:
-            if count[0] == "nodes" and count[1] not in self.nodes:
-                owner = "the graphs" if count[1] is None else f"the node type '{count[1]}'"
-                raise InvalidGraphError(
-                    f"'{spec.label}' holds node indices, but the number of nodes is unknown. Set "
-                    f"x or num_nodes on {owner}, or pass {example(spec, offset=False)}"
-                )
+        require_counted(spec, lanes, self.nodes, f", or pass {example(spec, offset=False)}")
         return (lanes if spec.type[0] in OFFSET_DTYPES else None), checked
 
     def _note_surprise(self, spec: FieldSpec) -> None:
@@ -201,6 +196,18 @@ class Layout:
         self.warnings.append((f"offset {spec.label}", f"'{spec.label}' {text}"))
 
 
+def require_counted(
+    spec: FieldSpec, lanes: Sequence[CountKey], counted: Container[StoreKey], remedy: str = ""
+) -> None:
+    for count in lanes:
+        if count[0] == "nodes" and count[1] not in counted:
+            owner = "the graphs" if count[1] is None else f"the node type '{count[1]}'"
+            raise InvalidGraphError(
+                f"'{spec.label}' holds node indices, but the number of nodes is unknown. Set "
+                f"x or num_nodes on {owner}{remedy}"
+            )
+
+
 def example(spec: FieldSpec, **arguments: object) -> str:
     """The override to show in a message."""
     key = f'"{spec.name}"' if spec.store is None else f'({spec.store!r}, "{spec.name}")'
@@ -214,6 +221,13 @@ def unpadded_layout(structure: Structure, overrides: Fields) -> Layout:
     for index, spec in layout.tensor_fields():
         lanes, checked = layout.offset_rule(spec)
         if lanes is None:
+            # It is left to PyG, which goes by the key's name and knows no ignore_index.
+            override = layout.override(spec)
+            if override.ignore_index is not None or (override.offset and spec.lanes == ()):
+                raise ValueError(
+                    f"'{spec.label}' is {describe_type(spec.type)}, which cannot be offset. Make "
+                    "it int64, and in an edge type give it the shape [2, *] and 'index' in its name"
+                )
             continue
         targets = tuple(
             layout.nodes[count[1]] if count[0] == "nodes" else layout.add_counter(count, spec)

@@ -8,7 +8,7 @@ from isobatch._base.field import Fields
 from isobatch._columns.block import Block, CountKey, FieldSpec
 from isobatch._columns.rules import E_KEYS, MAX_RANK, N_KEYS
 from isobatch._native import DimensionKind, InvalidGraphError, Offsets
-from isobatch._schema.layout import GRAPHS, Dimension, Layout, Placement, example
+from isobatch._schema.layout import GRAPHS, Dimension, Layout, Placement, example, require_counted
 from isobatch._schema.lengths import check_features, features_of
 from isobatch._schema.level_names import OWN_KEYS, level_by_name
 
@@ -28,15 +28,9 @@ def stored_layout(block: Block) -> Layout:
     A feature that is out of line gets a length of its own here. It is the loader's to report, since
     a subset may leave the graph out.
     """
-    counted = {("nodes", store.key) for store in block.structure.stores if store.counted}
+    counted = {store.key for store in block.structure.stores if store.counted}
     for spec in block.structure.fields:
-        for count in spec.lanes or ():
-            if count[0] == "nodes" and count not in counted:
-                owner = "the graphs" if count[1] is None else f"the node type '{count[1]}'"
-                raise InvalidGraphError(
-                    f"'{spec.label}' holds node indices, but the number of nodes is unknown. Set "
-                    f"x or num_nodes on {owner}"
-                )
+        require_counted(spec, spec.lanes or (), counted)
     return _Inference(block, {}, sizes_only=True).run(check_lengths=False)
 
 
@@ -99,7 +93,8 @@ class _Inference:
             if lanes is None and not self.sizes_only:
                 raise ValueError(
                     f"'{spec.label}' is offset in a way that padding cannot follow: offsets must "
-                    "be integers of at least 0, on a field of integers or 32- or 64-bit floats. "
+                    "be integers of at least 0, on a field of integers or 32- or 64-bit floats, "
+                    "and in an edge type on one of the shape [2, *]. "
                     f"Pass {example(spec, offset=False)}, or {spec.exclusion}"
                 )
             targets = tuple(self._target(count, spec) for count in lanes or ())

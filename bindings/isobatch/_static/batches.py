@@ -5,8 +5,7 @@ from typing import Any
 from torch import Tensor
 from torch_geometric.data import Data, HeteroData
 
-from isobatch._collation.marks import EDGE_LENGTH, MASK_KEYS
-from isobatch._collation.widths import TOO_WIDE, WIDTHS
+from isobatch._collation.marks import EDGE_LENGTH, MASK_KEYS, TOO_WIDE, WIDTHS
 from isobatch._compat.graph_parts import fields_of
 from isobatch._compat.stores import stores_of
 from isobatch._masks.padding import RUNNING, Level, Levels, Padding, StaticError

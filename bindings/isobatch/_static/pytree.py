@@ -11,7 +11,7 @@ from torch_geometric.data import Batch, Data, HeteroData
 
 from isobatch._collation.marks import EDGE_LENGTH, MASK_KEYS
 from isobatch._collation.sampled_batch import SampledBatch
-from isobatch._compat.batches import CLASS_LISTENERS, NUM_GRAPHS
+from isobatch._compat.batches import CLASS_LISTENERS, NUM_GRAPHS, graph_class
 from isobatch._compat.graph_parts import (
     StoreParts,
     fields_of,
@@ -77,7 +77,7 @@ def _tuples(value: Any) -> Any:
 
 
 def _dump(spec: _BatchSpec) -> str:
-    base = spec.cls.__bases__[-1]
+    base = graph_class(spec.cls)
     is_sample = issubclass(spec.cls, SampledBatch)
     return json.dumps([base.__module__, base.__name__, spec.tensors, spec.counts, is_sample])
 

@@ -13,6 +13,7 @@ from isobatch._columns.block import (
     Special,
     StoreSpec,
     Structure,
+    is_edge_type,
 )
 from isobatch._columns.encoded import EncodedObjects, from_json_value, to_json_value
 from isobatch._native import Column, Offsets
@@ -125,8 +126,7 @@ class StructureReader:
         role: Any = "global" if hetero else "graph"
         if key is not None:
             role = "node" if type(key) is str else "edge"
-            is_edge_type = type(key) is tuple and [*map(type, key)] == [str] * 3
-            _require(hetero and (role == "node" or is_edge_type), f"{key!r} is no valid type")
+            _require(hetero and (role == "node" or is_edge_type(key)), f"{key!r} is no valid type")
         if nodes is not None:
             self._counts["nodes", key] = _at(self._sizes, nodes, "dimension")
             self._nodes[nodes] = ("nodes", key)

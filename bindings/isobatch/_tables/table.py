@@ -123,7 +123,12 @@ class GraphTable:
         return cls._mapped(stored, data_class)._given(transform)
 
     def save(self, path: str | os.PathLike[str], *, progress_bar: bool | None = None) -> None:
-        """Writes these graphs to the folder `path`. That and `progress_bar` are as in `write`."""
+        """Writes these graphs, as the table's transform leaves them.
+
+        Args:
+            path: As in `write`.
+            progress_bar: As in `write`.
+        """
         self.write(path, self, progress_bar=progress_bar)
 
     @classmethod
@@ -197,6 +202,9 @@ class GraphTable:
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
+            ends = index.start, index.stop  # As in PyG, a float is a share of the graphs.
+            start, stop = (round(x * len(self)) if isinstance(x, float) else x for x in ends)
+            index = slice(start, stop, index.step)
             graphs = range(len(self))[index]
             adjacent = graphs.step == 1 and len(graphs) > 0
             return self._subset(graphs if adjacent else np.arange(len(self))[index])
@@ -274,10 +282,11 @@ class GraphTable:
 
     @property
     def num_classes(self) -> int:
-        """By PyG's convention, from `y` over the whole snapshot."""
-        from isobatch._reading.restore import count_classes
+        """By PyG's convention: from `y` over the whole snapshot, or these graphs' transformed."""
+        from isobatch._reading.restore import count_classes, labels_of, stored_labels
 
-        return count_classes(self._whole)
+        is_stored = self.transform is None
+        return count_classes(stored_labels(self._whole) if is_stored else labels_of(self))
 
     def __repr__(self) -> str:
         keys = ", ".join(dict.fromkeys(spec.label for spec in self._block.structure.fields))

@@ -1,7 +1,7 @@
 """A captured step gives what the plain function gives: on the CPU, emulated, and on a GPU."""
 
 import copy
-from collections import namedtuple
+from collections import defaultdict, namedtuple
 from functools import partial
 from types import SimpleNamespace
 
@@ -433,3 +433,9 @@ def test_the_device_is_the_models():
     torch.testing.assert_close(
         capture_step(torch.neg, "cpu")(torch.ones(1)), -torch.ones(1), **NEAR
     )
+
+
+def test_a_defaultdict_stays_one():
+    step = capture_step(lambda given: defaultdict(float, total=given["x"].sum()))
+    found = step(defaultdict(list, x=torch.ones(2)))
+    assert (found["total"], found["other"]) == (2, 0.0)

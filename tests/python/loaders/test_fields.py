@@ -164,3 +164,12 @@ def test_a_cell_is_one_for_each_graph_even_among_three_atoms(key):
     graphs = [graph(3, **{key: torch.rand(3, 3)}, forces=torch.rand(3, 3)) for _ in range(2)]
     batch = first(graphs, 10)
     assert (len(batch[key]), len(batch.forces)) == (4 * 3, 10)
+
+
+@pytest.mark.parametrize("field", [Field(offset=True), Field(ignore_index=-1)])
+def test_an_offset_that_cannot_be_made_is_an_error(field):
+    graphs = [hetero(2, 3), hetero(3, 2)]
+    for one in graphs:
+        one.edge_stores[0].pairs = one.edge_stores[0].edge_index.t()
+    with pytest.raises(ValueError, match=r"pairs' is int64 .*cannot be offset"):
+        next(iter(DataLoader(graphs, 2, fields={"pairs": field})))

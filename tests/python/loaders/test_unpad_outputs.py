@@ -13,6 +13,7 @@ from isobatch import (
     FixedSizeLinkNeighborLoader,
     FixedSizeNeighborLoader,
     FixedSizeOptions,
+    IsobatchWarning,
     unpad,
 )
 
@@ -82,3 +83,41 @@ def test_rows_that_could_be_of_two_kinds_are_an_error_whose_remedies_work():
 def test_what_has_no_row_for_each_slot_is_an_error(value, error, text):
     with pytest.raises(error, match=text):
         unpad(collated([graph(3)], 9, 7, 3), value)
+
+
+def of_sizes(*sizes, budget=(16, 20, 6)):
+    return collated([graph(*size) for size in sizes], *budget)
+
+
+def test_batches_of_two_loaders_each_keep_their_own_graphs_and_values():
+    one, three = of_sizes((2, 1)), of_sizes((2, 1), (3, 1), (4, 1))
+    assert [batch.num_graphs for batch in unpad((one, three))] == [1, 3]
+    pairs = unpad({"a": (one, torch.arange(6)), "b": (three, list("abcdef"))})
+    assert (pairs["a"][1].tolist(), pairs["b"][1]) == ([0], ["a", "b", "c"])
+    with pytest.raises(ValueError, match="cannot tell which batch"):
+        unpad((one, three, torch.arange(6)))
+
+
+def test_a_value_beside_a_batch_is_cut_by_its_own_level_or_left_whole():
+    batch = of_sizes((2, 1), (3, 1), (4, 1))
+    others = {"split": "train", "none": None, "step": 7, "sizes": [1, 2, 3, 4]}
+    found = unpad({"batch": batch, "out": batch.x * 2, "loss": torch.tensor(1.5), **others})
+    assert torch.equal(found["out"], found["batch"].x * 2)
+    assert found["loss"] == 1.5
+    assert {key: found[key] for key in others} == others
+    with pytest.raises(ValueError, match=r"a tensor of the shape \[5\]"):
+        unpad((batch, torch.zeros(5)))
+
+
+def test_an_added_tensor_that_could_be_of_nodes_or_of_edges_is_warned_of():
+    data = web()
+    options = FixedSizeOptions(500, 500)
+    loader = FixedSizeNeighborLoader(data, [1], batch_size=4, fixed_size_options=options)
+    for batch in (of_sizes((3, 7), budget=(16, 16, 2)), next(iter(loader))):
+        rows = torch.arange(len(batch.x))
+        batch.node_rank, batch.edge_rank = rows, rows
+        plain = unpad(batch)
+        assert (len(plain.node_rank), len(plain.edge_rank)) == (plain.num_nodes, plain.num_edges)
+        batch.rank = rows
+        with pytest.warns(IsobatchWarning, match="'rank' was added .* describe its nodes"):
+            assert len(unpad(batch).rank) == plain.num_nodes

@@ -31,6 +31,7 @@ from torch_geometric.transforms import ToSparseTensor
 from isobatch import (
     ClusterData,
     ClusterLoader,
+    FixedSizeClusterLoader,
     FixedSizeOptions,
     InvalidGraphError,
     LinkNeighborLoader,
@@ -354,3 +355,29 @@ def test_pygs_zip_loader_takes_them(per_worker):
     loaders = [MAKERS[name](web()) for name in ("nodes", "links")]
     nodes, links = next(iter(pyg.ZipLoader(loaders, per_worker, batch_size=4)))
     assert nodes.input_id.tolist() == links.input_id.tolist() == [0, 1, 2, 3]
+
+
+def test_keys_keep_their_values_when_their_order_changes():
+    data = web()
+    data.train_mask = torch.ones(data.num_nodes, dtype=torch.bool)
+    data.test_mask = ~data.train_mask
+    loader = NeighborLoader(data, [1], batch_size=6)
+    next(iter(loader))
+    data.train_mask = data.pop("train_mask")
+    batch = next(iter(loader))
+    assert batch.train_mask.all()
+    assert not batch.test_mask.any()
+
+
+def test_clusters_keep_the_graphs_own_batch_vector():
+    data = web()
+    data.batch = torch.arange(data.num_nodes) % 3
+    clusters = ClusterData(data, 4, log=False)
+    for ours, theirs in zip(
+        ClusterLoader(clusters, batch_size=2),
+        pyg.ClusterLoader(clusters, batch_size=2),
+        strict=True,
+    ):
+        assert torch.equal(ours.batch, theirs.batch)
+    padded = next(iter(FixedSizeClusterLoader(clusters, None, 2)))
+    assert torch.equal(padded.batch == 0, padded.nodes_mask)

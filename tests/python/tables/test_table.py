@@ -81,3 +81,19 @@ def test_it_keeps_sparse_tensors_and_the_size_of_an_edge_index():
     copy = GraphTable.from_dataset([data, data])[1]
     assert_same(copy, data)
     assert copy.num_nodes == 5
+
+
+def test_a_float_in_a_slice_is_a_share_as_in_pyg():
+    dataset = Stored(varied(10))
+    table = GraphTable.from_dataset(dataset)
+    for part in (slice(None, 0.9), slice(0.25, None), slice(0.1, 0.75, 2)):
+        assert_same(list(table[part]), list(dataset[part]))
+
+
+def test_classes_are_counted_after_the_transform_as_in_pyg():
+    def binary(data):
+        return data.update({"y": data.y.clamp(max=1)})
+
+    graphs = [graph(2, y=torch.tensor([i])) for i in range(5)]
+    table = GraphTable.from_dataset(graphs, transform=binary)
+    assert table.num_classes == Stored(graphs, binary).num_classes == 2

@@ -7,7 +7,7 @@ from support import Lazy, Stored, assert_same, every_source, graph, hetero, vari
 from torch.utils.data import ConcatDataset, Subset
 from torch_geometric.data import Data
 
-from isobatch import GraphTable, IsobatchWarning
+from isobatch import DataLoader, GraphTable, IsobatchWarning
 
 
 @pytest.fixture(params=["write", "from_dataset"])
@@ -106,3 +106,14 @@ def test_a_typed_key_is_warned_of(make):
 def test_the_progress_bar_is_shown_for_any_source(make, source, capsys):
     make(source(varied(30)), progress_bar=True)
     assert "30/30" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("left_out", "value"),
+    [("num_nodes", 5), ("x", np.ones((5, 1))), ("node_feat", np.ones((5, 1)))],
+)
+@pytest.mark.parametrize("others", [{}, {"root_node": np.array([3])}])
+def test_a_key_that_is_left_out_of_a_dict_still_counts_its_nodes(left_out, value, others):
+    given = {left_out: value, **others, "edge_index": np.array([[0], [1]])}
+    table = GraphTable.from_dataset([given] * 2, exclude_keys=[left_out])
+    assert next(iter(DataLoader(table, 2))).ptr.tolist() == [0, 5, 10]

@@ -1,6 +1,7 @@
 """The operators' kernels for a GPU, under the names and with the arguments of the native ones.
 
 Their shapes are static, they never wait for the device, and their memory is linear in the input.
+The exceptions are a sampling without `slots`, and a search for more than a tile of neighbours.
 """
 
 from isobatch._ops.triton_kernels.gather import gather_reduce, gather_reduce_backward
