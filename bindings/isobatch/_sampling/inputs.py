@@ -13,7 +13,7 @@ from torch import Tensor
 
 from isobatch import _native
 from isobatch._base.state import checksum
-from isobatch._columns.block import Indices, StoreKey
+from isobatch._columns.block import Indices, StoreKey, ends_of
 from isobatch._compat.stores import stores_of
 from isobatch._native import DimensionKind
 from isobatch._sampling.graph import (
@@ -22,7 +22,6 @@ from isobatch._sampling.graph import (
     as_integers,
     as_pairs,
     as_vector,
-    ends_of,
 )
 from isobatch._sampling.neighbors import Times
 from isobatch._sampling.schema import SampleDimension, SampleField, Supplied
