@@ -1,6 +1,7 @@
 """Runs the benchmarks and prints their tables as Markdown. Use an otherwise idle machine."""
 
 import argparse
+import multiprocessing
 import os
 import platform
 import subprocess
@@ -101,6 +102,7 @@ def main() -> None:
     if arguments.data is not None and not (arguments.data / "molhiv.npz").is_file():
         parser.error(f"{arguments.data} is not a folder with molhiv.npz")
 
+    multiprocessing.set_start_method("fork")  # PyG's workers start far more slowly in other ways.
     warnings.simplefilter("ignore", isobatch.IsobatchWarning)
     stored = molecules(arguments.data, arguments.graphs)
     kind = "real" if arguments.data else "generated"

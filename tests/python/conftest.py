@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 import shutil
 from importlib.util import find_spec
@@ -84,3 +85,12 @@ def tu_folder(real_data, tmp_path):
         return tmp_path
 
     return copy
+
+
+@pytest.fixture
+def forking():
+    """For a dataset that no loader could send to a worker, as Python 3.14 does by default."""
+    before = multiprocessing.get_start_method()
+    multiprocessing.set_start_method("fork", force=True)
+    yield
+    multiprocessing.set_start_method(before, force=True)

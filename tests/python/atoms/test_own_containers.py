@@ -121,8 +121,10 @@ def to_dict(item):
 
 
 GRAPHS = crystals()
+# Of other tensors: PyTorch frees the memory of those that it sends to a worker, under any array.
 STRUCTURES = [
-    Structure(g.z.numpy(), g.pos.numpy(), g.edge_index.numpy(), g.y.item()) for g in GRAPHS
+    Structure(g.z.numpy(), g.pos.numpy(), g.edge_index.numpy(), g.y.item())
+    for g in (graph.clone() for graph in GRAPHS)
 ]
 
 

@@ -49,6 +49,7 @@ def mark_dataset(worker):
 
 
 @pytest.mark.parametrize("persistent", [False, True])
+@pytest.mark.usefixtures("forking")
 def test_workers_give_what_pygs_give(persistent):
     dataset, results = (
         Lazy(

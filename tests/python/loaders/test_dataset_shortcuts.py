@@ -127,6 +127,7 @@ def test_every_dataset_however_it_is_sliced_and_wrapped(make, tmp_path):
 
 
 @pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.usefixtures("forking")
 def test_a_split_of_a_dataset_on_disk_is_not_its_training_data(workers, tmp_path):
     split = on_disk(OnDiskDataset, tmp_path)[8:]
     assert next(iter(DataLoader(split, 9, num_workers=workers))).y.tolist() == [8, 9, 10, 11]

@@ -172,6 +172,7 @@ def test_every_type_is_packed():
 
 
 @pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.usefixtures("forking")
 def test_graphs_that_arrive_unplanned_are_packed_tightly_too(workers):
     graphs = varied(600)
     for dataset in (Lazy(graphs, AddSelfLoops()), Stream(graphs))[: 1 if workers else 2]:
