@@ -72,17 +72,20 @@ class RandomWalks {
     for (std::int64_t first = 0; first < out.rows; first += kStarts) {
       const std::int64_t count = std::min(kStarts, out.rows - first);
       now_.assign(out.rows, {});
-      for (std::int64_t i = 0; i < count; ++i) now_[first + i][i] = 1;
+      for (std::int64_t i = 0; i < count; ++i) now_[first + i][i / 4][i % 4] = 1;
       for (std::int64_t step = 0; step < out.row_stride; ++step) {
         advance();
-        for (std::int64_t i = 0; i < count; ++i) out[first + i][step] = now_[first + i][i];
+        for (std::int64_t i = 0; i < count; ++i)
+          out[first + i][step] = now_[first + i][i / 4][i % 4];
       }
     }
   }
 
  private:
   static constexpr std::int64_t kStarts = 32;
-  using Chances = std::array<float, kStarts>;
+  // Left to itself, GCC adds half of them one by one.
+  using Four = float __attribute__((vector_size(16)));
+  using Chances = std::array<Four, kStarts / 4>;
   struct Node {
     /// Of its entries in `targets_`.
     std::int64_t end;
@@ -96,10 +99,11 @@ class RandomWalks {
       Chances sum{};
       for (; entry < end; ++entry) {
         const Chances& other = now_[targets_[entry]];
-#pragma GCC unroll 32
-        for (std::int64_t i = 0; i < kStarts; ++i) sum[i] += other[i];
+#pragma GCC unroll 8
+        for (std::size_t i = 0; i < sum.size(); ++i) sum[i] += other[i];
       }
-      for (std::int64_t i = 0; i < kStarts; ++i) next_[node][i] = sum[i] * chance;
+#pragma GCC unroll 8
+      for (std::size_t i = 0; i < sum.size(); ++i) next_[node][i] = sum[i] * chance;
     }
     now_.swap(next_);
   }

@@ -21,8 +21,9 @@ from torch.nn import (
     functional,
 )
 from torch_geometric import nn as pyg
+from zoo import data as zoo_data
 
-from isobatch import check_static, make_static
+from isobatch import FixedSizeDataLoader, check_static, make_static
 
 GRAPH, WITH_ATTR, WITH_WIDE = (("x", "edge_index", *more) for more in ([], ["edge_attr"], ["wide"]))
 
@@ -256,3 +257,18 @@ def test_float32_is_close_and_the_threads_do_not_show(name):
 def test_any_of_pygs_model_classes(batches, cls, width, layers, options):
     torch.manual_seed(width)
     assert_as_stock(on(cls(W, width, layers, **options), *GRAPH), batches)
+
+
+def test_han_attends_natively_unless_its_messages_are_watched():
+    def papers(self, batch):
+        return self.conv(batch.x_dict, batch.edge_index_dict)["paper"]
+
+    graphs = [x.apply(lambda x: x.double(), "x") for x in zoo_data.typed_graphs(6, 40)]
+    model = Model(papers, conv=pyg.HANConv(zoo_data.FEATURES, 6, graphs[0].metadata(), heads=2))
+    typed = list(FixedSizeDataLoader(graphs, 4))
+    assert_as_stock(model, typed)
+    static = make_static(model)
+    found = kernels_of(lambda: static(typed[0])).count("graph_attention")
+    assert found == len(zoo_data.EDGE_TYPES)
+    static.conv.register_message_forward_hook(lambda *_: None)
+    assert "graph_attention" not in kernels_of(lambda: static(typed[0]))

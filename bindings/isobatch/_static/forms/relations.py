@@ -14,8 +14,10 @@ from torch_geometric import utils
 from isobatch._compat.message_passing import copy_attention_weights
 from isobatch._compat.rebind import Rebinder
 from isobatch._masks.padding import current, mask_for
+from isobatch._ops.graph_attention import graph_attention
 from isobatch._ops.segments import positions, with_extra_row
-from isobatch.nn import _propagation, _rows, scatter, softmax
+from isobatch.nn import _fusion, _propagation, _rows, scatter, softmax
+from isobatch.nn._attention import attention_around, dropout_factors
 from isobatch.nn._loops import is_edge_list
 
 
@@ -145,6 +147,27 @@ def _ungrouped(results: list[Tensor], *_: Any) -> tuple[list[Tensor], None]:
 _han_by_edge_type = Rebinder({"group": _ungrouped})(pyg.HANConv.forward)
 
 
+def _han_natively(layer: Any, x_dict: Any, edge_index_dict: Any) -> dict[str, list[Tensor]] | None:
+    """Each edge type attends as a `GATConv` without loops does. None if one cannot be fused."""
+    for (source, _, target), edge_index in edge_index_dict.items():
+        pair = x_dict[source], x_dict[target]
+        if attention_around(layer, pyg.HANConv, pair, edge_index) is None:
+            return None
+    rows = {
+        name: _fusion.call(layer.proj[name], x) if _fusion.can_fuse(x) else layer.proj[name](x)
+        for name, x in x_dict.items()
+    }
+    results: dict[str, list[Tensor]] = {name: [] for name in rows}
+    for edge_type, edge_index in edge_index_dict.items():
+        key, values, queries = "__".join(edge_type), rows[edge_type[0]], rows[edge_type[-1]]
+        vectors = layer.lin_src[key], layer.lin_dst[key]
+        kept = dropout_factors(layer, values, edge_index.shape[-1])
+        graph = edge_index, queries.shape[0], layer.heads, "gat", False, float(layer.negative_slope)
+        out = graph_attention(values, queries, None, None, *vectors, None, kept, *graph, True)
+        results[edge_type[-1]].append(out)
+    return results
+
+
 class HANConv(pyg.HANConv):
     """Weighs each node type's edge types by a mean over its real nodes."""
 
@@ -156,7 +179,9 @@ class HANConv(pyg.HANConv):
             return super().forward(x_dict, edge_index_dict, return_semantic_attention_weights)
         outs: dict[str, Tensor | None] = {}
         weights: dict[str, Tensor | None] = {}
-        for node_type, results in _han_by_edge_type(self, x_dict, edge_index_dict).items():
+        by_type = _han_natively(self, x_dict, edge_index_dict)
+        by_type = by_type or _han_by_edge_type(self, x_dict, edge_index_dict)
+        for node_type, results in by_type.items():
             outs[node_type] = weights[node_type] = None
             if len(results) == 0:
                 continue
