@@ -16,8 +16,13 @@ namespace isobatch::ops {
 namespace {
 
 constexpr std::int64_t kTaskQueries = 256;
-// In a list, and in the result.
-constexpr std::int64_t kBytesOfAPair = 20;
+
+/// How many pairs a radius gives shows only as they are found.
+void check_pairs(const Check& check, std::int64_t found) {
+  constexpr std::int64_t kBytesOfAPair = 20;  // In a list, and in the result.
+  static const std::int64_t most = memory_bytes() / kBytesOfAPair;
+  if (found > most) check.fail("there are over ", most, " pairs, which would not fit in memory");
+}
 
 template <typename T>
 struct Graph {
@@ -217,7 +222,6 @@ NeighborLists find_neighbors(const Check& check, const Cloud<T>& points, const C
     return c < std::ssize(chunks) ? chunks[c].queries_before : total;
   });
   lists.storage.resize(bounds.size() - 1);
-  static const std::int64_t most = memory_bytes() / kBytesOfAPair;
   std::atomic<std::int64_t> all_found = 0;
   parallel_for(std::ssize(lists.storage), [&](std::int64_t task) {
     const auto own = std::span(chunks).subspan(bounds[task], bounds[task + 1] - bounds[task]);
@@ -228,15 +232,13 @@ NeighborLists find_neighbors(const Check& check, const Cloud<T>& points, const C
     found.reserve(kTaskQueries * std::min<std::int64_t>(search.k, kMostRanked));
     std::vector<std::int64_t> ends{0};
     for (const Chunk<T>& chunk : own) {
-      for (std::int64_t first = 0; first < std::ssize(chunk.queries); first += kTaskQueries) {
-        const std::int64_t count = std::min(kTaskQueries, std::ssize(chunk.queries) - first);
+      for (auto rest = chunk.queries; !rest.empty();) {
+        const auto some = rest.first(std::min(kTaskQueries, std::ssize(rest)));
         const std::int64_t before = std::ssize(found);
-        if (all_found <= most) {
-          searcher.run(*chunk.tree, chunk.queries.subspan(first, count), found, ends);
-        }
-        if ((all_found += std::ssize(found) - before) > most) {
-          check.fail("there are over ", most, " pairs, which would not fit in memory");
-        }
+        check_pairs(check, all_found);
+        searcher.run(*chunk.tree, some, found, ends);
+        all_found += std::ssize(found) - before;
+        rest = rest.subspan(some.size());
       }
     }
     const std::int64_t* end = ends.data();
