@@ -86,7 +86,7 @@ class Output {
   Array array_;
 };
 
-/// The kernels for rows of this width. Narrower rows are no faster with AVX-512.
+/// The kernels for rows of this width. Narrower rows gain from AVX-512 at only some widths.
 template <typename Table>
 Table row_kernels(std::int64_t channels) {
   return kernels<Table>(channels >= 32);

@@ -282,7 +282,7 @@ class GraphTable:
 
     @property
     def num_classes(self) -> int:
-        """By PyG's convention: from `y` over the whole snapshot, or these graphs' transformed."""
+        """As in PyG: from the whole snapshot's `y`, or with a transform from these graphs'."""
         from isobatch._reading.restore import count_classes, labels_of, stored_labels
 
         is_stored = self.transform is None

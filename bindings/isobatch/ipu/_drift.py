@@ -17,7 +17,6 @@ class ModelSnapshot:
     def __init__(self, model: Module, is_training: bool) -> None:
         self._model = model
         self._is_training = is_training
-        self._mode = model.training
         self._modules = dict(model.named_modules(remove_duplicate=False))
         self._modes = {name: module.training for name, module in self._modules.items()}
         self._settings = [
@@ -36,28 +35,34 @@ class ModelSnapshot:
         for name, module, key, value in self._settings:
             now = vars(module).get(key)
             # What was None may be a place for the model's own results.
-            if now != value if _is_setting(now) else value is not None:
+            has_changed = now != value if _is_setting(now) else value is not None
+            if has_changed:
                 self._warnings.warn(
                     name,
                     f"{name} is now {now!r}, but the program keeps {value!r}. {_REMEDY}, or hold "
                     "the value in a buffer",
                 )
-        for name, module in modules.items() if self._model.training == self._mode else ():
+        if self._model.training == self._modes[""]:
+            self._check_submodule_modes()
+        # A trainer and a predictor share their model, so the other one's mode is no mistake.
+        if self._model.training == self._is_training:
+            self.check_mode(self._model.training)
+
+    def _check_submodule_modes(self) -> None:
+        for name, module in self._modules.items():
             if module.training != self._modes[name]:
                 self._warnings.warn(
                     "modes",
                     f"'{name}' now has training={module.training}, but the program keeps the mode "
                     f"that it was compiled in. {_REMEDY}",
                 )
-        # A trainer and a predictor share their model, so the other one's mode is no mistake.
-        if self._model.training == self._is_training:
-            self.check_mode(self._model.training)
 
     def check_mode(self, mode: bool) -> None:
-        if mode != self._mode:
+        compiled = self._modes[""]
+        if mode != compiled:
             self._warnings.warn(
                 "training",
-                f"the model was compiled with training={self._mode}, and this executor goes on "
+                f"the model was compiled with training={compiled}, and this executor goes on "
                 "running it so. Use one executor for each mode",
             )
 
